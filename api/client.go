@@ -1,0 +1,214 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// maxErrorBytes bounds how much of a refusal is read.
+const maxErrorBytes = 4096
+
+// Client talks to one agent. It is safe for concurrent use. It never retries
+// and sets no deadline of its own: a call lasts as long as its context allows.
+type Client struct {
+	http      *http.Client
+	base      string
+	name      string // the agent's address without any password, for errors
+	token     string
+	basicAuth string
+}
+
+// New returns a client. It reads the files that config names, but does not connect.
+func New(config Config) (*Client, error) {
+	base, socket, err := config.endpoint()
+	if err != nil {
+		return nil, err
+	}
+	token, err := config.token()
+	if err != nil {
+		return nil, err
+	}
+	transport, err := config.transport(socket)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{
+		http: &http.Client{
+			Transport: transport,
+			// An agent never redirects, and following one would hand the token to another host.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+		base:      base.String(),
+		name:      cmp.Or(socket, base.Host),
+		token:     token,
+		basicAuth: config.BasicAuth,
+	}, nil
+}
+
+// NewFromEnv returns a client set up by ConfigFromEnv.
+func NewFromEnv() (*Client, error) {
+	config, err := ConfigFromEnv()
+	if err != nil {
+		return nil, err
+	}
+	return New(config)
+}
+
+// WithToken returns a client that shares c's connections and sends another ACL token.
+func (c *Client) WithToken(token string) *Client {
+	other := *c
+	other.token = token
+	return &other
+}
+
+// Close drops the idle connections. Calls in flight go on.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// StatusError is an agent's refusal of a request.
+type StatusError struct {
+	Code    int
+	Message string
+}
+
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("%s (HTTP %d)", cmp.Or(e.Message, http.StatusText(e.Code)), e.Code)
+}
+
+// StatusCode returns the HTTP status with which an agent refused a request,
+// or 0 if err is of another kind.
+func StatusCode(err error) int {
+	if refusal, ok := errors.AsType[*StatusError](err); ok {
+		return refusal.Code
+	}
+	return 0
+}
+
+// request is one call to the agent.
+type request struct {
+	method string
+	path   string // after /v1/, already escaped
+	params url.Values
+	query  Query
+	body   any   // sent as JSON unless nil
+	accept []int // statuses besides 200 that may carry an answer
+}
+
+// route joins a fixed prefix and a name that may hold any character.
+func route(prefix, name string) string { return prefix + "/" + url.PathEscape(name) }
+
+// read makes a GET request and decodes its answer.
+func read[T any](ctx context.Context, c *Client, path string, q Query) (T, QueryMeta, error) {
+	return call[T](ctx, c, request{method: http.MethodGet, path: path, query: q})
+}
+
+// get is read for routes that have no metadata.
+func get[T any](ctx context.Context, c *Client, path string, q Query) (T, error) {
+	answer, _, err := read[T](ctx, c, path, q)
+	return answer, err
+}
+
+// write makes a PUT request and decodes its answer.
+func write[T any](ctx context.Context, c *Client, path string, body any) (T, error) {
+	answer, _, err := call[T](ctx, c, request{method: http.MethodPut, path: path, body: body})
+	return answer, err
+}
+
+func call[T any](ctx context.Context, c *Client, r request) (T, QueryMeta, error) {
+	var answer, none T
+	header, body, err := c.exchange(ctx, r)
+	if err != nil {
+		return none, QueryMeta{}, err
+	}
+	if err := json.Unmarshal(body, &answer); err != nil {
+		return none, QueryMeta{}, fmt.Errorf("the answer from %s is not an agent's; check the address: %w", c.name, err)
+	}
+	meta, err := parseMeta(header)
+	if err != nil {
+		return none, QueryMeta{}, err
+	}
+	return answer, meta, nil
+}
+
+// put makes a PUT request whose status is its whole answer.
+func (c *Client) put(ctx context.Context, path string, params url.Values, body any) error {
+	return c.send(ctx, request{method: http.MethodPut, path: path, params: params, body: body})
+}
+
+func (c *Client) send(ctx context.Context, r request) error {
+	_, _, err := c.exchange(ctx, r)
+	return err
+}
+
+func (c *Client) exchange(ctx context.Context, r request) (http.Header, []byte, error) {
+	req, err := c.build(ctx, r)
+	if err != nil {
+		return nil, nil, err
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		if wrapper, ok := errors.AsType[*url.Error](err); ok {
+			err = wrapper.Err // the URL adds only length
+		}
+		return nil, nil, fmt.Errorf("no answer from the agent at %s: %w", c.name, err)
+	}
+	defer resp.Body.Close()
+
+	isJSON := strings.HasPrefix(resp.Header.Get("Content-Type"), "application/json")
+	answered := resp.StatusCode == http.StatusOK || isJSON && slices.Contains(r.accept, resp.StatusCode)
+	if !answered {
+		text, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
+		refusal := &StatusError{Code: resp.StatusCode, Message: strings.Join(strings.Fields(string(text)), " ")}
+		if err != nil {
+			return nil, nil, fmt.Errorf("%w, cut short: %w", refusal, err)
+		}
+		return nil, nil, refusal
+	}
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the answer from the agent at %s: %w", c.name, err)
+	}
+	return resp.Header, body, nil
+}
+
+func (c *Client) build(ctx context.Context, r request) (*http.Request, error) {
+	var body io.Reader
+	if r.body != nil {
+		encoded, err := json.Marshal(r.body)
+		if err != nil {
+			return nil, fmt.Errorf("encode the request: %w", err)
+		}
+		body = bytes.NewReader(encoded)
+	}
+	req, err := http.NewRequestWithContext(ctx, r.method, c.base+"/v1/"+r.path, body)
+	if err != nil {
+		return nil, fmt.Errorf("build the request: %w", err)
+	}
+	params := r.query.params()
+	maps.Copy(params, r.params)
+	req.URL.RawQuery = params.Encode()
+
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	if token := cmp.Or(r.query.Token, c.token); token != "" {
+		req.Header.Set("X-Consul-Token", token)
+	}
+	if directives := r.query.cacheControl(); directives != "" {
+		req.Header.Set("Cache-Control", directives)
+	}
+	if c.basicAuth != "" {
+		user, password, _ := strings.Cut(c.basicAuth, ":")
+		req.SetBasicAuth(user, password)
+	}
+	return req, nil
+}
