@@ -1,0 +1,206 @@
+package catalog
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+var (
+	// ErrInvalid marks a change that can never be made as it was asked for.
+	ErrInvalid = errors.New("invalid")
+	// ErrOutOfTurn marks a change that was decided on a state that has changed since.
+	ErrOutOfTurn = errors.New("another change came first")
+	// ErrUnknownCommand means that the entry is from a newer release. Skipping it would fork the catalog.
+	ErrUnknownCommand = errors.New("unknown command")
+)
+
+// Invalidf returns an error that wraps ErrInvalid, and has only the given text.
+func Invalidf(format string, args ...any) error { return invalidError{fmt.Errorf(format, args...)} }
+
+type invalidError struct{ error }
+
+func (invalidError) Is(target error) bool { return target == ErrInvalid }
+
+// Skip moves past an entry that is not the catalog's.
+func (t *Txn) Skip(index uint64) { t.Index = index }
+
+// Apply applies one entry. If it returns an error, only the index has moved.
+func (t *Txn) Apply(index uint64, command *pb.Command) error {
+	t.Index = index
+	defer t.finishEntry()
+	switch change := command.Change.(type) {
+	case *pb.Command_Genesis:
+		if t.Epoch == 0 {
+			t.Epoch = change.Genesis.Epoch
+		}
+	case *pb.Command_Sync:
+		return t.sync(change.Sync)
+	case *pb.Command_Register:
+		return t.register(change.Register)
+	case *pb.Command_Deregister:
+		t.deregister(change.Deregister)
+	case *pb.Command_Marks:
+		for _, mark := range change.Marks.Marks {
+			t.mark(mark)
+		}
+	case *pb.Command_Departures:
+		t.depart(change.Departures)
+	case *pb.Command_Acl:
+		return t.changeACL(change.Acl)
+	default:
+		return ErrUnknownCommand
+	}
+	return nil
+}
+
+// sync applies an agent's batch, once.
+func (t *Txn) sync(batch *pb.SyncCommand) error {
+	name := Fold(batch.Node)
+	if err := t.checkTurn(batch); err != nil {
+		return err
+	}
+	for _, gone := range batch.Replaces {
+		if t.owns(gone) {
+			t.removeNode(Fold(gone.Node))
+		}
+	}
+	var highest uint64
+	for _, edit := range batch.Edits {
+		switch edit := edit.Edit.(type) {
+		case *pb.Edit_Node:
+			edit.Node.Holder = batch.Holder
+			t.syncNode(edit.Node)
+		case *pb.Edit_Service:
+			t.syncService(name, edit.Service)
+		case *pb.Edit_Check:
+			t.syncCheck(name, edit.Check)
+			highest = max(highest, edit.Check.LeaseFloor)
+		case *pb.Edit_RemoveService:
+			t.removeService(name, edit.RemoveService)
+		case *pb.Edit_RemoveCheck:
+			t.removeCheck(name, edit.RemoveCheck)
+		}
+	}
+	if batch.Recover {
+		t.setSerfHealth(name, 0)
+	}
+	t.editSession(name, func(session *pb.Session) {
+		session.LastBatch, session.Refusals = batch.Batch, batch.Refusals
+		session.HighestVersion = max(session.HighestVersion, highest)
+	})
+	return nil
+}
+
+// checkTurn repeats the leader's checks: an entry from an earlier leader may have been applied since.
+func (t *Txn) checkTurn(batch *pb.SyncCommand) error {
+	session := t.Session(batch.Holder)
+	if session.GetLastBatch() != batch.After {
+		return ErrOutOfTurn
+	}
+	var claim *pb.Node
+	if len(batch.Edits) > 0 {
+		claim = batch.Edits[0].GetNode()
+	}
+	if claim == nil {
+		if session == nil {
+			return ErrOutOfTurn
+		}
+		return nil
+	}
+	for _, rival := range []*pb.Node{t.Node(claim.Name), t.NodeByID(claim.Id)} {
+		replaced := func(gone *pb.Owner) bool { return gone.Node == rival.Name && gone.Holder == rival.Holder }
+		if rival != nil && rival.Holder != batch.Holder && !slices.ContainsFunc(batch.Replaces, replaced) {
+			return ErrOutOfTurn
+		}
+	}
+	return nil
+}
+
+func (t *Txn) owns(owner *pb.Owner) bool {
+	node := t.Node(owner.Node)
+	return node != nil && node.Holder == owner.Holder
+}
+
+func (t *Txn) syncNode(node *pb.Node) {
+	name := Fold(node.Name)
+	t.putNode(node)
+	t.restoreBuiltIns(name)
+}
+
+// restoreBuiltIns makes the records that every agent's node has, without the agent sending them.
+func (t *Txn) restoreBuiltIns(name string) {
+	row := t.nodes.get(key{name})
+	if row.session == nil {
+		return
+	}
+	t.setSerfHealth(name, row.session.FailedAt)
+	if row.node.ServerPort == 0 {
+		t.removeService(name, ServerServiceName)
+		return
+	}
+	t.putService(name, &pb.Service{
+		Id: ServerServiceName, Name: ServerServiceName, Port: row.node.ServerPort, PassingWeight: 1, WarningWeight: 1,
+	})
+}
+
+func (t *Txn) setSerfHealth(node string, failedAt int64) {
+	check := &pb.Check{Id: SerfCheckID, Name: "Serf Health Status", Status: pb.Status_PASSING, Output: "Agent alive and reachable"}
+	if failedAt != 0 {
+		check.Status, check.Output = pb.Status_CRITICAL, "Gossip has lost the agent, and no server hears from it"
+	}
+	t.putCheck(node, check)
+	t.editSession(node, func(session *pb.Session) { session.FailedAt = failedAt })
+}
+
+func (t *Txn) syncService(node string, service *pb.Service) {
+	old := t.services.get(key{node, service.Id})
+	// Overriding tags stay until the agent's own change.
+	if service.EnableTagOverride && old.GetAgentTags() != nil && slices.Equal(old.AgentTags.Values, service.Tags) {
+		service.Tags, service.AgentTags = old.Tags, old.AgentTags
+	}
+	t.putService(node, service)
+}
+
+func (t *Txn) syncCheck(node string, check *pb.Check) {
+	// A new output or name says nothing about the lease that was judged.
+	if old := t.checks.get(key{node, check.Id}); check.Status != pb.Status_CRITICAL && old.GetLeaseFloor() == check.LeaseFloor {
+		check.Expiry = old.GetExpiry()
+	}
+	t.putCheck(node, check)
+}
+
+func (t *Txn) mark(mark *pb.Mark) {
+	name := Fold(mark.Owner.GetNode())
+	old := t.checks.get(key{name, mark.CheckId})
+	if old == nil || !t.owns(mark.Owner) || old.LeaseFloor != mark.Floor || old.Status == pb.Status_CRITICAL {
+		return
+	}
+	version := max(mark.Expiry.GetVersion(), mark.OverruledBy)
+	if old.Expiry == nil && mark.Expiry == nil || old.Expiry != nil && old.Expiry.Version >= version {
+		return
+	}
+	// The check's own index stays: readers have had this answer since the lease was judged.
+	check := proto.CloneOf(old)
+	check.Expiry = mark.Expiry
+	t.storeCheck(name, check)
+	t.editSession(name, func(session *pb.Session) { session.HighestVersion = max(session.HighestVersion, version) })
+}
+
+func (t *Txn) depart(departures *pb.Departures) {
+	for _, owner := range departures.Failed {
+		if t.owns(owner) && t.Session(owner.Holder).GetFailedAt() == 0 {
+			t.setSerfHealth(Fold(owner.Node), departures.Time)
+			t.disturb(Fold(owner.Node))
+		}
+	}
+	for _, owner := range departures.Left {
+		if t.owns(owner) {
+			t.removeNode(Fold(owner.Node))
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package catalog
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// Holder names the agent that has this secret and node name. It can be shown: the secret cannot be had from it.
+func Holder(node string, secret []byte) string {
+	sum := sha256.Sum256(fields(nil).text(Fold(node)).text(string(secret)))
+	return hex.EncodeToString(sum[:16])
+}
+
+// Held yields the hash of everything that an agent has synced to its node.
+func (s *State) Held(holder string) iter.Seq[*pb.Held] {
+	return func(yield func(*pb.Held) bool) {
+		node := s.NodeOf(holder)
+		if node == nil || !yield(&pb.Held{Kind: pb.ItemKind_NODE, Hash: HashNode(node)}) {
+			return
+		}
+		for service := range s.services.values(Fold(node.Name)) {
+			if service.Id != ServerServiceName && !yield(&pb.Held{Kind: pb.ItemKind_SERVICE, Id: service.Id, Hash: HashService(service)}) {
+				return
+			}
+		}
+		for check := range s.Checks(node.Name) {
+			if check.Id != SerfCheckID && !yield(&pb.Held{Kind: pb.ItemKind_CHECK, Id: check.Id, Hash: HashCheck(check), Status: check.Status}) {
+				return
+			}
+		}
+	}
+}
+
+// HashNode, like HashService and HashCheck, covers what an agent decides and nothing that the
+// servers add. It is 0 only for nil. Agents and servers of different releases must agree on it.
+func HashNode(n *pb.Node) uint64 {
+	if n == nil {
+		return 0
+	}
+	return fields("n").text(n.Id).text(n.Name).text(n.Address).pairs(n.TaggedAddresses).pairs(n.Meta).number(uint64(n.ServerPort)).hash()
+}
+
+// HashService is like HashNode.
+func HashService(s *pb.Service) uint64 {
+	if s == nil {
+		return 0
+	}
+	f := append(make(fields, 0, 256), 's').text(s.Id).text(s.Name).texts(agentTags(s)).text(s.Address).number(uint64(s.Port)).
+		text(s.SocketPath).pairs(s.Meta).number(uint64(s.PassingWeight)).number(uint64(s.WarningWeight)).flag(s.EnableTagOverride)
+	for _, name := range slices.Sorted(maps.Keys(s.TaggedAddresses)) {
+		f = f.text(name).text(s.TaggedAddresses[name].GetAddress()).number(uint64(s.TaggedAddresses[name].GetPort()))
+	}
+	return f.hash()
+}
+
+// HashCheck is like HashNode.
+func HashCheck(c *pb.Check) uint64 {
+	if c == nil {
+		return 0
+	}
+	return append(make(fields, 0, 256), 'c').text(c.Id).text(c.Name).text(c.ServiceId).text(c.Notes).number(uint64(c.Status)).
+		text(c.Output).number(uint64(c.Type)).number(uint64(c.Interval)).number(uint64(c.Timeout)).hash()
+}
+
+// HashRights identifies what a token may do.
+func HashRights(r *pb.Rights) uint64 {
+	return fields("r").texts(r.Rules).texts(r.ServiceIdentities).texts(r.NodeIdentities).flag(r.DefaultAllow).hash()
+}
+
+func agentTags(s *pb.Service) []string {
+	if s.AgentTags != nil {
+		return s.AgentTags.Values
+	}
+	return s.Tags
+}
+
+// fields is an unambiguous encoding to hash. Protobuf's own varies between builds.
+type fields []byte
+
+func (f fields) number(n uint64) fields { return binary.AppendUvarint(f, n) }
+func (f fields) text(s string) fields   { return append(f.number(uint64(len(s))), s...) }
+
+func (f fields) flag(set bool) fields {
+	if set {
+		return f.number(1)
+	}
+	return f.number(0)
+}
+
+func (f fields) texts(list []string) fields {
+	f = f.number(uint64(len(list)))
+	for _, s := range list {
+		f = f.text(s)
+	}
+	return f
+}
+
+func (f fields) pairs(m map[string]string) fields {
+	f = f.number(uint64(len(m)))
+	for _, k := range slices.Sorted(maps.Keys(m)) {
+		f = f.text(k).text(m[k])
+	}
+	return f
+}
+
+func (f fields) hash() uint64 {
+	sum := sha256.Sum256(f)
+	return binary.BigEndian.Uint64(sum[:]) | 1
+}

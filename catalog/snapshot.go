@@ -1,0 +1,92 @@
+package catalog
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// Snapshot passes every record to write, in the order that Restore expects, and stops at its first error.
+func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
+	var count uint64
+	emit := func(record *pb.SnapshotRecord) {
+		if count++; err == nil {
+			err = write(record)
+		}
+	}
+	header := &pb.SnapshotHeader{Index: s.Index, Epoch: s.Epoch, AclIndex: s.ACLIndex, BootstrapIndex: s.BootstrapIndex}
+	emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Header{Header: header}})
+	for k, row := range s.nodes.rows() {
+		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Node{Node: row.node}})
+		if row.session != nil {
+			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Session{Session: row.session}})
+		}
+		for service := range s.services.values(k[0]) {
+			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Service{Service: service}})
+		}
+		for check := range s.checks.values(k[0]) {
+			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Check{Check: check}})
+		}
+	}
+	for policy := range s.Policies() {
+		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Policy{Policy: policy}})
+	}
+	for role := range s.Roles() {
+		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Role{Role: role}})
+	}
+	for token := range s.Tokens() {
+		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Token{Token: token}})
+	}
+	emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Trailer{Trailer: count}})
+	return err
+}
+
+// Restore builds a State from the records of a Snapshot. Every topic then has the snapshot's index.
+func Restore(records iter.Seq2[*pb.SnapshotRecord, error]) (*State, error) {
+	t := New().Begin()
+	var node string
+	var count uint64
+	for record, err := range records {
+		if err != nil {
+			return nil, err
+		}
+		onNode := record.GetSession() != nil || record.GetService() != nil || record.GetCheck() != nil
+		if (record.GetHeader() != nil) != (count == 0) || onNode && node == "" {
+			return nil, fmt.Errorf("record %d is out of order", count)
+		}
+		switch r := record.Record.(type) {
+		case *pb.SnapshotRecord_Header:
+			t.Index, t.Epoch, t.ACLIndex, t.BootstrapIndex = r.Header.Index, r.Header.Epoch, r.Header.AclIndex, r.Header.BootstrapIndex
+			t.changeIndex, t.nodesIndex, t.removalIndex = t.Index, t.Index, t.Index
+		case *pb.SnapshotRecord_Node:
+			node, t.changes = Fold(r.Node.Name), Changes{}
+			t.storeNode(r.Node)
+		case *pb.SnapshotRecord_Session:
+			row := t.nodes.get(key{node})
+			row.session = r.Session
+			t.nodes.set(key{node}, row)
+		case *pb.SnapshotRecord_Service:
+			t.storeService(node, r.Service)
+		case *pb.SnapshotRecord_Check:
+			t.storeCheck(node, r.Check)
+		case *pb.SnapshotRecord_Policy:
+			t.policies.set(r.Policy)
+		case *pb.SnapshotRecord_Role:
+			t.roles.set(r.Role)
+		case *pb.SnapshotRecord_Token:
+			t.storeToken(r.Token)
+		case *pb.SnapshotRecord_Trailer:
+			if r.Trailer != count {
+				return nil, fmt.Errorf("it holds %d records of %d", count, r.Trailer)
+			}
+			state, _ := t.Commit()
+			return state, nil
+		default:
+			return nil, fmt.Errorf("record %d is of an unknown kind", count)
+		}
+		count++
+	}
+	return nil, errors.New("it ends early")
+}

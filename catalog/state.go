@@ -1,0 +1,118 @@
+// Package catalog holds the replicated records and their indexes. It is pure: a State never
+// changes, and a Txn turns one into the next by applying Raft entries.
+package catalog
+
+import (
+	"iter"
+	"strings"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// The records that the catalog keeps for an agent's node by itself, under the names that Consul's clients look for.
+const (
+	SerfCheckID       = "serfHealth"
+	ServerServiceName = "consul"
+)
+
+// State is the catalog after one Raft entry. It is safe for concurrent use, and so are its records.
+type State struct {
+	// Index is that of the last entry applied.
+	Index uint64
+	// Epoch tells this catalog's history from any other's. It is 0 until the first leader sets it.
+	Epoch uint64
+	// ACLIndex is that of the last change to a token, role or policy.
+	ACLIndex uint64
+	// BootstrapIndex is that of the entry that made the first management token.
+	BootstrapIndex uint64
+
+	// The last change to any node, service or check; to a node; and the last removal of a node or a service name.
+	changeIndex, nodesIndex, removalIndex uint64
+
+	// Node names, and the service names marked "folded", are in lower case.
+	nodes         table[nodeRow]     // node
+	nodesByID     table[string]      // node ID
+	nodesByHolder table[string]      // holder
+	services      table[*pb.Service] // node, service ID
+	checks        table[*pb.Check]   // node, check ID
+	serviceChecks table[*pb.Check]   // node, service ID or "", check ID
+	instances     table[struct{}]    // folded service name, node, service ID
+	serviceIndex  table[uint64]      // folded service name
+	nameCounts    table[int]         // service name
+	tagCounts     table[int]         // service name, tag
+
+	tokens         table[*pb.Token] // accessor
+	tokensBySecret table[*pb.Token]
+	policies       namedTable[*pb.Policy]
+	roles          namedTable[*pb.Role]
+}
+
+type nodeRow struct {
+	node    *pb.Node
+	session *pb.Session // nil on an external node
+	index   uint64      // of the last change to the node or anything on it
+	items   int         // services and checks
+}
+
+// New returns an empty catalog.
+func New() *State {
+	return &State{
+		nodes: newTable[nodeRow](), nodesByID: newTable[string](), nodesByHolder: newTable[string](),
+		services: newTable[*pb.Service](), checks: newTable[*pb.Check](), serviceChecks: newTable[*pb.Check](),
+		instances: newTable[struct{}](), serviceIndex: newTable[uint64](),
+		nameCounts: newTable[int](), tagCounts: newTable[int](),
+		tokens: newTable[*pb.Token](), tokensBySecret: newTable[*pb.Token](),
+		policies: newNamedTable[*pb.Policy](), roles: newNamedTable[*pb.Role](),
+	}
+}
+
+func (s *State) fork() State {
+	next := *s
+	next.nodes, next.nodesByID, next.nodesByHolder = s.nodes.fork(), s.nodesByID.fork(), s.nodesByHolder.fork()
+	next.services, next.checks, next.serviceChecks = s.services.fork(), s.checks.fork(), s.serviceChecks.fork()
+	next.instances, next.serviceIndex = s.instances.fork(), s.serviceIndex.fork()
+	next.nameCounts, next.tagCounts = s.nameCounts.fork(), s.tagCounts.fork()
+	next.tokens, next.tokensBySecret = s.tokens.fork(), s.tokensBySecret.fork()
+	next.policies, next.roles = s.policies.fork(), s.roles.fork()
+	return next
+}
+
+// Fold gives the form in which node and service names are compared.
+func Fold(name string) string { return strings.ToLower(name) }
+
+// Node finds a node by name. Like every lookup here, it returns nil for what does not exist.
+func (s *State) Node(name string) *pb.Node { return s.nodes.get(key{Fold(name)}).node }
+
+// NodeByID finds a node by its UUID.
+func (s *State) NodeByID(id string) *pb.Node { return s.Node(s.nodesByID.get(key{Fold(id)})) }
+
+// NodeOf finds the node that an agent holds.
+func (s *State) NodeOf(holder string) *pb.Node { return s.Node(s.nodesByHolder.get(key{holder})) }
+
+// Session is what the catalog remembers of an agent, if the agent holds a node.
+func (s *State) Session(holder string) *pb.Session {
+	return s.nodes.get(key{s.nodesByHolder.get(key{holder})}).session
+}
+
+// Agents yields the nodes that have an agent.
+func (s *State) Agents() iter.Seq2[*pb.Node, *pb.Session] {
+	return func(yield func(*pb.Node, *pb.Session) bool) {
+		for row := range s.nodes.values() {
+			if row.session != nil && !yield(row.node, row.session) {
+				return
+			}
+		}
+	}
+}
+
+// ItemCount is the number of services and checks on a node.
+func (s *State) ItemCount(node string) int { return s.nodes.get(key{Fold(node)}).items }
+
+// Service finds a service on a node.
+func (s *State) Service(node, id string) *pb.Service { return s.services.get(key{Fold(node), id}) }
+
+// Check finds a check on a node, as it was written: no lease or failed node shows in it.
+func (s *State) Check(node, id string) *pb.Check { return s.checks.get(key{Fold(node), id}) }
+
+// Checks yields the checks on a node.
+func (s *State) Checks(node string) iter.Seq[*pb.Check] { return s.checks.values(Fold(node)) }

@@ -1,0 +1,207 @@
+package catalog
+
+import (
+	"iter"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// AnyState names the topic of all checks, whatever their status.
+const AnyState = "any"
+
+// Topic is a query whose result can be followed. Equal queries have equal Topics.
+type Topic struct {
+	Kind pb.TopicKind
+	Name string
+	// Health adds the checks to the entries.
+	Health bool
+}
+
+// NewTopic returns the Topic for a name in any letter case.
+func NewTopic(kind pb.TopicKind, name string, health bool) Topic {
+	return Topic{Kind: kind, Name: Fold(name), Health: health}
+}
+
+// Proto gives the topic as a message.
+func (t Topic) Proto() *pb.Topic { return &pb.Topic{Kind: t.Kind, Name: t.Name, Health: t.Health} }
+
+// entryKey sorts by node, then by service ID. Names hold no NUL.
+func entryKey(node, serviceID string) string { return node + "\x00" + serviceID }
+
+// Topics yields each topic that may have an entry for the place, with that entry's key.
+func (p Place) Topics() iter.Seq2[Topic, string] {
+	return func(yield func(Topic, string) bool) {
+		k := entryKey(p.Node, p.ServiceID)
+		both := func(kind pb.TopicKind, name string) bool {
+			return yield(Topic{kind, name, false}, k) && yield(Topic{kind, name, true}, k)
+		}
+		for _, state := range []string{AnyState, "passing", "warning", "critical"} {
+			if !yield(Topic{pb.TopicKind_TOPIC_STATE, state, true}, k) {
+				return
+			}
+		}
+		if !both(pb.TopicKind_TOPIC_NODE, p.Node) || p.NodeID != "" && !both(pb.TopicKind_TOPIC_NODE, p.NodeID) {
+			return
+		}
+		if p.ServiceID == "" {
+			yield(Topic{Kind: pb.TopicKind_TOPIC_NODES}, k)
+		} else if both(pb.TopicKind_TOPIC_SERVICE, Fold(p.ServiceName)) && both(pb.TopicKind_TOPIC_INSTANCES, "") {
+			yield(Topic{Kind: pb.TopicKind_TOPIC_NAMES}, p.ServiceName)
+		}
+	}
+}
+
+// PlacesOf yields every place whose entry shows a check of an agent.
+func (s *State) PlacesOf(holder, checkID string) iter.Seq[Place] {
+	return func(yield func(Place) bool) {
+		node := s.NodeOf(holder)
+		check := s.Check(node.GetName(), checkID)
+		if check == nil {
+			return
+		}
+		name := Fold(node.Name)
+		services := s.services.values(name, check.ServiceId)
+		if check.ServiceId == "" {
+			services = s.services.values(name)
+			if !yield(Place{Node: name, NodeID: node.Id}) {
+				return
+			}
+		}
+		for service := range services {
+			if !yield(Place{name, node.Id, service.Id, service.Name}) {
+				return
+			}
+		}
+	}
+}
+
+// TopicIndex is at least the index of the last change to a topic, and never 0.
+func (s *State) TopicIndex(topic Topic) uint64 {
+	index := s.changeIndex
+	switch topic.Kind {
+	case pb.TopicKind_TOPIC_SERVICE:
+		index = s.serviceIndex.get(key{topic.Name})
+	case pb.TopicKind_TOPIC_NODE:
+		index = s.nodes.get(key{s.nodeNamed(topic.Name)}).index
+	case pb.TopicKind_TOPIC_NODES:
+		index = s.nodesIndex
+	}
+	if index == 0 {
+		// Remembering every name that ever was would have no bound.
+		return max(s.removalIndex, 1)
+	}
+	return index
+}
+
+func (s *State) nodeNamed(nameOrID string) string {
+	if s.nodes.get(key{nameOrID}).node != nil {
+		return nameOrID
+	}
+	return s.nodesByID.get(key{nameOrID})
+}
+
+// Keys lists the keys of a topic's entries.
+func (s *State) Keys(topic Topic) []string {
+	var keys []string
+	addNodes := func(prefix ...string) {
+		for k := range s.nodes.rows(prefix...) {
+			keys = append(keys, entryKey(k[0], ""))
+		}
+	}
+	addServices := func(prefix ...string) {
+		for k := range s.services.rows(prefix...) {
+			keys = append(keys, entryKey(k[0], k[1]))
+		}
+	}
+	switch topic.Kind {
+	case pb.TopicKind_TOPIC_SERVICE:
+		for k := range s.instances.rows(topic.Name) {
+			keys = append(keys, entryKey(k[1], k[2]))
+		}
+	case pb.TopicKind_TOPIC_NODE:
+		addNodes(s.nodeNamed(topic.Name))
+		addServices(s.nodeNamed(topic.Name))
+	case pb.TopicKind_TOPIC_NODES:
+		addNodes()
+	case pb.TopicKind_TOPIC_NAMES:
+		for k := range s.nameCounts.rows() {
+			keys = append(keys, k[0])
+		}
+	case pb.TopicKind_TOPIC_INSTANCES:
+		addServices()
+	case pb.TopicKind_TOPIC_STATE:
+		addNodes()
+		addServices()
+	}
+	return keys
+}
+
+// Entry returns one entry of a topic, or nil if there is none under that key. The caller owns the
+// entry and its list of checks, but not the records. Leases do not show in it, and it has all its
+// checks even in a topic of one status: see Narrow.
+func (s *State) Entry(topic Topic, entryKey string) *pb.Entry {
+	if topic.Kind == pb.TopicKind_TOPIC_NAMES {
+		return s.nameEntry(entryKey)
+	}
+	name, serviceID, _ := strings.Cut(entryKey, "\x00")
+	row, service := s.nodes.get(key{name}), s.services.get(key{name, serviceID})
+	switch {
+	case row.node == nil, serviceID != "" && service == nil,
+		topic.Kind == pb.TopicKind_TOPIC_SERVICE && Fold(service.GetName()) != topic.Name,
+		topic.Kind == pb.TopicKind_TOPIC_NODE && s.nodeNamed(topic.Name) != name:
+		return nil
+	}
+	entry := &pb.Entry{Key: entryKey, Node: row.node, Service: service}
+	if !topic.Health {
+		return entry
+	}
+	if topic.Kind == pb.TopicKind_TOPIC_SERVICE || topic.Kind == pb.TopicKind_TOPIC_INSTANCES {
+		entry.Checks = slices.Collect(s.serviceChecks.values(name, ""))
+	}
+	entry.Checks = slices.AppendSeq(entry.Checks, s.serviceChecks.values(name, serviceID))
+	if row.session.GetFailedAt() != 0 {
+		for i, check := range entry.Checks {
+			entry.Checks[i] = onFailedNode(check)
+		}
+	}
+	return entry
+}
+
+func onFailedNode(check *pb.Check) *pb.Check {
+	if check.Status == pb.Status_CRITICAL || check.Expiry != nil {
+		return check
+	}
+	failed := proto.CloneOf(check)
+	failed.Status = pb.Status_CRITICAL
+	failed.Output = "The node has failed. This check was " + check.Status.Word() + " when its agent was last heard"
+	return failed
+}
+
+func (s *State) nameEntry(name string) *pb.Entry {
+	if s.nameCounts.get(key{name}) == 0 {
+		return nil
+	}
+	service := &pb.Service{Name: name}
+	for k := range s.tagCounts.rows(name) {
+		service.Tags = append(service.Tags, k[1])
+	}
+	return &pb.Entry{Key: name, Service: service}
+}
+
+// Narrow drops the checks that a topic of one status does not list, and returns nil if none is left.
+func (t Topic) Narrow(entry *pb.Entry) *pb.Entry {
+	if t.Kind != pb.TopicKind_TOPIC_STATE || entry == nil {
+		return entry
+	}
+	if t.Name != AnyState {
+		entry.Checks = slices.DeleteFunc(entry.Checks, func(check *pb.Check) bool { return check.Status.Word() != t.Name })
+	}
+	if len(entry.Checks) == 0 {
+		return nil
+	}
+	return entry
+}

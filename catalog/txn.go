@@ -1,0 +1,275 @@
+package catalog
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// Txn builds the next State. It keeps the records that it is given, which must not be used again.
+type Txn struct {
+	State
+	changes Changes
+	// The nodes whose own record or checks changed in the current entry. All their services change with them.
+	wholeNodes map[string]struct{}
+}
+
+// Changes is what a Txn did, for those who follow the catalog.
+type Changes struct {
+	Places []Place
+	// Checks and Holders cover only the nodes of agents, in the order of the changes.
+	Checks  []CheckChange
+	Holders []HolderChange
+	// Disturbed lists the holders whose node changed in a way that they did not ask for.
+	Disturbed []string
+}
+
+// Place is a service instance or, with no service, a node itself.
+type Place struct {
+	// Node is folded.
+	Node, NodeID           string
+	ServiceID, ServiceName string
+}
+
+// CheckChange gives a check's new record, or nil if it was removed.
+type CheckChange struct {
+	Holder, ID string
+	Check      *pb.Check
+}
+
+// HolderChange says that an agent gained or lost its node.
+type HolderChange struct {
+	Holder  string
+	Present bool
+}
+
+// Begin starts the next State. It must not be called concurrently on one State.
+func (s *State) Begin() *Txn {
+	return &Txn{State: s.fork(), wholeNodes: map[string]struct{}{}}
+}
+
+// Commit ends the Txn.
+func (t *Txn) Commit() (*State, Changes) {
+	state := t.State
+	return &state, t.changes
+}
+
+// touch records a change to a service or one of its checks or, if service is nil, to the node itself.
+func (t *Txn) touch(node string, service *pb.Service) {
+	row := t.nodes.get(key{node})
+	if row.index != t.Index {
+		row.index = t.Index
+		t.nodes.set(key{node}, row)
+	}
+	t.changeIndex = t.Index
+	place := Place{Node: node, NodeID: row.node.Id, ServiceID: service.GetId(), ServiceName: service.GetName()}
+	if places := t.changes.Places; len(places) == 0 || places[len(places)-1] != place {
+		t.changes.Places = append(places, place)
+	}
+	if service == nil {
+		t.wholeNodes[node] = struct{}{}
+	} else if name := (key{Fold(service.Name)}); t.serviceIndex.get(name) != t.Index {
+		t.serviceIndex.set(name, t.Index)
+	}
+}
+
+// finishEntry spreads changes to whole nodes over their services: once, however many there were.
+func (t *Txn) finishEntry() {
+	for node := range t.wholeNodes {
+		for service := range t.services.values(node) {
+			t.touch(node, service)
+		}
+	}
+	clear(t.wholeNodes)
+}
+
+func (t *Txn) putNode(node *pb.Node) {
+	name := Fold(node.Name)
+	row := t.nodes.get(key{name})
+	if node.CreateIndex, node.ModifyIndex = row.node.GetCreateIndex(), row.node.GetModifyIndex(); proto.Equal(node, row.node) {
+		return
+	}
+	t.stamp(&node.CreateIndex, &node.ModifyIndex)
+	if row.node != nil {
+		t.touch(name, nil) // under its old ID
+	}
+	t.storeNode(node)
+}
+
+func (t *Txn) storeNode(node *pb.Node) {
+	name := Fold(node.Name)
+	row := t.nodes.get(key{name})
+	if row.node == nil && node.Holder != "" {
+		row.session = &pb.Session{}
+		t.nodesByHolder.set(key{node.Holder}, name)
+		t.changes.Holders = append(t.changes.Holders, HolderChange{node.Holder, true})
+	}
+	t.nodesByID.remove(key{row.node.GetId()})
+	if node.Id != "" {
+		t.nodesByID.set(key{node.Id}, name)
+	}
+	row.node = node
+	t.nodes.set(key{name}, row)
+	t.nodesIndex = t.Index
+	t.touch(name, nil)
+}
+
+func (t *Txn) removeNode(name string) {
+	node := t.nodes.get(key{name}).node
+	if node == nil {
+		return
+	}
+	for _, service := range slices.Collect(t.services.values(name)) {
+		t.removeService(name, service.Id)
+	}
+	for _, check := range slices.Collect(t.checks.values(name)) {
+		t.removeCheck(name, check.Id)
+	}
+	t.touch(name, nil)
+	t.nodes.remove(key{name})
+	t.nodesByID.remove(key{node.Id})
+	t.nodesIndex, t.removalIndex = t.Index, t.Index
+	if node.Holder != "" {
+		t.nodesByHolder.remove(key{node.Holder})
+		t.changes.Holders = append(t.changes.Holders, HolderChange{node.Holder, false})
+	}
+}
+
+// editSession changes a copy of the session of a node, if it has one.
+func (t *Txn) editSession(node string, edit func(*pb.Session)) {
+	if row := t.nodes.get(key{node}); row.session != nil {
+		old := row.session
+		row.session = &pb.Session{
+			LastBatch: old.LastBatch, Refusals: old.Refusals, HighestVersion: old.HighestVersion,
+			Disturbed: old.Disturbed, FailedAt: old.FailedAt,
+		}
+		edit(row.session)
+		t.nodes.set(key{node}, row)
+	}
+}
+
+// disturb tells a node's agent to compare its state with the catalog's.
+func (t *Txn) disturb(node string) {
+	t.editSession(node, func(session *pb.Session) {
+		session.Disturbed = t.Index
+		t.changes.Disturbed = append(t.changes.Disturbed, t.nodes.get(key{node}).node.Holder)
+	})
+}
+
+func (t *Txn) putService(node string, service *pb.Service) {
+	old := t.services.get(key{node, service.Id})
+	if service.CreateIndex, service.ModifyIndex = old.GetCreateIndex(), old.GetModifyIndex(); proto.Equal(service, old) {
+		return
+	}
+	t.stamp(&service.CreateIndex, &service.ModifyIndex)
+	if old != nil {
+		t.unlist(node, old)
+	}
+	t.storeService(node, service)
+}
+
+func (t *Txn) storeService(node string, service *pb.Service) {
+	t.services.set(key{node, service.Id}, service)
+	t.instances.set(key{Fold(service.Name), node, service.Id}, struct{}{})
+	t.countService(node, service, +1)
+	t.touch(node, service)
+}
+
+func (t *Txn) removeService(node, id string) {
+	service := t.services.get(key{node, id})
+	if service == nil {
+		return
+	}
+	for _, check := range slices.Collect(t.serviceChecks.values(node, id)) {
+		t.removeCheck(node, check.Id)
+	}
+	t.services.remove(key{node, id})
+	t.unlist(node, service)
+}
+
+// unlist takes a service out of the indexes by name.
+func (t *Txn) unlist(node string, service *pb.Service) {
+	name := Fold(service.Name)
+	t.touch(node, service)
+	t.instances.remove(key{name, node, service.Id})
+	t.countService(node, service, -1)
+	for range t.instances.rows(name) {
+		return
+	}
+	t.serviceIndex.remove(key{name})
+	t.removalIndex = t.Index
+}
+
+func (t *Txn) countService(node string, service *pb.Service, delta int) {
+	t.countItem(node, delta)
+	count(t.nameCounts, key{service.Name}, delta)
+	for _, tag := range service.Tags {
+		count(t.tagCounts, key{service.Name, tag}, delta)
+	}
+}
+
+func (t *Txn) countItem(node string, delta int) {
+	row := t.nodes.get(key{node})
+	row.items += delta
+	t.nodes.set(key{node}, row)
+}
+
+func count(counts table[int], k key, delta int) {
+	if n := counts.get(k) + delta; n > 0 {
+		counts.set(k, n)
+	} else {
+		counts.remove(k)
+	}
+}
+
+// putCheck ignores a check whose service does not exist.
+func (t *Txn) putCheck(node string, check *pb.Check) {
+	if check.ServiceId != "" && t.services.get(key{node, check.ServiceId}) == nil {
+		return
+	}
+	old := t.checks.get(key{node, check.Id})
+	if check.CreateIndex, check.ModifyIndex = old.GetCreateIndex(), old.GetModifyIndex(); proto.Equal(check, old) {
+		return
+	}
+	t.stamp(&check.CreateIndex, &check.ModifyIndex)
+	if old != nil && old.ServiceId != check.ServiceId {
+		t.removeCheck(node, check.Id)
+	}
+	t.storeCheck(node, check)
+}
+
+func (t *Txn) storeCheck(node string, check *pb.Check) {
+	if t.checks.get(key{node, check.Id}) == nil {
+		t.countItem(node, +1)
+	}
+	t.checks.set(key{node, check.Id}, check)
+	t.serviceChecks.set(key{node, check.ServiceId, check.Id}, check)
+	t.checkChanged(node, check, check)
+}
+
+func (t *Txn) removeCheck(node, id string) {
+	check := t.checks.get(key{node, id})
+	if check == nil {
+		return
+	}
+	t.countItem(node, -1)
+	t.checks.remove(key{node, id})
+	t.serviceChecks.remove(key{node, check.ServiceId, id})
+	t.checkChanged(node, check, nil)
+}
+
+func (t *Txn) checkChanged(node string, check, now *pb.Check) {
+	t.touch(node, t.services.get(key{node, check.ServiceId}))
+	if holder := t.nodes.get(key{node}).node.Holder; holder != "" {
+		t.changes.Checks = append(t.changes.Checks, CheckChange{holder, check.Id, now})
+	}
+}
+
+// stamp dates a record that is about to be stored.
+func (t *Txn) stamp(createIndex, modifyIndex *uint64) {
+	if *modifyIndex = t.Index; *createIndex == 0 {
+		*createIndex = t.Index
+	}
+}

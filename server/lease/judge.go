@@ -1,0 +1,176 @@
+package lease
+
+import (
+	"container/heap"
+	"time"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// round is one question to the peers, and what will be judged when their time is up.
+type round struct {
+	askedAt time.Duration
+	entries []*entry
+	// holders tells for each agent asked about whether a peer has heard from it since the peer's own start.
+	holders     map[*holder]bool
+	settledPeer bool
+}
+
+// Tick judges what the peers were asked about long enough ago, and returns the next question
+// for all of them, if there is one. Give their answers to Learn.
+func (t *Table) Tick(now time.Duration) *pb.LeaseQuestion {
+	gap := now - t.lastTick
+	t.lastTick = now
+	if gap > stall {
+		t.since, t.lastArrival, t.settled = now, now, false
+	}
+	t.settled = t.settled || now-t.lastArrival >= quietPeriod || now-t.since >= maxUnsettled
+
+	for len(t.rounds) > 0 && (gap > hiccup || now-t.rounds[0].askedAt >= judgeAfter) {
+		t.conclude(now, t.rounds[0], gap <= hiccup)
+		t.rounds[0], t.rounds = nil, t.rounds[1:]
+	}
+	if now >= t.nextSweep {
+		t.sweep(now)
+		t.nextSweep = now + orphanLife/2
+	}
+	return t.ask(now)
+}
+
+func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
+	poll := now >= t.nextPoll
+	if !poll && (len(t.due) == 0 || t.due[0].askAt > now) {
+		return nil
+	}
+	r := &round{askedAt: now, holders: map[*holder]bool{}}
+	for len(t.due) > 0 && t.due[0].askAt <= now {
+		e := t.due[0]
+		heap.Pop(&t.due)
+		r.entries, r.holders[e.holder] = append(r.entries, e), false
+	}
+	if poll {
+		t.nextPoll = now + pollEvery
+		for _, h := range t.holders {
+			if h.tracked && now-h.heardHere > KeepAlive+hiccup {
+				r.holders[h] = false
+			}
+		}
+	}
+	if len(r.holders) == 0 {
+		return nil
+	}
+	t.rounds = append(t.rounds, r)
+	question := &pb.LeaseQuestion{Clock: int64(now), Holders: make(map[string]uint64, len(r.holders))}
+	for h := range r.holders {
+		question.Holders[h.name] = h.highestOwn
+	}
+	return question
+}
+
+// conclude judges the leases of a round that are still due. What cannot be told is asked again.
+func (t *Table) conclude(now time.Duration, r *round, listened bool) {
+	certain := func(h *holder) bool {
+		return listened && (t.settled || r.settledPeer || r.holders[h] || h.heardHere >= t.since)
+	}
+	for h := range r.holders {
+		if certain(h) {
+			h.confirmed = r.askedAt
+		}
+	}
+	for _, e := range r.entries {
+		if e.heapIndex >= 0 || !e.needsJudging() {
+			continue // renewed or settled meanwhile
+		}
+		if certain(e.holder) && !e.live(r.askedAt, e.check) {
+			e.over = true
+			t.changed[Key{e.holder.name, e.id}] = struct{}{}
+		}
+		t.schedule(now, e)
+	}
+}
+
+// Answer replies to a peer's question, with times on the peer's clock.
+func (t *Table) Answer(now time.Duration, question *pb.LeaseQuestion) *pb.LeaseAnswer {
+	offset := time.Duration(question.Clock) - now
+	attentive := now-t.lastTick <= hiccup
+	answer := &pb.LeaseAnswer{Settled: t.settled && attentive}
+	for name, known := range question.Holders {
+		h := t.holders[name]
+		if h == nil {
+			continue
+		}
+		// The question may have waited, so the offset can only make deadlines earlier. That is the
+		// safe side for them, but not for heard: the asker allows for it in Learn.
+		report := &pb.LeaseReport{Holder: name, Heard: int64(h.heardHere + offset), Current: attentive && h.heardHere >= t.since}
+		if h.highest > known {
+			report.Leases = h.leasesAbove(known, offset)
+		}
+		answer.Reports = append(answer.Reports, report)
+	}
+	return answer
+}
+
+func (h *holder) leasesAbove(version uint64, offset time.Duration) []*pb.Lease {
+	var leases []*pb.Lease
+	for _, e := range h.entries {
+		if e.version > version {
+			leases = append(leases, &pb.Lease{
+				CheckId: e.id, Version: e.version, Status: e.status, Deadline: int64(e.deadline + offset),
+				Ttl: int64(e.ttl), LastHeartbeat: e.lastHeartbeat, Output: e.output, Ended: e.ended,
+			})
+		}
+	}
+	return leases
+}
+
+// Learn takes a peer's answer to the question whose clock was askedAt.
+func (t *Table) Learn(now, askedAt time.Duration, answer *pb.LeaseAnswer) {
+	var open *round
+	for _, r := range t.rounds {
+		if r.askedAt == askedAt {
+			open, r.settledPeer = r, r.settledPeer || answer.Settled
+		}
+	}
+	for _, report := range answer.Reports {
+		h := t.holders[report.Holder]
+		if h == nil {
+			continue
+		}
+		h.heard = max(h.heard, min(time.Duration(report.Heard)+now-askedAt, now))
+		if open != nil && report.Current {
+			open.holders[h] = true
+		}
+		for _, lease := range report.Leases {
+			t.offer(now, h, lease)
+		}
+	}
+}
+
+// schedule puts an entry where it now belongs among those to ask about and those to mark.
+func (t *Table) schedule(now time.Duration, e *entry) {
+	if e.check != nil && !e.marked(e.check) && (e.over || e.check.Expiry != nil) {
+		t.disputed[e] = struct{}{}
+	} else {
+		delete(t.disputed, e)
+	}
+
+	e.askAt = now
+	if e.counts(e.check) {
+		e.askAt = e.deadline + askAfter
+	}
+	switch wanted := e.needsJudging(); {
+	case wanted && e.heapIndex < 0:
+		heap.Push(&t.due, e)
+	case wanted:
+		heap.Fix(&t.due, e.heapIndex)
+	case e.heapIndex >= 0:
+		heap.Remove(&t.due, e.heapIndex)
+	}
+}
+
+func (e *entry) needsJudging() bool {
+	if e.check == nil || e.over || e.marked(e.check) {
+		return false
+	}
+	return !e.counts(e.check) || e.status != pb.Status_CRITICAL
+}

@@ -1,0 +1,49 @@
+// Package lease holds the rules by which a TTL check is alive or over. It is pure: it has no I/O,
+// no clock and no goroutines, and is not safe for concurrent use.
+//
+// An agent keeps an Outbox and a Skew for each server, and each server keeps one Table. Every
+// time in this package is a reading of the caller's own monotonic clock.
+package lease
+
+import (
+	"math"
+	"time"
+)
+
+// The timings that keep a dead service from being reported for more than 250 ms past its TTL.
+const (
+	// TickEvery is how often a Table needs its Tick.
+	TickEvery = 10 * time.Millisecond
+	// askAfter lets a heartbeat that came at the last moment arrive before the peers are troubled.
+	askAfter = 50 * time.Millisecond
+	// judgeAfter is how long the peers have to answer.
+	judgeAfter = 75 * time.Millisecond
+	// ViewGrace is how long past a deadline an answer given before it may still be served.
+	ViewGrace = 175 * time.Millisecond
+
+	// A server that missed its ticks for longer than hiccup may have answers waiting unread.
+	hiccup = 100 * time.Millisecond
+	// After a stall, agents have given up their links, and it knows no more than one that just started.
+	stall = time.Second
+	// Such a server trusts itself once no further agent has reported for quietPeriod, or after maxUnsettled.
+	quietPeriod  = 5 * time.Second
+	maxUnsettled = 30 * time.Second
+
+	// KeepAlive is the longest that an agent lets pass between two messages.
+	KeepAlive = time.Second
+	// The peers are asked every pollEvery about an agent that has missed its KeepAlive.
+	pollEvery = 500 * time.Millisecond
+	// SilentAfter is how long no server must have heard an agent for it to count as gone.
+	SilentAfter = 2 * time.Second
+
+	// A lease that the catalog has no use for is kept this long, since its check may be on its way.
+	orphanLife = time.Minute
+	// maxPerHolder bounds one agent's leases, well above the number of checks that it may have.
+	maxPerHolder = 1 << 17
+
+	never   = time.Duration(math.MinInt64 / 2)
+	forever = time.Duration(math.MaxInt64 / 2)
+)
+
+// Key names a lease: the agent that holds it, and its check.
+type Key struct{ Holder, Check string }

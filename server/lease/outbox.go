@@ -1,0 +1,101 @@
+package lease
+
+import (
+	"time"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+const (
+	// A renewal leaves at least this long before the deadline that the server knows.
+	renewalMargin = 500 * time.Millisecond
+	// Deadlines that reached the server early by more than this are worth sending again.
+	skewTolerance = 25 * time.Millisecond
+)
+
+// Renewal is a lease as its agent knows it.
+type Renewal struct {
+	Check         string
+	Version       uint64
+	Status        pb.Status
+	Output        string
+	Deadline, TTL time.Duration
+	LastHeartbeat time.Time
+	Ended         bool
+}
+
+// Outbox gathers the renewals for one link and decides when they leave.
+type Outbox struct {
+	skew     Skew
+	waiting  map[string]Renewal
+	due      time.Duration
+	complete bool          // the next message holds all of the agent's leases
+	lowest   time.Duration // the lowest offset in any message since the last complete one
+}
+
+// NewOutbox starts a link whose server has just sent its clock reading. Call Replace next.
+func NewOutbox(now, serverClock time.Duration) *Outbox {
+	o := &Outbox{waiting: map[string]Renewal{}, due: now, lowest: forever}
+	o.skew.Observe(now, serverClock)
+	return o
+}
+
+// Replace queues all of the agent's leases, to leave at once.
+func (o *Outbox) Replace(now time.Duration, all []Renewal) {
+	clear(o.waiting)
+	for _, renewal := range all {
+		o.waiting[renewal.Check] = renewal
+	}
+	o.due, o.complete, o.lowest = now, true, forever
+}
+
+// Add queues a renewal, which follows previous. It reports whether Due moved.
+func (o *Outbox) Add(now time.Duration, renewal, previous Renewal) bool {
+	o.waiting[renewal.Check] = renewal
+	due := now
+	if renewal.Status == previous.Status && renewal.TTL == previous.TTL {
+		due = min(now+renewal.TTL/20, previous.Deadline-renewalMargin)
+	}
+	if due >= o.due {
+		return false
+	}
+	o.due = due
+	return true
+}
+
+// Observe takes the server's clock reading. It reports whether deadlines that were already sent
+// turn out to have been much too early, as they are after a slow start. The leases then need new
+// versions, since the server may have judged the old ones.
+func (o *Outbox) Observe(now, serverClock time.Duration) (tooEarly bool) {
+	o.skew.Observe(now, serverClock)
+	return o.skew.Offset()-o.lowest > skewTolerance
+}
+
+// Due is when the next message must leave.
+func (o *Outbox) Due() time.Duration { return o.due }
+
+// Take empties the Outbox into a message. It holds every renewal so far, so a server that has
+// one version from its link has all those below it too.
+func (o *Outbox) Take(now time.Duration) *pb.LinkUp {
+	offset := o.skew.Offset()
+	up := &pb.LinkUp{SentAt: int64(now + offset), Complete: o.complete, Leases: make([]*pb.Lease, 0, len(o.waiting))}
+	for _, renewal := range o.waiting {
+		sent := &pb.Lease{
+			CheckId: renewal.Check, Version: renewal.Version, Status: renewal.Status,
+			Deadline: int64(renewal.Deadline + offset), Ttl: int64(renewal.TTL), Ended: renewal.Ended,
+		}
+		if !renewal.LastHeartbeat.IsZero() {
+			sent.LastHeartbeat = renewal.LastHeartbeat.UnixNano()
+		}
+		if renewal.Status != pb.Status_PASSING {
+			sent.Output = renewal.Output
+		}
+		up.Leases = append(up.Leases, sent)
+		o.lowest = min(o.lowest, offset)
+	}
+	if len(o.waiting) > 0 {
+		o.waiting = map[string]Renewal{} // clear would keep, and walk, the room of the largest message
+	}
+	o.due, o.complete = now+KeepAlive, false
+	return up
+}

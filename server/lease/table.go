@@ -1,0 +1,212 @@
+package lease
+
+import (
+	"time"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// Table is one server's knowledge of every lease. Nothing in it is stored.
+type Table struct {
+	server  string
+	holders map[string]*holder
+	due     dueHeap
+	rounds  []*round // oldest first
+
+	changed  map[Key]struct{}
+	disputed map[*entry]struct{} // the catalog's expiry mark differs from this server's judgement
+
+	lastTick, nextPoll, nextSweep time.Duration
+	// since is when the server started or last stalled, and lastArrival when an agent last reported for the first time after that.
+	since, lastArrival time.Duration
+	settled            bool
+}
+
+// holder is one agent.
+type holder struct {
+	name    string
+	entries map[string]*entry
+	tracked bool // the catalog has a node for it
+
+	heardHere  time.Duration // over its own link
+	heard      time.Duration // by any server
+	confirmed  time.Duration // when the peers were last asked about it, with an outcome to trust
+	highest    uint64        // of any lease
+	highestOwn uint64        // of the leases from its own link
+}
+
+// entry is a lease, a check that needs one, or both.
+type entry struct {
+	holder *holder
+	id     string
+	// check is the catalog's record, or nil if that is absent or critical and so needs no lease.
+	check *pb.Check
+
+	version       uint64 // 0 for no lease
+	status        pb.Status
+	ended         bool
+	over          bool // judged by this server
+	deadline, ttl time.Duration
+	lastHeartbeat int64
+	output        string
+
+	updated   time.Duration
+	askAt     time.Duration
+	heapIndex int // -1 while not in Table.due
+}
+
+// NewTable returns the table of the named server, which starts now.
+func NewTable(now time.Duration, server string) *Table {
+	return &Table{
+		server: server, holders: map[string]*holder{},
+		changed: map[Key]struct{}{}, disputed: map[*entry]struct{}{},
+		lastTick: now, since: now, lastArrival: now,
+	}
+}
+
+// Track says whether the catalog has a node for an agent. Only then can the agent be found Silent.
+func (t *Table) Track(now time.Duration, name string, tracked bool) {
+	h := t.holder(name)
+	if tracked && !h.tracked {
+		h.heard = max(h.heard, now)
+	}
+	h.tracked = tracked
+}
+
+// Expect gives the catalog's record of a check, or nil once there is none.
+func (t *Table) Expect(now time.Duration, key Key, check *pb.Check) {
+	if !Needed(check) {
+		check = nil
+	}
+	e := t.lookUp(key)
+	if e == nil && check == nil {
+		return
+	}
+	if e == nil {
+		e = t.holder(key.Holder).add(key.Check)
+	}
+	if check.GetLeaseFloor() != e.check.GetLeaseFloor() {
+		e.over = false
+	}
+	e.check, e.updated = check, now
+	t.schedule(now, e)
+}
+
+// Reset forgets the catalog's side, before a snapshot replaces it.
+func (t *Table) Reset(now time.Duration) {
+	for _, h := range t.holders {
+		h.tracked = false
+		for _, e := range h.entries {
+			t.Expect(now, Key{h.name, e.id}, nil)
+		}
+	}
+}
+
+// Receive takes a message from an agent's link.
+func (t *Table) Receive(now time.Duration, name string, up *pb.LinkUp) {
+	h, sentAt := t.holder(name), min(time.Duration(up.SentAt), now)
+	if h.heardHere < t.since && sentAt >= t.since {
+		t.lastArrival = now
+	}
+	h.heardHere, h.heard = max(h.heardHere, sentAt), max(h.heard, sentAt)
+	if up.Complete {
+		for _, e := range h.entries {
+			e.ended = true
+		}
+	}
+	for _, lease := range up.Leases {
+		t.offer(now, h, lease)
+		h.highestOwn = max(h.highestOwn, lease.Version)
+	}
+}
+
+// offer keeps a lease unless a higher version is known. A later deadline proves nothing:
+// the agent may have shortened the TTL since.
+func (t *Table) offer(now time.Duration, h *holder, lease *pb.Lease) {
+	e := h.entries[lease.CheckId]
+	if e == nil {
+		if len(h.entries) >= maxPerHolder {
+			return // its check, if it ever comes, will read critical
+		}
+		e = h.add(lease.CheckId)
+	}
+	if lease.Version < e.version {
+		return
+	}
+	e.ended, e.updated = lease.Ended, now
+	deadline := min(time.Duration(lease.Deadline), now+time.Duration(lease.Ttl))
+	if lease.Version == e.version && (deadline <= e.deadline || deadline+askAfter <= now) {
+		return // both copies err towards an earlier time, so the later one is the closer
+	}
+
+	plainRenewal := e.counts(e.check) && e.check.GetExpiry() == nil && e.status == lease.Status &&
+		now < e.deadline+askAfter && deadline >= e.deadline
+	e.version, e.status, e.output, e.over = lease.Version, lease.Status, lease.Output, false
+	e.deadline, e.ttl, e.lastHeartbeat = deadline, time.Duration(lease.Ttl), lease.LastHeartbeat
+	h.highest = max(h.highest, lease.Version)
+	t.schedule(now, e)
+	if !plainRenewal && e.check != nil {
+		t.changed[Key{h.name, e.id}] = struct{}{}
+	}
+}
+
+// Highest is the highest version of any lease that an agent has sent.
+func (t *Table) Highest(name string) uint64 {
+	if h := t.holders[name]; h != nil {
+		return h.highest
+	}
+	return 0
+}
+
+// Silent reports whether it is certain that no server has heard from an agent for SilentAfter.
+func (t *Table) Silent(name string) bool {
+	h := t.holders[name]
+	return h != nil && h.confirmed-h.heard >= SilentAfter
+}
+
+// TakeChanged returns the leases whose Verdict may have changed since the last call, other than by a renewal in good time.
+func (t *Table) TakeChanged() map[Key]struct{} {
+	if len(t.changed) == 0 {
+		return nil
+	}
+	changed := t.changed
+	t.changed = map[Key]struct{}{}
+	return changed
+}
+
+// sweep drops what neither the catalog nor an agent has a use for.
+func (t *Table) sweep(now time.Duration) {
+	for name, h := range t.holders {
+		abandoned := !h.tracked && now-h.heard > orphanLife
+		for id, e := range h.entries {
+			if e.check == nil && now-e.updated > orphanLife && (abandoned || e.ended || now > e.deadline) {
+				delete(h.entries, id)
+			}
+		}
+		if abandoned && len(h.entries) == 0 {
+			delete(t.holders, name)
+		}
+	}
+}
+
+func (t *Table) holder(name string) *holder {
+	h := t.holders[name]
+	if h == nil {
+		h = &holder{name: name, entries: map[string]*entry{}, heardHere: never, heard: never, confirmed: never}
+		t.holders[name] = h
+	}
+	return h
+}
+
+func (t *Table) lookUp(key Key) *entry {
+	if h := t.holders[key.Holder]; h != nil {
+		return h.entries[key.Check]
+	}
+	return nil
+}
+
+func (h *holder) add(id string) *entry {
+	e := &entry{holder: h, id: id, heapIndex: -1}
+	h.entries[id] = e
+	return e
+}

@@ -1,0 +1,89 @@
+package lease
+
+import (
+	"time"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// Verdict is what a server may say of a TTL check.
+type Verdict struct {
+	// Unknown means that the lease is due and not yet judged. The read must wait; TakeChanged will name the lease.
+	Unknown bool
+	// Status is the worse of the catalog's and the lease's. Output goes with it, unless Expiry is set.
+	Status pb.Status
+	Output string
+	Expiry *pb.Expiry
+	// Deadline is when a status other than critical runs out.
+	Deadline time.Duration
+}
+
+// Needed reports whether what is said of a check on an agent's node depends on its lease.
+func Needed(check *pb.Check) bool {
+	return check.GetType() == pb.CheckType_TTL && check.Status != pb.Status_CRITICAL
+}
+
+// Overdue reports whether a Verdict with this deadline must be asked for again.
+func Overdue(now, deadline time.Duration) bool { return now-askAfter >= deadline }
+
+// Verdict judges a check for which Needed holds.
+func (t *Table) Verdict(now time.Duration, name string, check *pb.Check) Verdict {
+	e := t.lookUp(Key{name, check.Id})
+	switch {
+	case e.marked(check):
+		return Verdict{Status: pb.Status_CRITICAL, Expiry: check.Expiry, Deadline: forever}
+	case e.counts(check) && e.status == pb.Status_CRITICAL:
+		return Verdict{Status: e.status, Output: e.output, Deadline: forever}
+	case e.live(now, check) && e.status > check.Status:
+		return Verdict{Status: e.status, Output: e.output, Deadline: e.deadline}
+	case e.live(now, check):
+		return Verdict{Status: check.Status, Output: check.Output, Deadline: e.deadline}
+	case e != nil && e.over && e.check.GetLeaseFloor() == check.LeaseFloor:
+		return Verdict{Status: pb.Status_CRITICAL, Expiry: t.expiry(e), Deadline: forever}
+	default:
+		return Verdict{Unknown: true}
+	}
+}
+
+// Marks lists up to limit expiries that the leader should commit or take back. Their owners have no node name.
+func (t *Table) Marks(now time.Duration, limit int) []*pb.Mark {
+	var marks []*pb.Mark
+	for e := range t.disputed {
+		if len(marks) == limit {
+			break
+		}
+		mark := &pb.Mark{Owner: &pb.Owner{Holder: e.holder.name}, CheckId: e.id, Floor: e.check.LeaseFloor}
+		switch {
+		case e.over:
+			mark.Expiry = t.expiry(e)
+		case e.live(now, e.check):
+			mark.OverruledBy = e.version
+		default:
+			continue // about to be judged again
+		}
+		marks = append(marks, mark)
+	}
+	return marks
+}
+
+func (t *Table) expiry(e *entry) *pb.Expiry {
+	expiry := &pb.Expiry{Server: t.server, LastHeartbeat: e.lastHeartbeat}
+	if e.counts(e.check) {
+		expiry.Version = e.version
+	}
+	return expiry
+}
+
+// counts reports whether there is a lease at least as new as the check's status in the catalog.
+func (e *entry) counts(check *pb.Check) bool {
+	return e != nil && e.version != 0 && e.version >= check.GetLeaseFloor()
+}
+
+func (e *entry) live(now time.Duration, check *pb.Check) bool {
+	return e.counts(check) && !Overdue(now, e.deadline)
+}
+
+// marked reports whether the catalog holds an expiry that no newer lease overrules.
+func (e *entry) marked(check *pb.Check) bool {
+	return check.Expiry != nil && (!e.counts(check) || e.version <= check.Expiry.Version)
+}
