@@ -1,0 +1,149 @@
+// Package checks runs HTTP, TCP, UDP, gRPC and script checks and reports their
+// results. It knows no storage and no cluster.
+package checks
+
+import (
+	"context"
+	"crypto/tls"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// firstRunWithin bounds the wait for a new check's first result, whatever its interval.
+const firstRunWithin = 2 * time.Second
+
+// Options holds what all of an agent's checks share.
+type Options struct {
+	// OutputLimit is the most bytes of output that a check keeps. A definition
+	// may only lower it. Zero means DefaultOutputLimit.
+	OutputLimit int
+	// TLS, if set, gives probes the agent's CAs and client certificate.
+	TLS *tls.Config
+}
+
+// Result is a check's state after one run.
+type Result struct {
+	// Status has the check's thresholds applied, so it may lag behind Output.
+	Status pb.Status
+	// Output is valid UTF-8 and within the limit.
+	Output string
+}
+
+// Runner probes each check from a goroutine of its own, so a hung one delays no other.
+type Runner struct {
+	options Options
+	// probe is Runner.runProbe, except in tests of the schedule.
+	probe   func(context.Context, *pb.CheckDefinition) outcome
+	running sync.WaitGroup
+
+	mu    sync.Mutex       // also guards each task's tally and report
+	tasks map[string]*task // nil once closed
+}
+
+type task struct {
+	def    *pb.CheckDefinition
+	cancel context.CancelFunc
+	tally  tally
+	report func(Result)
+}
+
+// NewRunner returns a runner with no checks. Close it when done.
+func NewRunner(options Options) *Runner {
+	if options.OutputLimit <= 0 {
+		options.OutputLimit = DefaultOutputLimit
+	}
+	r := &Runner{options: options, tasks: map[string]*task{}}
+	r.probe = r.runProbe
+	return r
+}
+
+// Start probes def, which must not change afterwards, in place of whatever ran
+// under id. current is the status that the check has now. Start never blocks.
+//
+// report is called after every run, with no lock held. A call may still be on
+// its way when Start or Stop returns.
+//
+// If the definition and the status are those already running, only report is
+// replaced. Otherwise a tool that registers again every few seconds would keep
+// resetting the schedule and the count of failures, and pin a dead service as passing.
+func (r *Runner) Start(id string, def *pb.CheckDefinition, current pb.Status, report func(Result)) {
+	if current == pb.Status_STATUS_UNSET {
+		current = pb.Status_CRITICAL
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.tasks == nil {
+		return
+	}
+	if old := r.tasks[id]; old != nil {
+		if old.tally.status == current && proto.Equal(old.def, def) {
+			old.report = report
+			return
+		}
+		old.cancel()
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	t := &task{def: def, cancel: cancel, tally: newTally(def, current), report: report}
+	r.tasks[id] = t
+	r.running.Go(func() { r.run(ctx, t) })
+}
+
+// Stop ends the probe under id, if there is one. It never blocks.
+func (r *Runner) Stop(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if t := r.tasks[id]; t != nil {
+		t.cancel()
+		delete(r.tasks, id)
+	}
+}
+
+// Close stops every probe and waits for them, and so for calls to report.
+// Start does nothing afterwards.
+func (r *Runner) Close() {
+	r.mu.Lock()
+	for _, t := range r.tasks {
+		t.cancel()
+	}
+	r.tasks = nil
+	r.mu.Unlock()
+	r.running.Wait()
+}
+
+func (r *Runner) run(ctx context.Context, t *task) {
+	interval := Interval(t.def)
+	due := time.NewTimer(rand.N(min(interval, firstRunWithin)))
+	defer due.Stop()
+	// Checks that start together have their first runs close together. A shorter
+	// first gap, of random length, spreads them out from then on.
+	for gap := interval - rand.N(interval/2); ; gap = interval {
+		select {
+		case <-ctx.Done():
+			return
+		case <-due.C:
+		}
+		due.Reset(gap)
+		seen := r.probe(ctx, t.def)
+		if ctx.Err() != nil {
+			return // being stopped says nothing about the target
+		}
+
+		r.mu.Lock()
+		remark := t.tally.add(seen.status)
+		status, report := t.tally.status, t.report
+		r.mu.Unlock()
+		report(Result{Status: status, Output: truncate(remark+seen.output, seen.rest, r.outputLimit(t.def))})
+	}
+}
+
+func (r *Runner) outputLimit(def *pb.CheckDefinition) int {
+	if own := int(def.GetOutputMaxSize()); own > 0 {
+		return min(own, r.options.OutputLimit)
+	}
+	return r.options.OutputLimit
+}
