@@ -137,14 +137,14 @@ func (a Agent) Version(ctx context.Context) (Version, error) {
 }
 
 // Members lists the nodes that the agent knows through gossip.
-func (a Agent) Members(ctx context.Context) ([]Member, error) {
-	return get[[]Member](ctx, a.c, "agent/members", Query{})
+func (a Agent) Members(ctx context.Context, q Query) ([]Member, error) {
+	return get[[]Member](ctx, a.c, "agent/members", q)
 }
 
 // WANMembers lists the pool that joins the servers of all datacenters.
-func (a Agent) WANMembers(ctx context.Context) ([]Member, error) {
+func (a Agent) WANMembers(ctx context.Context, q Query) ([]Member, error) {
 	members, _, err := call[[]Member](ctx, a.c, request{
-		method: http.MethodGet, path: "agent/members", params: url.Values{"wan": {"1"}},
+		method: http.MethodGet, path: "agent/members", params: url.Values{"wan": {"1"}}, query: q,
 	})
 	return members, err
 }
