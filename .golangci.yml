@@ -41,6 +41,7 @@ linters:
             - pkg: github.com/muster-registry/muster
           allow:
             - github.com/muster-registry/muster/internal
+            - github.com/muster-registry/muster/api
         pure:
           list-mode: lax
           files: ["${base-path}/server/lease/*.go", "${base-path}/catalog/*.go", "${base-path}/acl/*.go", "!$test"]
