@@ -1,0 +1,22 @@
+package main
+
+import "github.com/urfave/cli/v3"
+
+// commands lists the subcommands, in the order that help shows them.
+func commands() []*cli.Command {
+	return []*cli.Command{
+		catalogCommand(),
+		forceLeaveCommand(),
+		infoCommand(),
+		joinCommand(),
+		keygenCommand(),
+		leaveCommand(),
+		maintCommand(),
+		membersCommand(),
+		reloadCommand(),
+		servicesCommand(),
+		syncCommand(),
+		versionCommand(),
+		watchCommand(),
+	}
+}

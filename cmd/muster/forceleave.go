@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/muster-registry/muster/api"
+)
+
+func forceLeaveCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "force-leave",
+		Usage:     "Remove a failed node that will not return",
+		ArgsUsage: "NODE",
+		Description: `A node that is in fact alive joins again by itself.
+
+Examples:
+  muster force-leave web-7
+  muster force-leave -prune web-7`,
+		Flags: clientFlags(
+			&cli.BoolFlag{Name: "prune", Usage: "also drop the node from the list of members"},
+			&cli.BoolFlag{Name: "wan", Hidden: true},
+		),
+		Action: withClient(func(ctx context.Context, cmd *cli.Command, client *api.Client) error {
+			if cmd.Bool("wan") {
+				return errNoWAN
+			}
+			node := cmd.Args().First()
+			if cmd.NArg() != 1 || node == "" {
+				return usageError(cmd, "give the name of one node")
+			}
+			if err := client.Agent().ForceLeave(ctx, node, cmd.Bool("prune")); err != nil {
+				return fmt.Errorf("force %s to leave: %w", node, err)
+			}
+			return nil
+		}),
+	}
+}
