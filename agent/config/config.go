@@ -55,10 +55,8 @@ type Config struct {
 	UnixSockets           UnixSockets
 	HTTP                  HTTP
 
-	// StartJoin is tried once; the agent does not start unless one of them answers.
-	// It and RetryJoin hold host names or addresses, each with an optional port.
-	StartJoin []string
-	// RetryJoin is tried every RetryInterval, RetryMax times; 0 means for ever.
+	// RetryJoin holds host names or addresses, each with an optional port. start_join and -join add to it.
+	// It is tried every RetryInterval, RetryMax times; 0 means for ever.
 	RetryJoin     []string
 	RetryInterval time.Duration
 	RetryMax      int
@@ -75,7 +73,7 @@ type Config struct {
 	ACL       ACL
 	// RPCTLS covers the server port, Raft included, and HTTPSTLS covers HTTPSAddrs.
 	RPCTLS, HTTPSTLS TLS
-	// ServerName replaces NodeName as the name that this agent's own certificate is expected to hold.
+	// ServerName, if set, is the name that checks ask for under EnableAgentTLSForChecks.
 	ServerName string
 	Limits     Limits
 
@@ -145,6 +143,9 @@ type HTTP struct {
 	// AllowWriteFrom, unless empty, lists the only networks that may use methods other than GET, HEAD and OPTIONS.
 	AllowWriteFrom []netip.Prefix
 	MaxHeaderBytes int
+	// ReadHeaderTimeout bounds the wait for a request's headers, ReadTimeout for its body unless it is 0,
+	// and IdleTimeout for the next request.
+	ReadHeaderTimeout, ReadTimeout, IdleTimeout time.Duration
 	// DefaultQueryTime is a blocking query's wait when it names none; MaxQueryTime caps every wait.
 	DefaultQueryTime, MaxQueryTime time.Duration
 }
@@ -346,9 +347,12 @@ func Default() *Config {
 		ServerPort:        8300,
 		HTTPAddrs:         []ListenAddr{{TCP: netip.AddrPortFrom(loopback, defaultHTTPPort)}},
 		HTTP: HTTP{
-			MaxHeaderBytes:   1 << 20,
-			DefaultQueryTime: 5 * time.Minute,
-			MaxQueryTime:     10 * time.Minute,
+			MaxHeaderBytes:    1 << 20,
+			ReadHeaderTimeout: 10 * time.Second,
+			ReadTimeout:       30 * time.Second,
+			IdleTimeout:       2 * time.Minute,
+			DefaultQueryTime:  5 * time.Minute,
+			MaxQueryTime:      10 * time.Minute,
 		},
 		RetryInterval:    30 * time.Second,
 		LeaveOnTerminate: true,

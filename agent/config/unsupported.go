@@ -1,0 +1,129 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/muster-registry/muster/internal/document"
+)
+
+const (
+	noDNS        = "Muster answers no DNS queries"
+	noMesh       = "Muster runs no service mesh, and secures no traffic between services"
+	noKV         = "Muster has no key/value store, sessions or locks"
+	noFederation = "this datacenter will not federate or peer with another"
+)
+
+// unsupportedKeys is a group of Consul's keys that have no effect here, for one reason.
+type unsupportedKeys struct {
+	// keys are paths, separated by spaces. What a key's block holds is not looked at.
+	keys   string
+	reason string
+	// refused keys stop the agent, because to ignore them would leave it less secure than its operator thinks.
+	refused bool
+	// moot, if set, replaces isOff as the test for a value that asks for nothing Muster lacks.
+	moot func(*document.Node) bool
+}
+
+// unsupportedTable is repeated in docs/configuration.md, and a test holds the two together.
+var unsupportedTable = []unsupportedKeys{
+	{keys: "auto_encrypt", refused: true, reason: "servers hand out no certificates; give each agent its own in the tls block"},
+	{keys: "auto_config", refused: true, reason: "servers hand out no tokens, keys or certificates; put them in each agent's configuration"},
+	{keys: "audit", refused: true, reason: "no audit log would be written; remove the block to run without one"},
+	{keys: "cloud", refused: true, reason: "no tokens, keys or certificates come from HCP; put them in each agent's configuration"},
+	{keys: "partition", refused: true, moot: isOneOf("", "default"), reason: "nodes would not be kept apart; run a cluster for each partition"},
+	{keys: "segment segments", refused: true, reason: "gossip would not be kept apart; run a cluster for each segment"},
+	{keys: "advertise_addrs http_api_response_headers", refused: true, reason: "it is from before Consul 1.0; use advertise_addr or http_config.response_headers"},
+
+	{keys: "dns_config alt_domain recursors recursor ports.dns addresses.dns acl.tokens.dns", reason: noDNS},
+	{keys: "connect config_entries enable_central_service_config enable_xds_load_balancing xds " +
+		"ports.grpc ports.grpc_tls addresses.grpc addresses.grpc_tls tls.grpc " +
+		"ports.sidecar_min_port ports.sidecar_max_port ports.expose_min_port ports.expose_max_port ports.proxy_min_port ports.proxy_max_port " +
+		"performance.grpc_keepalive_interval performance.grpc_keepalive_timeout performance.enable_xds_load_balancing", reason: noMesh},
+	{keys: "session_ttl_min limits.kv_max_value_size limits.txn_max_req_len acl.enable_key_list_policy acl_enable_key_list_policy " +
+		"disable_kv_key_validation disable_http_unprintable_char_filter", reason: noKV},
+	{keys: "peering retry_join_wan start_join_wan retry_interval_wan retry_max_wan reconnect_timeout_wan gossip_wan " +
+		"serf_wan serf_wan_bind serf_wan_allowed_cidrs ports.serf_wan translate_wan_addrs primary_gateways primary_gateways_interval " +
+		"acl.enable_token_replication acl.tokens.replication acl_replication_token enable_acl_replication", reason: noFederation},
+	{keys: "ui ui_config ui_dir ui_content_path", reason: "Consul's web UI is not served"},
+	{keys: "telemetry statsd_addr statsite_addr statsite_prefix dogstatsd_addr dogstatsd_tags", reason: "no metrics are pushed, renamed or filtered"},
+	{keys: "enable_syslog syslog_facility", reason: "nothing is sent to syslog; collect the agent's output, or set log_file"},
+	{keys: "auto_reload_config auto_reload_config_coalesce_interval", reason: "changed files are read only on SIGHUP or `muster reload`"},
+	{keys: "discard_check_output", reason: "check output is still stored; check_output_max_size bounds it"},
+	{keys: "discovery_max_stale", moot: isOneOf("", "0", "0s"), reason: "a read is stale only if it asks for ?stale"},
+	{keys: "http_config.use_cache", moot: isOneOf("true"), reason: "?cached reads are still answered from the agent's views"},
+	{keys: "http_config.write_timeout", reason: "replies get no such deadline, which would cut blocking queries short"},
+	{keys: "limits.rpc_rate limits.rpc_max_burst limits.request_limits", reason: "requests are not limited to a fixed rate"},
+	{keys: "read_replica non_voting_server", reason: "this server will vote"},
+	{keys: "autopilot.redundancy_zone_tag autopilot.upgrade_version_tag autopilot.disable_upgrade_migration", reason: "voters are not chosen by zone or version"},
+	{keys: "advertise_reconnect_timeout", reason: "a failed node stays for the servers' reconnect_timeout"},
+	{keys: "server_rejoin_age_max", reason: "a server may rejoin however long it was away"},
+	{keys: "locality", reason: "no region or zone is recorded; use node_meta or a service's meta"},
+	{keys: "acl_enforce_version_8", moot: isOneOf("true"), reason: "node and agent rules are always enforced"},
+	{keys: "disable_remote_exec", moot: isOneOf("true"), reason: "`consul exec` runs nothing here"},
+	{keys: "disable_update_check disable_anonymous_signature", moot: isOneOf("true"), reason: "Muster never checks for updates"},
+	{keys: "disable_coordinates", moot: isOneOf("true"), reason: "nodes are not sorted by round-trip time"},
+	{keys: "license_path reporting acl.tokens.managed_service_provider acl.msp_disable_bootstrap snapshot_agent experiments",
+		reason: "Muster has none of Consul's licensed or experimental features"},
+	{keys: "protocol raft_protocol raft_logstore raft_boltdb raft_prevote_disabled rpc use_streaming_backend cache reap " +
+		"limits.rpc_client_timeout performance.rpc_hold_timeout performance.leave_drain_time " +
+		"acl.disabled_ttl tls_prefer_server_cipher_suites ports.rpc addresses.rpc",
+		reason: "it tunes a part of Consul that Muster does not share"},
+}
+
+// unsupportedWatches says why each of Consul's other types of watch never fires.
+var unsupportedWatches = map[string]string{
+	"key": noKV, "keyprefix": noKV, "event": "Muster has no user events",
+	"connect_roots": noMesh, "connect_leaf": noMesh, "agent_service": noMesh,
+}
+
+var unsupportedPaths = sync.OnceValue(func() []string {
+	var paths []string
+	for _, group := range unsupportedTable {
+		paths = append(paths, strings.Fields(group.keys)...)
+	}
+	return paths
+})
+
+// unsupported refuses a key of the table, or warns of it once.
+func (b *builder) unsupported(key string, value *document.Node, position Position) error {
+	group := unsupportedTable[slices.IndexFunc(unsupportedTable, func(group unsupportedKeys) bool {
+		return slices.Contains(strings.Fields(group.keys), key)
+	})]
+	if group.moot == nil {
+		group.moot = isOff
+	}
+	switch {
+	case group.moot(value):
+	case group.refused:
+		return fmt.Errorf("%s: %s is not supported: %s", position, key, group.reason)
+	case !b.warned[key]:
+		b.warned[key] = true
+		b.warnAt(position, key+" is ignored: "+group.reason)
+	}
+	return nil
+}
+
+// isOff reports whether a value turns its feature off: false, empty, a port of -1, or a block of such values.
+// So does `enabled = false`, whatever else its block holds, unless that enables something of its own.
+func isOff(n *document.Node) bool {
+	if n.Kind != document.Object && n.Kind != document.List {
+		return n.Text == "" || n.Text == "false" || n.Text == "-1"
+	}
+	disabled := slices.ContainsFunc(n.Children, func(m document.Node) bool { return isEnabledKey(m, "false") })
+	return disabled && !enablesSomething(*n) || !slices.ContainsFunc(n.Children, func(m document.Node) bool { return !isOff(&m) })
+}
+
+func isEnabledKey(member document.Node, value string) bool {
+	return document.FoldKey(member.Key) == "enabled" && member.Text == value
+}
+
+func enablesSomething(n document.Node) bool {
+	return isEnabledKey(n, "true") || slices.ContainsFunc(n.Children, enablesSomething)
+}
+
+func isOneOf(values ...string) func(*document.Node) bool {
+	return func(n *document.Node) bool { return len(n.Children) == 0 && slices.Contains(values, n.Text) }
+}
