@@ -26,7 +26,7 @@ service_prefix "" { policy = "write" }
 // Consul's clients look for these texts in replies, capitals included.
 var (
 	// ErrPermissionDenied is wrapped by every error of Require.
-	ErrPermissionDenied = errors.New("Permission denied") //nolint:revive,staticcheck // clients match this text
+	ErrPermissionDenied = errors.New("Permission denied") //nolint:staticcheck // clients match this text
 	// ErrNotFound means that no token has the given secret.
 	ErrNotFound = errors.New("ACL not found")
 	// ErrDisabled answers a request about ACLs while they are off.

@@ -57,7 +57,7 @@ func (b *builder) readPaths(paths []string, format string) ([]source, error) {
 			return nil, fmt.Errorf("read configuration: %w", err)
 		}
 		for _, file := range files {
-			parse := parsers[cmp.Or(format, strings.TrimPrefix(filepath.Ext(file), "."))]
+			parse := parsers[cmp.Or(format, strings.ToLower(strings.TrimPrefix(filepath.Ext(file), ".")))]
 			if parse == nil {
 				if file == path {
 					return nil, fmt.Errorf("%s: the name does not end in .json or .hcl; rename it or give -config-format", file)

@@ -270,7 +270,7 @@ func TestWarningsComeOnceAndSayWhere(t *testing.T) {
 func TestMergeOrder(t *testing.T) {
 	inDirWith(t, map[string]string{
 		"d/20.json":        "\uFEFF{\r\n\"retry_join\": [\"20\"], \"ports\": [{\"http\": 20}], \"node_meta\": {\"b\": \"20\"}}\r\n",
-		"d/10.hcl":         `retry_join = ["10"], ports { http = 10, server = 10 } node_meta { a = "10", b = "10" } retry_max = 10`,
+		"d/10.HCL":         `retry_join = ["10"], ports { http = 10, server = 10 } node_meta { a = "10", b = "10" } retry_max = 10`,
 		"d/empty.json":     "\n",
 		"d/muster.env":     "not configuration",
 		"d/deeper/no.json": "not read",

@@ -38,7 +38,7 @@ var unsupportedTable = []unsupportedKeys{
 	{keys: "advertise_addrs http_api_response_headers", refused: true, reason: "it is from before Consul 1.0; use advertise_addr or http_config.response_headers"},
 
 	{keys: "dns_config alt_domain recursors recursor ports.dns addresses.dns acl.tokens.dns", reason: noDNS},
-	{keys: "connect config_entries enable_central_service_config enable_xds_load_balancing xds " +
+	{keys: "connect config_entries default_intention_policy enable_central_service_config enable_xds_load_balancing xds " +
 		"ports.grpc ports.grpc_tls addresses.grpc addresses.grpc_tls tls.grpc " +
 		"ports.sidecar_min_port ports.sidecar_max_port ports.expose_min_port ports.expose_max_port ports.proxy_min_port ports.proxy_max_port " +
 		"performance.grpc_keepalive_interval performance.grpc_keepalive_timeout performance.enable_xds_load_balancing", reason: noMesh},

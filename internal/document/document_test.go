@@ -124,6 +124,8 @@ var faulty = []struct{ text, want string }{
 	{`check { ttl = } }`, `expected a value after "="`},
 	{`check { args = ["a" } }`, `"}" has no opening bracket`},
 	{"\ncheck {\n", `line 2: invalid HCL: "{" is never closed`},
+	{"# saved on an old Mac\rname = \"a\"\r", "line 1: invalid HCL: a line ends in CR alone"},
+	{"name = <<EOF \na\nEOF\n", "not even a space"},
 	{"\nname", "line 2: invalid HCL"},
 	{"\nname = \"\\777\"", "line 2: invalid HCL: a string has a bad escape"},
 	{"port = 99999999999999999999999", "too large"},

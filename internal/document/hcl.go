@@ -49,6 +49,8 @@ func ParseHCL(data []byte) (root *Node, err error) {
 func invalidHCL(at token.Pos, problem string) *Error {
 	if strings.Contains(problem, "expected start of object") {
 		problem = `expected "=" or "{" after a key` // the library quotes the line, which may hold a secret
+	} else if strings.Contains(problem, "characters in heredoc anchor") {
+		problem = "nothing, not even a space, may follow a heredoc's <<MARKER on its line"
 	}
 	return &Error{Line: at.Line, Problem: "invalid HCL: " + shorten(problem, 200)}
 }
@@ -56,6 +58,10 @@ func invalidHCL(at token.Pos, problem string) *Error {
 // checkTokens finds, in one pass, what the parser gets wrong: it takes seconds over deep nesting, and
 // drops a key without a word when its value is missing or its brackets do not match.
 func checkTokens(data []byte) error {
+	// HCL takes a lone CR for a space, so the first comment would swallow the rest of the file.
+	if before, _, found := bytes.Cut(data, []byte("\r")); found {
+		return invalidHCL(token.Pos{Line: 1 + bytes.Count(before, []byte("\n"))}, "a line ends in CR alone; save the file with LF or CRLF")
+	}
 	var failure *Error
 	tokens := scanner.New(data)
 	tokens.Error = func(at token.Pos, problem string) {
