@@ -975,6 +975,7 @@ type Refusal struct {
 	Reason string                 `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The hash of what the catalog holds instead, or 0 for nothing.
 	Held          uint64 `protobuf:"varint,4,opt,name=held,proto3" json:"held,omitempty"`
+	HeldStatus    Status `protobuf:"varint,5,opt,name=held_status,json=heldStatus,proto3,enum=muster.Status" json:"held_status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1035,6 +1036,13 @@ func (x *Refusal) GetHeld() uint64 {
 		return x.Held
 	}
 	return 0
+}
+
+func (x *Refusal) GetHeldStatus() Status {
+	if x != nil {
+		return x.HeldStatus
+	}
+	return Status_STATUS_UNSET
 }
 
 // Session is what the catalog remembers of the agent that owns a node.
@@ -1218,12 +1226,14 @@ const file_records_proto_rawDesc = "" +
 	"\x0foutput_max_size\x18\x14 \x01(\rR\routputMaxSize\x1aJ\n" +
 	"\vHeaderEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12%\n" +
-	"\x05value\x18\x02 \x01(\v2\x0f.muster.StringsR\x05value:\x028\x01\"k\n" +
+	"\x05value\x18\x02 \x01(\v2\x0f.muster.StringsR\x05value:\x028\x01\"\x9c\x01\n" +
 	"\aRefusal\x12$\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x10.muster.ItemKindR\x04kind\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x12\n" +
-	"\x04held\x18\x04 \x01(\x04R\x04held\"\xb9\x01\n" +
+	"\x04held\x18\x04 \x01(\x04R\x04held\x12/\n" +
+	"\vheld_status\x18\x05 \x01(\x0e2\x0e.muster.StatusR\n" +
+	"heldStatus\"\xb9\x01\n" +
 	"\aSession\x12\x1d\n" +
 	"\n" +
 	"last_batch\x18\x01 \x01(\x04R\tlastBatch\x12+\n" +
@@ -1299,14 +1309,15 @@ var file_records_proto_depIdxs = []int32{
 	1,  // 9: muster.CheckDefinition.type:type_name -> muster.CheckType
 	16, // 10: muster.CheckDefinition.header:type_name -> muster.CheckDefinition.HeaderEntry
 	2,  // 11: muster.Refusal.kind:type_name -> muster.ItemKind
-	10, // 12: muster.Session.refusals:type_name -> muster.Refusal
-	5,  // 13: muster.Service.TaggedAddressesEntry.value:type_name -> muster.ServiceAddress
-	6,  // 14: muster.CheckDefinition.HeaderEntry.value:type_name -> muster.Strings
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	0,  // 12: muster.Refusal.held_status:type_name -> muster.Status
+	10, // 13: muster.Session.refusals:type_name -> muster.Refusal
+	5,  // 14: muster.Service.TaggedAddressesEntry.value:type_name -> muster.ServiceAddress
+	6,  // 15: muster.CheckDefinition.HeaderEntry.value:type_name -> muster.Strings
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_records_proto_init() }

@@ -1,7 +1,7 @@
 // Package lease holds the rules by which a TTL check is alive or over. It is pure: it has no I/O,
 // no clock and no goroutines, and is not safe for concurrent use.
 //
-// An agent keeps an Outbox and a Skew for each server, and each server keeps one Table. Every
+// An agent keeps one Issuer, with an Outbox for each link, and each server keeps one Table. Every
 // time in this package is a reading of the caller's own monotonic clock.
 package lease
 

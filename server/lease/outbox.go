@@ -33,24 +33,16 @@ type Outbox struct {
 	lowest   time.Duration // the lowest offset in any message since the last complete one
 }
 
-// NewOutbox starts a link whose server has just sent its clock reading. Call Replace next.
-func NewOutbox(now, serverClock time.Duration) *Outbox {
-	o := &Outbox{waiting: map[string]Renewal{}, due: now, lowest: forever}
-	o.skew.Observe(now, serverClock)
-	return o
-}
-
-// Replace queues all of the agent's leases, to leave at once.
-func (o *Outbox) Replace(now time.Duration, all []Renewal) {
-	clear(o.waiting)
+// replace queues all of the agent's leases, to leave at once.
+func (o *Outbox) replace(now time.Duration, all []Renewal) {
 	for _, renewal := range all {
 		o.waiting[renewal.Check] = renewal
 	}
 	o.due, o.complete, o.lowest = now, true, forever
 }
 
-// Add queues a renewal, which follows previous. It reports whether Due moved.
-func (o *Outbox) Add(now time.Duration, renewal, previous Renewal) bool {
+// add queues a renewal, which follows previous. It reports whether Due moved.
+func (o *Outbox) add(now time.Duration, renewal, previous Renewal) bool {
 	o.waiting[renewal.Check] = renewal
 	due := now
 	if renewal.Status == previous.Status && renewal.TTL == previous.TTL {
@@ -61,14 +53,6 @@ func (o *Outbox) Add(now time.Duration, renewal, previous Renewal) bool {
 	}
 	o.due = due
 	return true
-}
-
-// Observe takes the server's clock reading. It reports whether deadlines that were already sent
-// turn out to have been much too early, as they are after a slow start. The leases then need new
-// versions, since the server may have judged the old ones.
-func (o *Outbox) Observe(now, serverClock time.Duration) (tooEarly bool) {
-	o.skew.Observe(now, serverClock)
-	return o.skew.Offset()-o.lowest > skewTolerance
 }
 
 // Due is when the next message must leave.

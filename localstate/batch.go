@@ -1,0 +1,209 @@
+package localstate
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// A batch is full at either bound. A service and its checks count as one item, and are never split.
+const (
+	maxBatchItems = 256
+	maxBatchBytes = 512 << 10
+)
+
+// urgency orders a batch, so that no service ever looks healthier in the catalog than it is.
+type urgency int
+
+const (
+	theNode     urgency = iota
+	badNews             // a worse status, a removed service, or a new check of something that is listed
+	definitions         // a service with its checks
+	goodNews            // a better status, a new output or a removed check
+	urgencies
+)
+
+// flight is a batch that awaits its result.
+type flight struct {
+	batch      *pb.Batch
+	bytes      int
+	sent       map[*item]*pb.Held // what the catalog will hold for each item that it takes
+	aclChanges uint64
+}
+
+// nextFlight takes the most urgent of the ready items. It returns nil if there is nothing to send.
+func (s *State) nextFlight(now time.Time) *flight {
+	t := s.tracker
+	node := t.items[nodeKey]
+	if _, ready := t.ready[node]; node.held == 0 && !ready {
+		return nil // the node was refused, and everything else would be
+	}
+	var queues [urgencies][]*item
+	for it := range t.ready {
+		u := s.urgency(it)
+		queues[u] = append(queues[u], it)
+	}
+
+	f := &flight{
+		batch: &pb.Batch{Epoch: t.epoch, Id: rand.Uint64() | 1, After: t.lastBatch, Recover: t.failed},
+		sent:  map[*item]*pb.Held{}, aclChanges: t.aclChanges,
+	}
+	for u, queue := range queues {
+		for _, it := range queue {
+			if _, ready := t.ready[it]; !ready {
+				continue // it went with its service
+			}
+			if !s.board(now, f, it) {
+				f.batch.Recover = t.failed && urgency(u) > badNews
+				return f
+			}
+		}
+	}
+	if len(f.batch.Items) == 0 && !f.batch.Recover {
+		return nil
+	}
+	return f
+}
+
+func (s *State) urgency(it *item) urgency {
+	switch c := s.live.checks[it.key.id]; {
+	case it.key == nodeKey:
+		return theNode
+	case it.key.kind == pb.ItemKind_SERVICE && s.live.services[it.key.id] == nil:
+		return badNews
+	case it.key.kind == pb.ItemKind_SERVICE:
+		return definitions
+	case c != nil && s.listed(c.ServiceId) && c.result.status > it.heldStatus:
+		return badNews
+	default:
+		return goodNews
+	}
+}
+
+// listed reports whether a check of this service can travel alone.
+func (s *State) listed(serviceID string) bool {
+	return serviceID == "" || s.tracker.item(itemKey{pb.ItemKind_SERVICE, serviceID}).held != 0
+}
+
+// board adds an item to the batch if the catalog needs it. It returns false if there is no room.
+func (s *State) board(now time.Time, f *flight, it *item) bool {
+	entry, wanted := s.describe(it)
+	if c := s.live.checks[it.key.id]; it.key.kind == pb.ItemKind_CHECK && c != nil && !s.listed(c.ServiceId) {
+		// Its service is refused. The check will go with it, and until then has no place in the catalog.
+		entry.Edit, wanted = &pb.Edit{Edit: &pb.Edit_RemoveCheck{RemoveCheck: c.Id}}, nil
+		if it.held == 0 {
+			s.tracker.unqueue(it)
+			return true
+		}
+	}
+	if wanted.GetHash() == it.held && !it.forced {
+		s.tracker.unqueue(it)
+		s.synced(now, it)
+		return true
+	}
+
+	sent := map[*item]*pb.Held{it: wanted}
+	if entry.Edit.GetService() != nil {
+		for _, id := range s.live.checksOf(it.key.id) {
+			checkItem := s.tracker.item(itemKey{pb.ItemKind_CHECK, id})
+			checkEntry, checkWanted := s.describe(checkItem)
+			entry.Checks, sent[checkItem] = append(entry.Checks, checkEntry), checkWanted
+		}
+	}
+	size := proto.Size(entry)
+	if n := len(f.batch.Items); n == maxBatchItems || n > 0 && f.bytes+size > maxBatchBytes {
+		return false
+	}
+	f.batch.Items, f.bytes = append(f.batch.Items, entry), f.bytes+size
+	for boarded, held := range sent {
+		s.tracker.unqueue(boarded)
+		f.sent[boarded], boarded.inFlight = held, true
+	}
+	return true
+}
+
+// describe gives the edit that brings the catalog up to date with an item, and what it then holds.
+func (s *State) describe(it *item) (*pb.Item, *pb.Held) {
+	id, tokens := it.key.id, s.options.Tokens
+	switch it.key.kind {
+	case pb.ItemKind_SERVICE:
+		service := s.live.services[id]
+		if service == nil {
+			return &pb.Item{Edit: &pb.Edit{Edit: &pb.Edit_RemoveService{RemoveService: id}}}, nil
+		}
+		edit := &pb.Edit{Edit: &pb.Edit_Service{Service: service.Service}}
+		return &pb.Item{Token: cmp.Or(service.Token, tokens.Registration(service.FromConfig)), Edit: edit},
+			&pb.Held{Hash: catalog.HashService(service.Service)}
+	case pb.ItemKind_CHECK:
+		c := s.live.checks[id]
+		if c == nil {
+			return &pb.Item{Token: cmp.Or(it.removalToken, tokens.Agent()), Edit: &pb.Edit{Edit: &pb.Edit_RemoveCheck{RemoveCheck: id}}}, nil
+		}
+		wanted := record(c.LocalCheck, c.result)
+		wanted.LeaseFloor = s.running[id].floor
+		return &pb.Item{Token: cmp.Or(c.Token, tokens.Registration(c.FromConfig)), Edit: &pb.Edit{Edit: &pb.Edit_Check{Check: wanted}}},
+			&pb.Held{Hash: catalog.HashCheck(wanted), Status: wanted.Status}
+	default:
+		return &pb.Item{Token: tokens.Agent(), Edit: &pb.Edit{Edit: &pb.Edit_Node{Node: s.node}}}, &pb.Held{Hash: catalog.HashNode(s.node)}
+	}
+}
+
+// land takes a batch's result.
+func (s *State) land(now time.Time, f *flight, result *pb.BatchResult) {
+	t := s.tracker
+	refusals := make(map[itemKey]*pb.Refusal, len(result.Refusals))
+	for _, refusal := range result.Refusals {
+		refusals[itemKey{refusal.Kind, refusal.Id}] = refusal
+	}
+	// Without its node, nothing else in a batch is looked at.
+	void := result.Mismatch || refusals[nodeKey] != nil && refusals[nodeKey].Held == 0
+	if t.compare = t.compare || result.Mismatch; !void {
+		t.lastBatch, t.failed = result.LastBatch, t.failed && !f.batch.Recover
+	}
+
+	for it, wanted := range f.sent {
+		it.inFlight = false
+		switch refusal := refusals[it.key]; {
+		case refusal != nil:
+			s.refused(now, it, refusal)
+			if f.aclChanges != t.aclChanges {
+				t.dirty(it.key)
+			}
+		case void:
+			t.dirty(it.key)
+		default:
+			it.held, it.heldStatus, it.lastAttempt = wanted.GetHash(), wanted.GetStatus(), now
+			it.forced = it.forced && t.queued(it)
+			s.synced(now, it)
+		}
+	}
+}
+
+func (s *State) refused(now time.Time, it *item, refusal *pb.Refusal) {
+	if it.refusal != refusal.Reason {
+		s.options.Logger.Warn("the servers refused an item", "kind", kindWord(it.key.kind), "id", cmp.Or(it.key.id, s.options.NodeName), "reason", refusal.Reason)
+	}
+	it.held, it.heldStatus = refusal.Held, refusal.HeldStatus
+	it.refusal, it.attempts, it.lastAttempt = refusal.Reason, it.attempts+1, now
+	s.tracker.postpone(it.key, now.Add(it.backoff()))
+}
+
+// synced notes that the catalog has taken an item, and forgets one that is gone from both sides.
+func (s *State) synced(now time.Time, it *item) {
+	it.refusal, it.attempts, it.lastSynced = "", 0, now
+	if s.tracker.queued(it) {
+		return
+	}
+	c := s.live.checks[it.key.id]
+	if it.key.kind == pb.ItemKind_CHECK && !c.isTTL() {
+		s.options.Leases.Drop(it.key.id)
+	}
+	if it.key.kind == pb.ItemKind_CHECK && c == nil || it.key.kind == pb.ItemKind_SERVICE && s.live.services[it.key.id] == nil {
+		delete(s.tracker.items, it.key)
+	}
+}

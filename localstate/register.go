@@ -1,0 +1,245 @@
+package localstate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// The IDs of the checks that stand for maintenance.
+const (
+	NodeMaintenanceID        = "_node_maintenance"
+	ServiceMaintenancePrefix = "_service_maintenance:"
+)
+
+// Caller is whoever asks for a change.
+type Caller struct {
+	// Token is the secret that the request carried, or empty.
+	Token  string
+	Rights *acl.Authorizer
+	// Unresolved means that no server could say what the token may do, so Rights is only the down policy's.
+	Unresolved bool
+}
+
+// Service is a service to register, with the checks that were defined with it.
+type Service struct {
+	Definition *pb.LocalService
+	Checks     []Check
+}
+
+// Check is a check to register.
+type Check struct {
+	Definition *pb.LocalCheck
+	// Status is the one to start with. Unset means critical.
+	Status pb.Status
+}
+
+// Validate reports what the servers would refuse.
+func (s Service) Validate() error {
+	if s.Definition.Service.Id == catalog.ServerServiceName {
+		return catalog.Invalidf("service ID %q is reserved for the servers", catalog.ServerServiceName)
+	}
+	if err := catalog.ValidateService(s.Definition.Service); err != nil {
+		return err
+	}
+	seen := map[string]bool{}
+	for _, c := range s.Checks {
+		if err := c.Validate(); err != nil {
+			return err
+		}
+		if seen[c.Definition.Id] {
+			return catalog.Invalidf("two checks have the ID %q", c.Definition.Id)
+		}
+		seen[c.Definition.Id] = true
+	}
+	return nil
+}
+
+// Validate reports what the servers would refuse.
+func (c Check) Validate() error {
+	if id := c.Definition.Id; id == catalog.SerfCheckID || id == NodeMaintenanceID || strings.HasPrefix(id, ServiceMaintenancePrefix) {
+		return catalog.Invalidf("check ID %q is reserved", id)
+	}
+	return catalog.ValidateCheck(record(c.Definition, result{status: pb.Status_CRITICAL}))
+}
+
+// AddService registers a service or replaces its definition. Its other checks stay, unless replaceChecks is set.
+// Like every change, it returns nil only once it is on disk. The State keeps the definitions.
+func (s *State) AddService(ctx context.Context, caller Caller, service Service, replaceChecks bool) error {
+	if err := service.Validate(); err != nil {
+		return err
+	}
+	def := service.Definition.Service
+	if err := caller.Rights.Require(acl.Service, def.Name, acl.Write); err != nil {
+		return err
+	}
+	return s.change(ctx, func(e *edit) error {
+		if e.draft.services[def.Id] != nil {
+			if err := e.authorize(caller, def.Id); err != nil {
+				return err
+			}
+		}
+		for _, id := range e.draft.checksOf(def.Id) {
+			given := slices.ContainsFunc(service.Checks, func(c Check) bool { return c.Definition.Id == id })
+			switch c := e.draft.checks[id]; {
+			case given:
+			case replaceChecks && id != ServiceMaintenancePrefix+def.Id:
+				e.setCheck(id, nil)
+			case c.Token != service.Definition.Token && c.Token == e.draft.services[def.Id].Token:
+				// A check that shared the service's token follows it, so that registering again cures a dead token.
+				moved := proto.CloneOf(c.LocalCheck)
+				moved.Token = service.Definition.Token
+				e.setCheck(id, &check{moved, c.result})
+			}
+		}
+		return e.putService(service)
+	})
+}
+
+func (e *edit) putService(service Service) error {
+	e.setService(service.Definition.Service.Id, service.Definition)
+	for _, c := range service.Checks {
+		if err := e.putCheck(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// RemoveService deregisters a service and its checks.
+func (s *State) RemoveService(ctx context.Context, caller Caller, id string) error {
+	return s.change(ctx, func(e *edit) error {
+		if e.draft.services[id] == nil {
+			return unknownService(id)
+		}
+		if err := e.authorize(caller, id); err != nil {
+			return err
+		}
+		e.removeService(id)
+		return nil
+	})
+}
+
+// AddCheck registers a check or replaces its definition.
+func (s *State) AddCheck(ctx context.Context, caller Caller, c Check) error {
+	if err := c.Validate(); err != nil {
+		return err
+	}
+	return s.change(ctx, func(e *edit) error {
+		if err := e.authorize(caller, c.Definition.ServiceId); err != nil {
+			return err
+		}
+		return e.putCheck(c)
+	})
+}
+
+// RemoveCheck deregisters a check.
+func (s *State) RemoveCheck(ctx context.Context, caller Caller, id string) error {
+	return s.change(ctx, func(e *edit) error {
+		c := e.draft.checks[id]
+		if c == nil {
+			return notFoundf("Unknown check ID %q. Give the ID that it was registered with, not its name", id)
+		}
+		return e.removeCheck(caller, c)
+	})
+}
+
+func (e *edit) removeCheck(caller Caller, c *check) error {
+	if err := e.authorize(caller, c.ServiceId); err != nil {
+		return err
+	}
+	e.tracker.item(itemKey{pb.ItemKind_CHECK, c.Id}).removalToken = caller.Token
+	e.setCheck(c.Id, nil)
+	return nil
+}
+
+// SetMaintenance takes a service, or with no ID the whole node, out of service or puts it back.
+func (s *State) SetMaintenance(ctx context.Context, caller Caller, serviceID string, enable bool, reason string) error {
+	def := &pb.LocalCheck{
+		Id: NodeMaintenanceID, Name: "Node Maintenance Mode", ServiceId: serviceID, Token: caller.Token,
+		Notes:      cmp.Or(reason, "Maintenance mode is enabled, and no reason was given"),
+		Definition: &pb.CheckDefinition{Type: pb.CheckType_MAINTENANCE},
+	}
+	if serviceID != "" {
+		def.Id, def.Name = ServiceMaintenancePrefix+serviceID, "Service Maintenance Mode"
+	}
+	if err := catalog.ValidateCheck(record(def, result{status: pb.Status_CRITICAL})); err != nil {
+		return err
+	}
+	return s.change(ctx, func(e *edit) error {
+		if err := e.authorize(caller, serviceID); err != nil {
+			return err
+		}
+		if enable {
+			return e.putCheck(Check{Definition: def})
+		}
+		if c := cmp.Or(e.draft.checks[def.Id], e.live.checks[def.Id]); c != nil {
+			return e.removeCheck(caller, c)
+		}
+		return nil
+	})
+}
+
+// Reload replaces all that came from configuration files. If it fails, nothing has changed.
+// The definitions must be valid, and marked FromConfig.
+func (s *State) Reload(ctx context.Context, services []Service, nodeChecks []Check) error {
+	serviceIDs, checkIDs, all := map[string]bool{}, map[string]bool{}, slices.Clone(nodeChecks)
+	for _, service := range services {
+		id := service.Definition.Service.Id
+		if serviceIDs[id] {
+			return catalog.Invalidf("two services have the ID %q", id)
+		}
+		serviceIDs[id], all = true, append(all, service.Checks...)
+	}
+	owners := map[string]string{}
+	for _, c := range all {
+		id := c.Definition.Id
+		if checkIDs[id] {
+			return catalog.Invalidf("two checks have the ID %q", id)
+		}
+		checkIDs[id], owners[id] = true, c.Definition.ServiceId
+	}
+	return s.change(ctx, func(e *edit) error {
+		for id, service := range e.draft.services {
+			if service.FromConfig && !serviceIDs[id] {
+				e.removeService(id)
+			}
+		}
+		for id, c := range e.draft.checks {
+			if c.FromConfig && (!checkIDs[id] || owners[id] != c.ServiceId) {
+				e.setCheck(id, nil)
+			}
+		}
+		for _, service := range services {
+			if err := e.putService(service); err != nil {
+				return fmt.Errorf("service %q: %w", service.Definition.Service.Id, err)
+			}
+		}
+		for _, c := range nodeChecks {
+			if err := e.putCheck(c); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// authorize requires write on a service of the draft or, with no ID, on the node.
+func (s *State) authorize(caller Caller, serviceID string) error {
+	if serviceID == "" {
+		return caller.Rights.Require(acl.Node, s.options.NodeName, acl.Write)
+	}
+	service := s.draft.services[serviceID]
+	if service == nil {
+		return unknownService(serviceID)
+	}
+	return caller.Rights.Require(acl.Service, service.Service.Name, acl.Write)
+}

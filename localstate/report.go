@@ -1,0 +1,73 @@
+package localstate
+
+import (
+	"cmp"
+	"context"
+	"crypto/subtle"
+	"time"
+
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/checks"
+)
+
+// Beat records a heartbeat of a TTL check. If it cannot be saved it returns an error, but a
+// renewal or a worse status counts all the same: a full disk must neither raise a false alarm nor pin "passing".
+func (s *State) Beat(ctx context.Context, caller Caller, id string, status pb.Status, output string) error {
+	g, err := s.beat(caller, id, status, output)
+	if err != nil {
+		return err
+	}
+	return g.wait(ctx)
+}
+
+func (s *State) beat(caller Caller, id string, status pb.Status, output string) (*group, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.draft.checks[id]
+	switch {
+	case s.closed:
+		return nil, ErrClosed
+	case !c.isTTL():
+		// Clients look for these words to know that they must register again.
+		return nil, notFoundf("check ID %q does not have associated TTL: it is not registered, or is of another type", id)
+	}
+	ownToken := caller.Unresolved && subtle.ConstantTimeCompare([]byte(caller.Token), []byte(c.Token)) == 1
+	if err := s.authorize(caller, c.ServiceId); err != nil && !ownToken {
+		return nil, err
+	}
+	s.observe(c, status, output)
+	return s.pending, nil
+}
+
+// probed records the result of a probe. The writer reports a failure to save it.
+func (s *State) probed(id string, probe uint64, r checks.Result) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if run, c := s.running[id], s.draft.checks[id]; !s.closed && run != nil && run.probe == probe && c.isProbed() {
+		s.observe(c, r.Status, r.Output)
+	}
+}
+
+// observe gives a check of the draft a new result. Only a better status waits for the disk.
+func (s *State) observe(c *check, status pb.Status, output string) {
+	now := time.Now()
+	limit := s.options.OutputLimit
+	output = checks.Truncate(output, min(cmp.Or(int(c.Definition.OutputMaxSize), limit), limit))
+	r := s.current(c, now).next(now, c.Definition, status, output)
+	r.observed = true
+	r = s.numbered(r)
+
+	s.draft.checks[c.Id] = c.with(r)
+	if _, waiting := s.pending.checks[c.Id]; !waiting {
+		s.pending.checks[c.Id] = false
+	}
+	s.wakeWriter.Wake()
+
+	live := s.live.checks[c.Id]
+	if live == nil || live.Definition.Type != c.Definition.Type || live.Definition.Ttl != c.Definition.Ttl {
+		return // the result belongs to a definition that is itself waiting for the disk
+	}
+	if status >= s.current(live, now).status {
+		s.publishCheck(now, c.Id, live.with(r))
+	}
+}

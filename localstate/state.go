@@ -1,0 +1,152 @@
+// Package localstate is the authority on one node's services and checks. It keeps them in bbolt,
+// renews their leases, and syncs them to the catalog item by item.
+package localstate
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/lease"
+)
+
+// Options are a State's settings and collaborators. The collaborators are called under the State's lock, and must not block.
+type Options struct {
+	// Path is the database file.
+	Path     string
+	NodeName string
+	// OutputLimit is the most bytes of output that a check keeps.
+	OutputLimit int
+	// OutputDelay is how long a change of output alone may wait to be synced.
+	OutputDelay time.Duration
+
+	Clock  clock.Clock
+	Logger *slog.Logger
+	Leases Leases
+	Probes Probes
+	Tokens Tokens
+}
+
+// Leases tells the servers of heartbeats.
+type Leases interface {
+	Renew(lease.Renewal) (version uint64)
+	Drop(check string)
+}
+
+// Probes runs the checks that take no heartbeats.
+type Probes interface {
+	// Start replaces any probe under the check's ID. It never calls report itself.
+	Start(check *pb.LocalCheck, current pb.Status, report func(checks.Result))
+	Stop(id string)
+}
+
+// Tokens are what an item is synced with when it has no token of its own.
+type Tokens interface {
+	// Agent is for the node, and for removing what this agent never registered.
+	Agent() string
+	// Registration is for a service or a check.
+	Registration(fromConfig bool) string
+}
+
+// State is safe for concurrent use.
+type State struct {
+	options  Options
+	disk     disk
+	identity *pb.LocalIdentity
+	started  time.Time
+
+	changed                          wake.All
+	wakeWriter, wakeTimers, wakeSync wake.One
+
+	mu sync.Mutex
+	// live is what readers and the servers are told. draft is live plus the changes on their way
+	// to disk, and is what a new change is checked against.
+	live, draft             *inventory
+	settings, draftSettings *pb.LocalSettings
+	pending                 *group
+	closed                  bool
+	sequence                uint64
+	running                 map[string]*running // by check ID
+	timers                  *btree.BTreeG[timer]
+	node                    *pb.Node
+	tracker                 *tracker
+}
+
+// running is what a live check has beside its record.
+type running struct {
+	floor uint64    // the version of the lease that announced its status
+	timer time.Time // its place in State.timers, if not zero
+	probe uint64    // tells the current probe's reports from a replaced one's
+}
+
+// Open restores the State from its database, which it creates if there is none.
+// Nothing is saved, probed or expired until Run.
+func Open(options Options) (*State, error) {
+	store, all, err := openStore(options.Path)
+	if err != nil {
+		return nil, err
+	}
+	return newState(options, store, all), nil
+}
+
+func newState(options Options, disk disk, all *stored) *State {
+	now := time.Now()
+	s := &State{
+		options: options, disk: disk, identity: all.identity, started: now,
+		wakeWriter: wake.NewOne(), wakeTimers: wake.NewOne(), wakeSync: wake.NewOne(),
+		live: newInventory(), draft: newInventory(), settings: all.settings, draftSettings: all.settings,
+		pending: newGroup(), running: map[string]*running{}, timers: newTimers(), tracker: newTracker(),
+	}
+	for _, service := range all.services {
+		s.draft.setService(service.Service.Id, service)
+	}
+	for _, def := range all.checks {
+		s.draft.setCheck(def.Id, &check{def, s.restore(now, def.Definition, all.results[def.Id])})
+	}
+	return s
+}
+
+// Identity is made when the database is, and never changes.
+func (s *State) Identity() *pb.LocalIdentity { return s.identity }
+
+// Start publishes what was restored, which renews its leases and starts its probes. Call it once, before anything but Identity and Settings.
+func (s *State) Start(node *pb.Node) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	s.node = node
+	// Every run sends a batch, which shuts out any that the last run left in flight.
+	s.tracker.force(nodeKey)
+	for id, service := range s.draft.services {
+		s.publishService(id, service)
+	}
+	for id, c := range s.draft.checks {
+		s.publishCheck(now, id, c)
+	}
+}
+
+// SetNode changes the node's own record.
+func (s *State) SetNode(node *pb.Node) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.node = node
+	s.dirty(nodeKey)
+}
+
+// Run saves changes and keeps the timers until ctx ends. What is waiting by then is still saved.
+func (s *State) Run(ctx context.Context) {
+	var timers sync.WaitGroup
+	timers.Go(func() { s.keepTimers(ctx) })
+	s.write(ctx)
+	timers.Wait()
+}
+
+// Close releases the database. Run must have returned, if it was called.
+func (s *State) Close() error { return s.disk.close() }

@@ -1,0 +1,168 @@
+package localstate
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// A refused item is tried again after a time that doubles between these bounds. The node's is
+// short, because nothing can be synced without it.
+const (
+	firstRetry   = 250 * time.Millisecond
+	maxRetry     = time.Minute
+	maxNodeRetry = time.Second
+)
+
+type itemKey struct {
+	kind pb.ItemKind
+	id   string
+}
+
+var nodeKey = itemKey{kind: pb.ItemKind_NODE}
+
+func (k itemKey) compare(other itemKey) int {
+	return cmp.Or(cmp.Compare(k.kind, other.kind), cmp.Compare(k.id, other.id))
+}
+
+// item is how far the catalog is from having the node, a service or a check as the agent has it.
+type item struct {
+	key itemKey
+	// What the catalog is believed to hold. A hash of 0 is nothing.
+	held       uint64
+	heldStatus pb.Status
+
+	inFlight     bool
+	forced       bool      // to be sent even if the hashes agree
+	due          time.Time // its place in tracker.later, if not zero
+	removalToken string
+
+	refusal                 string
+	attempts                int
+	lastAttempt, lastSynced time.Time
+}
+
+// tracker knows which items need syncing, and when. It has no clock and does no I/O.
+type tracker struct {
+	items map[itemKey]*item
+	ready map[*item]struct{}
+	later *btree.BTreeG[*item]
+
+	epoch, lastBatch uint64
+	failed           bool   // the catalog has serfHealth failed
+	compare          bool   // a digest is due
+	aclChanges       uint64 // counts them, to notice one during a batch
+}
+
+func newTracker() *tracker {
+	return &tracker{
+		items: map[itemKey]*item{}, ready: map[*item]struct{}{}, compare: true,
+		later: btree.NewBTreeGOptions(func(a, b *item) bool {
+			return cmp.Or(a.due.Compare(b.due), a.key.compare(b.key)) < 0
+		}, btree.Options{NoLocks: true}),
+	}
+}
+
+func (t *tracker) item(key itemKey) *item {
+	it := t.items[key]
+	if it == nil {
+		it = &item{key: key}
+		t.items[key] = it
+	}
+	return it
+}
+
+// dirty makes an item ready to go with the next batch.
+func (t *tracker) dirty(key itemKey) {
+	it := t.item(key)
+	t.unqueue(it)
+	t.ready[it] = struct{}{}
+}
+
+func (t *tracker) force(key itemKey) {
+	t.dirty(key)
+	t.items[key].forced = true
+}
+
+// postpone makes an item ready at due, unless it is already waiting.
+func (t *tracker) postpone(key itemKey, due time.Time) {
+	if it := t.item(key); !t.queued(it) {
+		it.due = due
+		t.later.Set(it)
+	}
+}
+
+func (t *tracker) queued(it *item) bool {
+	_, ready := t.ready[it]
+	return ready || !it.due.IsZero()
+}
+
+func (t *tracker) unqueue(it *item) {
+	delete(t.ready, it)
+	if !it.due.IsZero() {
+		t.later.Delete(it)
+		it.due = time.Time{}
+	}
+}
+
+// ripen makes ready what is due, and returns when the next will be, or zero.
+func (t *tracker) ripen(now time.Time) time.Time {
+	for {
+		first, found := t.later.Min()
+		if !found {
+			return time.Time{}
+		}
+		if first.due.After(now) {
+			return first.due
+		}
+		t.dirty(first.key)
+	}
+}
+
+func (t *tracker) retryRefused() {
+	t.aclChanges++
+	for key, it := range t.items {
+		if it.refusal != "" {
+			t.dirty(key)
+		}
+	}
+}
+
+// digest sums up what the catalog is believed to hold.
+func (t *tracker) digest() (sum uint64) {
+	for _, it := range t.items {
+		sum += it.held
+	}
+	return sum
+}
+
+// compared takes the servers' word for what they hold. An item whose belief was right keeps its place.
+func (t *tracker) compared(c *pb.Comparison) {
+	t.epoch, t.lastBatch, t.failed = c.Epoch, c.LastBatch, c.Failed
+	if c.Equal {
+		return
+	}
+	held := make(map[itemKey]*pb.Held, len(c.Held))
+	for _, h := range c.Held {
+		key := itemKey{h.Kind, h.Id}
+		held[key] = h
+		t.item(key)
+	}
+	for key, it := range t.items {
+		if h := held[key]; h.GetHash() != it.held {
+			it.held, it.heldStatus = h.GetHash(), h.GetStatus()
+			t.dirty(key)
+		}
+	}
+}
+
+func (it *item) backoff() time.Duration {
+	limit := maxRetry
+	if it.key == nodeKey && it.held == 0 {
+		limit = maxNodeRetry
+	}
+	return min(firstRetry<<min(it.attempts-1, 16), limit)
+}
