@@ -1,0 +1,217 @@
+package tokens
+
+import (
+	"cmp"
+	"context"
+	"crypto/subtle"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/localstate"
+)
+
+const (
+	// patience is the longest that a request waits for its token's rules.
+	patience = time.Second
+	// After a failure, requests with that token do not wait again for this long.
+	restAfterFailure = 2 * time.Second
+	// maxCached bounds the tokens that are remembered, and maxUnknown how many of them may be ones that do not exist.
+	maxCached, maxUnknown = 10_000, 1_000
+)
+
+// Servers is what a Resolver needs of an rpc.Client.
+type Servers interface {
+	Resolve(ctx context.Context, token string) (*pb.ResolveReply, error)
+	Connected() bool
+}
+
+// Options are a Resolver's settings.
+type Options struct {
+	Enabled  bool
+	NodeName string
+	// TTL is how long rules are used without asking again, if no ACL changes.
+	TTL time.Duration
+	// While no server answers, KeepCached goes on using the rules last seen. For other tokens, DownAllow decides.
+	KeepCached, DownAllow bool
+	// Async uses the rules last seen while it asks for new ones, even after an ACL changed.
+	Async bool
+}
+
+// Resolver finds out what a token may do.
+type Resolver struct {
+	options  Options
+	store    *Store
+	servers  Servers
+	logger   *slog.Logger
+	recovery *acl.Authorizer
+	down     *acl.Authorizer
+
+	ctx    context.Context // ends with Close
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+
+	mu         sync.Mutex
+	generation uint64 // moves with every ACL change
+	// Tokens that exist are kept apart, so that a flood of bad ones cannot push them out.
+	known, unknown map[string]*cached
+}
+
+type cached struct {
+	rights     *acl.Authorizer // nil if the token does not exist
+	generation uint64
+	fetched    time.Time // zero until a server has answered
+	expires    time.Time // zero for never
+	failed     time.Time
+	asking     chan struct{} // closed when the question in flight ends
+}
+
+// NewResolver returns a Resolver. Close it once nothing calls it any more.
+func NewResolver(options Options, store *Store, servers Servers, logger *slog.Logger) *Resolver {
+	r := &Resolver{
+		options: options, store: store, servers: servers, logger: logger,
+		recovery: acl.NewAuthorizer("agent-recovery:"+options.NodeName, false, acl.AgentRecovery(options.NodeName)),
+		down:     acl.NewAuthorizer("unknown (no server can resolve it, so acl.down_policy decides)", options.DownAllow),
+		known:    map[string]*cached{}, unknown: map[string]*cached{},
+	}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	return r
+}
+
+// Close ends the questions in flight.
+func (r *Resolver) Close() {
+	r.cancel()
+	r.tasks.Wait()
+}
+
+// Effective is the token to show the servers for a request that carried secret. It is empty while ACLs are off.
+func (r *Resolver) Effective(secret string) string {
+	if !r.options.Enabled {
+		return ""
+	}
+	return cmp.Or(secret, r.store.Get(Default))
+}
+
+// Invalidate makes all cached rules stale, because an ACL has changed.
+func (r *Resolver) Invalidate() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.generation++
+}
+
+// Resolve says what a request that carried secret may do. Its only error is acl.ErrNotFound.
+func (r *Resolver) Resolve(ctx context.Context, secret string) (localstate.Caller, error) {
+	caller := localstate.Caller{Token: secret}
+	token := r.Effective(secret)
+	if !r.options.Enabled {
+		caller.Rights = acl.AllowAll()
+		return caller, nil
+	}
+	if token != "" && subtle.ConstantTimeCompare([]byte(token), []byte(r.store.Get(Recovery))) == 1 {
+		caller.Rights = r.recovery
+		return caller, nil
+	}
+
+	timeout := time.NewTimer(patience)
+	defer timeout.Stop()
+	c, usable, answered := r.lookUp(token)
+	for answered != nil {
+		select {
+		case <-answered:
+			c, usable, answered = r.lookUp(token)
+		case <-timeout.C:
+			answered = nil
+		case <-ctx.Done():
+			answered = nil
+		}
+	}
+
+	switch {
+	case c.fetched.IsZero() || !usable && !r.options.KeepCached:
+		caller.Rights, caller.Unresolved = r.down, true
+	case c.rights == nil || !c.expires.IsZero() && time.Now().After(c.expires):
+		return caller, acl.ErrNotFound
+	default:
+		caller.Rights = c.rights
+	}
+	return caller, nil
+}
+
+// lookUp returns what is known of a token, and asks for more if that is stale. The channel is nil unless the answer is worth waiting for.
+func (r *Resolver) lookUp(token string) (known cached, usable bool, answered <-chan struct{}) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c := cmp.Or(r.known[token], r.unknown[token])
+	if c == nil {
+		c = &cached{}
+		remember(r.unknown, maxUnknown, token, c)
+	}
+	seen := !c.fetched.IsZero()
+	unchanged := seen && c.generation == r.generation
+	if unchanged && time.Since(c.fetched) < max(r.options.TTL, patience) {
+		return *c, true, nil
+	}
+	if c.asking == nil {
+		c.asking = make(chan struct{})
+		generation := r.generation
+		r.tasks.Go(func() { r.ask(token, c, generation) })
+	}
+	resting := time.Since(c.failed) < restAfterFailure
+	switch connected := r.servers.Connected(); {
+	case connected && !resting && (unchanged || seen && r.options.Async):
+		return *c, true, nil // a link would have told of a change
+	case resting, seen && !connected:
+		return *c, false, nil
+	default:
+		return *c, false, c.asking
+	}
+}
+
+func (r *Resolver) ask(token string, c *cached, generation uint64) {
+	ctx, cancel := context.WithTimeout(r.ctx, patience)
+	defer cancel()
+	asked := time.Now()
+	reply, err := r.servers.Resolve(ctx, token)
+	var rights *acl.Authorizer
+	if reply.GetRights() != nil {
+		rights, err = acl.Compile(reply.Rights)
+	} else if errors.Is(err, acl.ErrDisabled) {
+		rights, err = acl.AllowAll(), nil // the servers are about to get ACLs, and have none yet
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	close(c.asking)
+	if c.asking = nil; err != nil {
+		if c.failed.IsZero() && r.ctx.Err() == nil {
+			r.logger.Warn("cannot resolve a token, so acl.down_policy decides", "error", err)
+		}
+		c.failed = time.Now()
+		return
+	}
+	*c = cached{rights: rights, generation: generation, fetched: asked}
+	if reply.GetExpiresIn() != 0 {
+		c.expires = asked.Add(time.Duration(reply.ExpiresIn))
+	}
+	delete(r.known, token)
+	delete(r.unknown, token)
+	if rights == nil {
+		remember(r.unknown, maxUnknown, token, c)
+	} else {
+		remember(r.known, maxCached, token, c)
+	}
+}
+
+// remember makes room, if it must, by forgetting a token at random.
+func remember(cache map[string]*cached, limit int, token string, c *cached) {
+	for other := range cache {
+		if len(cache) < limit {
+			break
+		}
+		delete(cache, other)
+	}
+	cache[token] = c
+}

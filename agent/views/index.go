@@ -1,0 +1,44 @@
+package views
+
+import (
+	"sync"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+const (
+	// indexScale leaves room between two Raft indexes. Clients ignore an answer whose index did not
+	// move, and leases change answers with no Raft entry.
+	indexScale = 1024
+	maxIndexes = 4 * maxViews
+)
+
+// PublicIndex is a Raft index on the scale that clients see.
+func PublicIndex(raftIndex uint64) uint64 { return raftIndex * indexScale }
+
+// indexes remembers the last index given for each topic, so that none goes back when its view is dropped.
+type indexes struct {
+	mu    sync.Mutex
+	last  map[catalog.Topic]uint64
+	floor uint64 // at least the last index of every topic that was forgotten
+}
+
+// next gives the index for new content.
+func (x *indexes) next(topic catalog.Topic, answer *pb.Answer) uint64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.last == nil || len(x.last) >= maxIndexes {
+		for _, index := range x.last {
+			x.floor = max(x.floor, index)
+		}
+		x.last = map[catalog.Topic]uint64{}
+	}
+	index := PublicIndex(answer.Index)
+	if answer.Overlaid {
+		index++ // another agent may have served this Raft index before the lease ran out
+	}
+	index = max(index, max(x.last[topic], x.floor)+1)
+	x.last[topic] = index
+	return index
+}

@@ -1,0 +1,189 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/lease"
+)
+
+// Client is one node's way to the servers. A server has one too, for its own agent and for its peers.
+type Client struct {
+	clock  clock.Clock
+	dialer Dialer
+	logger *slog.Logger
+
+	// Set by Run, before there is any link.
+	credential *pb.Credential
+	onNews     func(old, news *pb.News)
+
+	changed    wake.All // a link came or went, or has news
+	wakeDialer wake.One
+
+	mu       sync.Mutex
+	issuer   *lease.Issuer
+	gossiped []string   // addresses of servers, as gossip has them
+	told     []*pb.Peer // and as the best-informed server last had them
+	links    map[*Link]struct{}
+	lastName string
+	lastTime time.Time
+}
+
+// NewClient returns a Client with no servers. It takes leases at once, and links to servers during Run.
+func NewClient(clock clock.Clock, dialer Dialer, logger *slog.Logger) *Client {
+	return &Client{
+		clock: clock, dialer: dialer, logger: logger, wakeDialer: wake.NewOne(),
+		issuer: lease.NewIssuer(uint64(max(time.Now().UnixNano(), 0))), links: map[*Link]struct{}{},
+	}
+}
+
+// Run keeps a link to every known server until ctx ends. It calls onNews, which must not block,
+// whenever a link's news changes; old is nil for a new link.
+func (c *Client) Run(ctx context.Context, credential *pb.Credential, onNews func(old, news *pb.News)) {
+	c.credential, c.onNews = credential, onNews
+	var keepers sync.WaitGroup
+	defer keepers.Wait()
+	stop := map[string]context.CancelFunc{}
+	for ctx.Err() == nil {
+		wanted := c.addresses()
+		for address, cancel := range stop {
+			if !wanted[address] {
+				cancel()
+				delete(stop, address)
+			}
+		}
+		for address := range wanted {
+			if stop[address] == nil {
+				var keeping context.Context
+				keeping, stop[address] = context.WithCancel(ctx) //nolint:govet // ctx ends them all
+				keepers.Go(func() { c.keep(keeping, address) })
+			}
+		}
+		wake.Wait(ctx, c.wakeDialer, time.Hour)
+	}
+}
+
+// SetServers gives the RPC addresses of the servers that gossip knows. Linked servers name the rest.
+func (c *Client) SetServers(addresses []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.gossiped = addresses
+	c.wakeDialer.Wake()
+}
+
+func (c *Client) addresses() map[string]bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	wanted := map[string]bool{}
+	for _, address := range c.gossiped {
+		wanted[address] = true
+	}
+	for _, peer := range c.told {
+		wanted[peer.Address] = true
+	}
+	return wanted
+}
+
+// Renew sends a lease to every server, and returns its version. It never blocks.
+func (c *Client) Renew(renewal lease.Renewal) uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.issuer.Renew(c.clock.Now(), renewal)
+}
+
+// Drop forgets a lease that has ended.
+func (c *Client) Drop(check string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.issuer.Drop(check)
+}
+
+// Changed is closed when next a link opens, closes or has news.
+func (c *Client) Changed() <-chan struct{} { return c.changed.Next() }
+
+// Links lists the open links, with the best server to ask first: one that answers, has caught up, and leads or has a leader.
+func (c *Client) Links() []*Link {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now, leader := c.clock.Now(), c.newestLocked().GetLeader()
+	rank := func(l *Link) int {
+		switch {
+		case l.suspectLocked(now):
+			return 4
+		case l.Server.Id == leader:
+			return 0
+		case !l.news.Ready:
+			return 3
+		case l.news.Leader == "":
+			return 2
+		default:
+			return 1
+		}
+	}
+	return slices.SortedFunc(maps.Keys(c.links), func(a, b *Link) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.order, b.order))
+	})
+}
+
+// LinkTo returns the link to the server with an ID, or nil.
+func (c *Client) LinkTo(id string) *Link {
+	for _, l := range c.Links() {
+		if l.Server.Id == id {
+			return l
+		}
+	}
+	return nil
+}
+
+// Connected reports whether there is a link to any server.
+func (c *Client) Connected() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.links) > 0
+}
+
+// News returns what the best-informed linked server says of the cluster, or nil if there is no link.
+func (c *Client) News() *pb.News {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.newestLocked()
+}
+
+func (c *Client) newestLocked() (newest *pb.News) {
+	now := c.clock.Now()
+	// Within a term there is one leader, and a server that knows it knows more than one that does not.
+	weight := func(l *Link) (weight int) {
+		if !l.suspectLocked(now) {
+			weight += 4
+		}
+		if l.news.Leader != "" {
+			weight += 2
+		}
+		if l.news.Leader == l.Server.Id {
+			weight++
+		}
+		return weight
+	}
+	var best *Link
+	for l := range c.links {
+		if best == nil || cmp.Or(cmp.Compare(l.news.Term, best.news.Term), cmp.Compare(weight(l), weight(best))) > 0 {
+			best, newest = l, l.news
+		}
+	}
+	return newest
+}
+
+// LastContact names the server that was last heard from, and when. The time is zero if none ever was.
+func (c *Client) LastContact() (server string, when time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lastName, c.lastTime
+}

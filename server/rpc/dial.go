@@ -1,0 +1,66 @@
+package rpc
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+)
+
+// connectTimeout is short, so that a healed network is noticed by a new SYN and not by TCP's back-off.
+const connectTimeout = 600 * time.Millisecond
+
+// Security gives the TLS settings of the server port. It is asked for each connection, so that certificates can be reloaded.
+type Security interface {
+	// Outgoing is nil to dial in the clear.
+	Outgoing() *tls.Config
+	// Incoming is nil if TLS is not offered. With required, nothing else is accepted.
+	Incoming() (config *tls.Config, required bool)
+	// IsServer reports whether a peer may act as a server. The state is nil for a connection in the clear.
+	IsServer(*tls.ConnectionState) bool
+}
+
+// Dialer connects to server ports.
+type Dialer struct {
+	// From is the address that connections leave from, unless it is unspecified.
+	From netip.Addr
+	// Security may be nil.
+	Security Security
+}
+
+// DialTCP connects from the Dialer's address, with no TLS.
+func (d Dialer) DialTCP(ctx context.Context, address string, timeout time.Duration) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: timeout}
+	to, err := netip.ParseAddrPort(address)
+	if err == nil && d.From.IsValid() && !d.From.IsUnspecified() && d.From.Is4() == to.Addr().Unmap().Is4() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(d.From, 0))
+	}
+	return dialer.DialContext(ctx, "tcp", address)
+}
+
+// Dial connects to a server port.
+func (d Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := d.DialTCP(ctx, address, connectTimeout)
+	if err != nil || d.Security == nil {
+		return conn, err
+	}
+	config := d.Security.Outgoing()
+	if config == nil {
+		return conn, nil
+	}
+	secure := tls.Client(conn, config)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("TLS handshake with %s: %w", address, err), ignoreClosed(conn.Close()))
+	}
+	return secure, nil
+}
+
+func ignoreClosed(err error) error {
+	if errors.Is(err, net.ErrClosed) {
+		return nil
+	}
+	return err
+}

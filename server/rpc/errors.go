@@ -1,0 +1,91 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog"
+)
+
+var (
+	// ErrUnavailable means that no server could answer in time. Nothing was changed.
+	ErrUnavailable = errors.New("unavailable")
+	// ErrUncertain means that a write was sent and not answered, so it may or may not have been made.
+	ErrUncertain = errors.New("the write may or may not have been made")
+	// ErrNotFound marks a request for a record that does not exist.
+	ErrNotFound = errors.New("not found")
+
+	// ErrNotLeader and ErrOverloaded are a server's word that it proposed nothing, and that another try may work.
+	ErrNotLeader  = errors.New("this server is not the leader")
+	ErrOverloaded = errors.New("the leader has too many writes waiting; try again in a second")
+)
+
+// crossing lists the errors that keep their identity between nodes.
+var crossing = []struct {
+	kind  error
+	code  codes.Code
+	final bool // asking again, or asking another server, would give the same
+}{
+	{acl.ErrNotFound, codes.Unauthenticated, true},
+	{acl.ErrPermissionDenied, codes.PermissionDenied, true},
+	{acl.ErrDisabled, codes.Unimplemented, true},
+	{catalog.ErrInvalid, codes.InvalidArgument, true},
+	{catalog.ErrBootstrapped, codes.AlreadyExists, true},
+	{catalog.ErrOutOfTurn, codes.Aborted, true},
+	{ErrNotFound, codes.NotFound, true},
+	{ErrNotLeader, codes.FailedPrecondition, false},
+	{ErrOverloaded, codes.OutOfRange, false}, // gRPC itself uses ResourceExhausted, also after a write
+}
+
+// remoteError has the server's text, and is of the kind that it was there.
+type remoteError struct {
+	kind  error
+	text  string
+	final bool
+}
+
+func (e remoteError) Error() string { return e.text }
+func (e remoteError) Unwrap() error { return e.kind }
+
+func encode(err error) error {
+	if err == nil {
+		return nil
+	}
+	for _, c := range crossing {
+		if errors.Is(err, c.kind) {
+			return status.Error(c.code, err.Error())
+		}
+	}
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return status.FromContextError(err).Err()
+	}
+	return status.Error(codes.Unavailable, err.Error())
+}
+
+func decode(err error) error {
+	s, ok := status.FromError(err)
+	if err == nil || !ok {
+		return err
+	}
+	for _, c := range crossing {
+		if s.Code() == c.code {
+			return remoteError{c.kind, s.Message(), c.final}
+		}
+	}
+	return remoteError{text: s.Message()}
+}
+
+// Final reports whether err is a server's answer, as opposed to a failure to get one.
+func Final(err error) bool {
+	var remote remoteError
+	return errors.As(err, &remote) && remote.final
+}
+
+// NotProposed reports whether a write that failed with err is safe to send again.
+func NotProposed(err error) bool {
+	return errors.Is(err, ErrNotLeader) || errors.Is(err, ErrOverloaded)
+}

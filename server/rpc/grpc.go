@@ -1,0 +1,81 @@
+// Package rpc connects nodes to servers: the port that Raft and gRPC share, and the Client,
+// which keeps a link to every server and picks the ones to ask.
+package rpc
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/peer"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+const (
+	// The largest request is a node's whole set of leases; the largest answer is the whole catalog.
+	maxRequestBytes = 64 << 20
+	maxAnswerBytes  = 1 << 30
+	// A fixed window spares every exchange the pings with which gRPC would measure the connection.
+	windowBytes = 1 << 20
+	// maxStreams bounds the calls in flight on one connection. A follower relays all of its agents' over one.
+	maxStreams = 1 << 15
+)
+
+// NewServer returns a gRPC server for a Port's GRPC listener, which has already dealt with TLS.
+func NewServer(service pb.RegistryServer) *grpc.Server {
+	server := grpc.NewServer(
+		grpc.MaxRecvMsgSize(maxRequestBytes), grpc.MaxConcurrentStreams(maxStreams), grpc.WaitForHandlers(true),
+		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(4*windowBytes),
+		// Buffers are per connection, and a server has one for each agent.
+		grpc.ReadBufferSize(4<<10), grpc.SharedWriteBuffer(true),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute, Time: 10 * time.Second, Timeout: 10 * time.Second}),
+		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			reply, err := handle(ctx, request)
+			return reply, encode(err)
+		}),
+		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			return encode(handle(service, stream))
+		}),
+	)
+	pb.RegisterRegistryServer(server, service)
+	return server
+}
+
+// RequireServer refuses a call whose connection did not come with a server's certificate, where those are checked.
+func RequireServer(ctx context.Context) error {
+	if caller, ok := peer.FromContext(ctx); ok {
+		if from, ok := caller.Addr.(origin); ok && from.server {
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: only a server may make this call", acl.ErrPermissionDenied)
+}
+
+// overConn speaks gRPC on a connection that is already made, and never makes another:
+// gRPC's own reconnecting is too slow, and would hide that a link ended.
+func overConn(conn net.Conn) (*grpc.ClientConn, error) {
+	unused := make(chan net.Conn, 1)
+	unused <- conn
+	return grpc.NewClient("passthrough:///"+conn.RemoteAddr().String(),
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+			select {
+			case conn := <-unused:
+				return conn, nil
+			default:
+				return nil, net.ErrClosed
+			}
+		}),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDisableRetry(), grpc.WithIdleTimeout(0),
+		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(4*windowBytes),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswerBytes)),
+		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+			return decode(invoke(ctx, method, request, reply, cc, options...))
+		}),
+	)
+}

@@ -1,0 +1,131 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/muster-registry/muster/internal/wake"
+)
+
+const (
+	// Patience is how long a call waits for a server and, if it needs one, a leader.
+	Patience = 7 * time.Second
+	// hedgeAfter is the silence after which the next server is asked too.
+	hedgeAfter = 150 * time.Millisecond
+	// betterAnswerWait is how long a second-best answer waits for a better one.
+	betterAnswerWait = 100 * time.Millisecond
+	// retryAfter is the rest that a server gets after it failed a call.
+	retryAfter = 50 * time.Millisecond
+)
+
+// hedged is a call that is safe to repeat.
+type hedged[T any] struct {
+	// call asks one server. It may report progress, which holds off the next.
+	call func(ctx context.Context, l *Link, progress func()) (T, error)
+	// atOnce asks all servers without waiting for silence.
+	atOnce bool
+	// secondBest, if set, marks an answer to use only if no other comes soon.
+	secondBest func(T) bool
+}
+
+type outcome[T any] struct {
+	link  *Link
+	value T
+	err   error
+}
+
+// run asks the best server, then one more after each failure or silence, and returns the first answer.
+func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
+	var attempts sync.WaitGroup
+	defer attempts.Wait()
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+
+	outcomes, progress := make(chan outcome[T]), wake.NewOne()
+	asked := map[*Link]bool{} // true while its call is in flight
+	inFlight := 0
+	ask := func(l *Link) {
+		asked[l] = true
+		inFlight++
+		attempts.Go(func() {
+			value, err := h.call(ctx, l, progress.Wake)
+			select {
+			case outcomes <- outcome[T]{l, value, err}:
+			case <-ctx.Done():
+			}
+		})
+	}
+
+	var fallback *outcome[T]
+	var lastErr error
+	timer := time.NewTimer(hedgeAfter)
+	defer timer.Stop()
+	for wantOneMore := true; ; {
+		changed := c.Changed()
+		for i, l := range c.Links() {
+			// A server that has become the best is worth asking whatever else is in flight.
+			if _, already := asked[l]; !already && (wantOneMore || i == 0 || h.atOnce || fallback != nil) {
+				ask(l)
+				if wantOneMore = false; fallback == nil {
+					timer.Reset(hedgeAfter)
+				}
+			}
+		}
+		if fallback != nil && inFlight == 0 {
+			return fallback.value, nil
+		}
+
+		select {
+		case o := <-outcomes:
+			asked[o.link] = false
+			inFlight--
+			switch {
+			case o.err == nil && h.secondBest != nil && h.secondBest(o.value):
+				fallback = &o
+				timer.Reset(betterAnswerWait)
+			case o.err == nil || Final(o.err):
+				return o.value, o.err
+			case fallback == nil:
+				lastErr, wantOneMore = fmt.Errorf("%s: %w", o.link.Server.Name, o.err), true
+				timer.Reset(retryAfter)
+			}
+		case <-timer.C:
+			if fallback != nil {
+				return fallback.value, nil
+			}
+			for l, waiting := range asked {
+				if waiting {
+					l.doubt(false)
+				} else {
+					delete(asked, l)
+				}
+			}
+			wantOneMore = true
+			timer.Reset(hedgeAfter)
+		case <-progress:
+			timer.Reset(hedgeAfter)
+		case <-changed:
+		case <-ctx.Done():
+			var none T
+			return none, c.Unavailable(lastErr)
+		}
+	}
+}
+
+// Unavailable explains, as an ErrUnavailable, why a call has had no answer. lastErr may be nil.
+func (c *Client) Unavailable(lastErr error) error {
+	var why string
+	switch news := c.News(); {
+	case news == nil:
+		why = "this agent can reach no server"
+	case news.Leader == "":
+		why = "No cluster leader: the servers have no quorum, or are electing one" // scripts look for the opening
+	case lastErr != nil:
+		why = "no server answered in time; the last error was from " + lastErr.Error()
+	default:
+		why = "no server could answer in time"
+	}
+	return remoteError{kind: ErrUnavailable, text: why}
+}

@@ -1,0 +1,233 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/lease"
+)
+
+const (
+	// A server that owes an acknowledgement is asked last after suspectAfter, and dialled afresh after silenceLimit.
+	suspectAfter = 250 * time.Millisecond
+	silenceLimit = 1500 * time.Millisecond
+	// recentlyHeard is how fresh a sign of life must be to send a server a write that cannot be repeated.
+	recentlyHeard = 200 * time.Millisecond
+
+	// The most that passes between two tries of a server: while none is reachable, and otherwise.
+	urgentRedial, calmRedial = 250 * time.Millisecond, 750 * time.Millisecond
+)
+
+var errSilent = fmt.Errorf("no answer for %v", silenceLimit)
+
+// Link is an open connection to one server. Calls on it fail once it has closed; it never reopens.
+type Link struct {
+	pb.RegistryClient
+	Server *pb.Peer
+
+	client     *Client
+	order      uint64 // random, so that agents spread over servers that are equally good
+	wakeSender wake.One
+	watchdog   *time.Timer
+
+	// Guarded by client.mu.
+	news        *pb.News
+	outbox      *lease.Outbox
+	heard       time.Duration
+	owedSince   time.Duration // when the oldest unacknowledged message left, or 0
+	wantsAnswer bool          // a message should leave now, only to be acknowledged
+	missedTick  bool
+}
+
+// keep holds a link to an address open until ctx ends.
+func (c *Client) keep(ctx context.Context, address string) {
+	pause, lastCause := time.Duration(0), ""
+	for wake.Wait(ctx, nil, pause/2+rand.N(pause/2+1)) {
+		opened, err := c.link(ctx, address)
+		limit := calmRedial
+		if !c.Connected() {
+			limit = urgentRedial
+		}
+		if pause = min(2*pause+20*time.Millisecond, limit); opened {
+			pause, lastCause = 20*time.Millisecond, ""
+		}
+		// The text names the local port, which changes. Its end is the cause.
+		if text := err.Error(); ctx.Err() == nil && text[max(len(text)-16, 0):] != lastCause {
+			lastCause = text[max(len(text)-16, 0):]
+			c.logger.Warn("no link to a server", "address", address, "error", err)
+		}
+	}
+}
+
+// link opens a link and runs it. It always returns the reason that it ended.
+func (c *Client) link(ctx context.Context, address string) (opened bool, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	l := &Link{client: c, order: rand.Uint64(), wakeSender: wake.NewOne()}
+	l.watchdog = time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
+	defer l.watchdog.Stop()
+	defer func() {
+		if err = decode(err); errors.Is(context.Cause(ctx), errSilent) {
+			err = errSilent
+		}
+	}()
+
+	conn, err := c.dialer.Dial(ctx, address)
+	if err != nil {
+		return false, err
+	}
+	defer conn.Close()
+	cc, err := overConn(conn)
+	if err != nil {
+		return false, err
+	}
+	defer func() { err = errors.Join(decode(err), cc.Close()) }()
+	l.RegistryClient = pb.NewRegistryClient(cc)
+
+	halves, halvesCtx := errgroup.WithContext(ctx)
+	stream, hello, err := l.greet(halvesCtx)
+	if err != nil {
+		return false, err
+	}
+	l.open(hello)
+	defer l.close()
+	c.logger.Info("linked to a server", "server", l.Server.Name, "address", address)
+	halves.Go(func() error { return l.send(halvesCtx, stream) })
+	halves.Go(func() error {
+		for down := hello; ; {
+			l.receive(down)
+			var err error
+			if down, err = stream.Recv(); err != nil {
+				return err
+			}
+		}
+	})
+	return true, halves.Wait()
+}
+
+func (l *Link) greet(ctx context.Context) (pb.Registry_LinkClient, *pb.LinkDown, error) {
+	stream, err := l.Link(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	sendErr := stream.Send(&pb.LinkUp{Credential: l.client.credential})
+	hello, err := stream.Recv() // it has the better reason if both fail
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case hello.GetNews().GetServer() == nil:
+		return nil, nil, errors.New("it did not say which server it is")
+	}
+	return stream, hello, sendErr
+}
+
+func (l *Link) open(hello *pb.LinkDown) {
+	c := l.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l.Server = hello.News.Server
+	l.outbox = c.issuer.Open(c.clock.Now(), time.Duration(hello.Clock), l.wakeSender.Wake)
+	c.issuer.Outrank(c.clock.Now(), hello.News.HighestVersion)
+}
+
+func (l *Link) close() {
+	c := l.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.issuer.Close(l.outbox)
+	delete(c.links, l)
+	c.changed.Wake()
+}
+
+// send has the stream to itself, so a server that stops reading holds up no other.
+func (l *Link) send(ctx context.Context, stream pb.Registry_LinkClient) error {
+	for {
+		up, wait := l.next()
+		if up == nil {
+			if !wake.Wait(ctx, l.wakeSender, wait) {
+				return ctx.Err()
+			}
+		} else if err := stream.Send(up); err != nil {
+			return err
+		}
+	}
+}
+
+// next returns the message that is due, or the time until there is one.
+func (l *Link) next() (*pb.LinkUp, time.Duration) {
+	c := l.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.clock.Now()
+	if wait := l.outbox.Due() - now; wait > 0 && !l.wantsAnswer {
+		return nil, wait
+	}
+	if l.wantsAnswer = false; l.owedSince == 0 {
+		l.owedSince = now
+		l.watchdog.Reset(silenceLimit)
+	}
+	return l.outbox.Take(now), 0
+}
+
+func (l *Link) receive(down *pb.LinkDown) {
+	c := l.client
+	c.mu.Lock()
+	now, old := c.clock.Now(), l.news
+	l.watchdog.Stop()
+	recovered := l.suspectLocked(now)
+	l.heard, l.owedSince, l.missedTick = now, 0, false
+	c.lastName, c.lastTime = l.Server.Name, time.Now()
+	c.issuer.Observe(now, l.outbox, time.Duration(down.Clock))
+	if down.News != nil {
+		l.news, c.links[l] = down.News, struct{}{}
+		c.issuer.Outrank(now, down.News.HighestVersion)
+		c.told = c.newestLocked().Servers
+		c.wakeDialer.Wake()
+	}
+	c.mu.Unlock()
+
+	if down.News != nil {
+		c.onNews(old, down.News)
+	}
+	if down.News != nil || recovered {
+		c.changed.Wake()
+	}
+}
+
+func (l *Link) suspectLocked(now time.Duration) bool {
+	return l.missedTick || l.owedSince != 0 && now-l.owedSince > suspectAfter
+}
+
+// Suspect reports whether the server has lately failed to answer in time.
+func (l *Link) Suspect() bool {
+	l.client.mu.Lock()
+	defer l.client.mu.Unlock()
+	return l.suspectLocked(l.client.clock.Now())
+}
+
+// doubt asks for an acknowledgement now, so that a hung server soon becomes suspect. With missedTick it is so at once.
+func (l *Link) doubt(missedTick bool) {
+	l.client.mu.Lock()
+	defer l.client.mu.Unlock()
+	l.wantsAnswer, l.missedTick = true, l.missedTick || missedTick
+	l.wakeSender.Wake()
+}
+
+// Confirm returns nil if the server has just been heard from. It pings if need be.
+func (l *Link) Confirm(ctx context.Context) error {
+	l.client.mu.Lock()
+	recent := l.client.clock.Now()-l.heard < recentlyHeard
+	l.client.mu.Unlock()
+	if recent {
+		return nil
+	}
+	_, err := l.Ping(ctx, &pb.PingRequest{})
+	return err
+}

@@ -1,0 +1,199 @@
+package rpc
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/muster-registry/muster/internal/connlimit"
+	"github.com/muster-registry/muster/internal/wake"
+)
+
+// The first byte of a connection says what it speaks.
+const (
+	lastRaftByte = 4
+	grpcByte     = 'P' // of HTTP/2's preface
+	tlsByte      = 0x16
+)
+
+// PortOptions are the settings of a server port.
+type PortOptions struct {
+	// Advertise is the address by which other nodes know the port.
+	Advertise net.Addr
+	// Security may be nil.
+	Security         Security
+	HandshakeTimeout time.Duration
+	// MaxConnsPerClient is 0 for no limit.
+	MaxConnsPerClient int
+	Logger            *slog.Logger
+}
+
+// Port shares one TCP port between Raft and gRPC.
+type Port struct {
+	// Raft and GRPC give the connections of each.
+	Raft, GRPC net.Listener
+
+	listener   net.Listener
+	options    PortOptions
+	raft, grpc *branch
+}
+
+// NewPort takes over a listener. Nothing is accepted until Serve.
+func NewPort(listener net.Listener, options PortOptions) *Port {
+	p := &Port{options: options, raft: newBranch(options.Advertise), grpc: newBranch(options.Advertise)}
+	p.Raft, p.GRPC = p.raft, p.grpc
+	p.listener = connlimit.Listen(listener, options.MaxConnsPerClient, func(conn net.Conn) {
+		options.Logger.Warn("refused a connection: limits.rpc_max_conns_per_client is reached", "from", conn.RemoteAddr().String())
+	})
+	return p
+}
+
+// Serve sorts connections until ctx ends, and closes the listener.
+func (p *Port) Serve(ctx context.Context) {
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	tasks.Go(func() {
+		<-ctx.Done()
+		if err := p.listener.Close(); err != nil {
+			p.options.Logger.Warn("cannot close the server port", "error", err)
+		}
+	})
+	for ctx.Err() == nil {
+		conn, err := p.listener.Accept()
+		if err != nil {
+			if wake.Wait(ctx, nil, 100*time.Millisecond) {
+				p.options.Logger.Error("cannot accept on the server port", "error", err)
+			}
+			continue
+		}
+		tasks.Go(func() {
+			if err := p.sort(ctx, conn); err != nil {
+				conn.Close()
+				if ctx.Err() == nil && !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
+					p.options.Logger.Warn("refused a connection to the server port", "from", conn.RemoteAddr().String(), "error", err)
+				}
+			}
+		})
+	}
+}
+
+func (p *Port) sort(ctx context.Context, raw net.Conn) error {
+	if p.options.HandshakeTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, p.options.HandshakeTimeout)
+		defer cancel()
+	}
+	defer context.AfterFunc(ctx, func() { raw.Close() })()
+
+	conn, first, err := p.secure(ctx, raw)
+	switch {
+	case err != nil:
+		return err
+	case first == grpcByte:
+		return p.grpc.deliver(ctx, conn)
+	case first > lastRaftByte:
+		return fmt.Errorf("it speaks neither Raft nor gRPC (first byte %#x)", first)
+	case !conn.from.server:
+		return errors.New("only a server's certificate may speak Raft")
+	default:
+		return p.raft.deliver(ctx, conn)
+	}
+}
+
+// secure does the TLS handshake, if there is one, and reads the first byte after it.
+func (p *Port) secure(ctx context.Context, raw net.Conn) (*sorted, byte, error) {
+	conn, first, err := peek(raw)
+	security := p.options.Security
+	if err != nil || security == nil {
+		return conn, first, err
+	}
+	config, required := security.Incoming()
+	if first != tlsByte || config == nil {
+		if required {
+			return nil, 0, errors.New("it does not use TLS, and verify_incoming is set")
+		}
+		conn.from.server = security.IsServer(nil)
+		return conn, first, nil
+	}
+	secure := tls.Server(conn, config)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		return nil, 0, fmt.Errorf("TLS handshake: %w", err)
+	}
+	if conn, first, err = peek(secure); err != nil {
+		return nil, 0, err
+	}
+	state := secure.ConnectionState()
+	conn.from.server = security.IsServer(&state)
+	return conn, first, nil
+}
+
+// origin is a remote address that also says whether the peer may act as a server.
+type origin struct {
+	net.Addr
+	server bool
+}
+
+// sorted is a connection whose first byte has been looked at.
+type sorted struct {
+	net.Conn
+	reader io.Reader
+	from   origin
+}
+
+func peek(conn net.Conn) (*sorted, byte, error) {
+	first := make([]byte, 1)
+	if _, err := io.ReadFull(conn, first); err != nil {
+		return nil, 0, err
+	}
+	return &sorted{conn, io.MultiReader(bytes.NewReader(first), conn), origin{conn.RemoteAddr(), true}}, first[0], nil
+}
+
+func (c *sorted) Read(p []byte) (int, error) { return c.reader.Read(p) }
+func (c *sorted) RemoteAddr() net.Addr       { return c.from }
+
+// branch is a listener for the connections of one protocol.
+type branch struct {
+	address net.Addr
+	conns   chan net.Conn
+	closed  context.Context
+	close   context.CancelFunc
+}
+
+func newBranch(address net.Addr) *branch {
+	closed, cancel := context.WithCancel(context.Background())
+	return &branch{address, make(chan net.Conn), closed, cancel}
+}
+
+func (b *branch) deliver(ctx context.Context, conn net.Conn) error {
+	select {
+	case b.conns <- conn:
+		return nil
+	case <-b.closed.Done():
+		return net.ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (b *branch) Accept() (net.Conn, error) {
+	select {
+	case conn := <-b.conns:
+		return conn, nil
+	case <-b.closed.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (b *branch) Addr() net.Addr { return b.address }
+
+func (b *branch) Close() error {
+	b.close()
+	return nil
+}
