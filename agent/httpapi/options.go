@@ -1,0 +1,54 @@
+// Package httpapi serves Consul's discovery API. A handler decodes, authorises, calls and encodes.
+package httpapi
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/tokens"
+	"github.com/muster-registry/muster/agent/views"
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/localstate"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+// Options are the parts of a running agent that the API serves.
+type Options struct {
+	// Config is as the agent started with it.
+	Config  *config.Config
+	Agent   Agent
+	Local   *localstate.State
+	Views   *views.Views
+	Servers *rpc.Client
+	Tokens  *tokens.Resolver
+	Logger  *slog.Logger
+}
+
+// Agent is the node as a process and as a member of the gossip pool. Its methods do not authorise.
+type Agent interface {
+	Self() api.Self
+	Members() []api.Member
+	// Join contacts a member at a host name or address, with an optional port.
+	Join(ctx context.Context, address string) error
+	// Leave takes the node out of the cluster. The agent then stops, once its replies are sent.
+	Leave(ctx context.Context) error
+	// ForceLeave removes a failed node from gossip and, with the caller's token, from the catalog.
+	ForceLeave(ctx context.Context, token, node string, prune bool) error
+	// Reload reads the configuration again. If it fails, nothing has changed.
+	Reload(ctx context.Context) error
+	SetToken(ctx context.Context, slot tokens.Slot, secret string) error
+	// Keyring acts on every member's gossip keys. The key is in base64, and KeyringList takes none.
+	Keyring(op KeyringOp, key string) (api.Keyring, error)
+}
+
+// KeyringOp is something to do with the gossip keys.
+type KeyringOp int
+
+// The operations of /v1/operator/keyring.
+const (
+	KeyringList KeyringOp = iota
+	KeyringInstall
+	KeyringUse
+	KeyringRemove
+)
