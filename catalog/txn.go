@@ -92,8 +92,13 @@ func (t *Txn) putNode(node *pb.Node) {
 		return
 	}
 	t.stamp(&node.CreateIndex, &node.ModifyIndex)
-	if row.node != nil {
-		t.touch(name, nil) // under its old ID
+	if id := row.node.GetId(); id != "" && id != node.Id {
+		// The topic of its old ID is emptied.
+		t.touch(name, nil)
+		for service := range t.services.values(name) {
+			t.touch(name, service)
+		}
+		t.removalIndex = t.Index
 	}
 	t.storeNode(node)
 }
@@ -168,6 +173,9 @@ func (t *Txn) putService(node string, service *pb.Service) {
 		t.unlist(node, old)
 	}
 	t.storeService(node, service)
+	if old != nil {
+		t.forgetIfEmpty(old.Name)
+	}
 }
 
 func (t *Txn) storeService(node string, service *pb.Service) {
@@ -187,14 +195,19 @@ func (t *Txn) removeService(node, id string) {
 	}
 	t.services.remove(key{node, id})
 	t.unlist(node, service)
+	t.forgetIfEmpty(service.Name)
 }
 
 // unlist takes a service out of the indexes by name.
 func (t *Txn) unlist(node string, service *pb.Service) {
-	name := Fold(service.Name)
 	t.touch(node, service)
-	t.instances.remove(key{name, node, service.Id})
+	t.instances.remove(key{Fold(service.Name), node, service.Id})
 	t.countService(node, service, -1)
+}
+
+// forgetIfEmpty drops the index of a service name that has no instance left.
+func (t *Txn) forgetIfEmpty(serviceName string) {
+	name := Fold(serviceName)
 	for range t.instances.rows(name) {
 		return
 	}
