@@ -83,7 +83,44 @@ func inspect(path string, read func(*bbolt.Tx) error) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
-	return db.View(read)
+	return db.View(func(tx *bbolt.Tx) error {
+		if err := checkPageSpans(tx); err != nil {
+			return err
+		}
+		if err := read(tx); err != nil {
+			return err
+		}
+		return checkStructure(tx)
+	})
+}
+
+// checkPageSpans requires the pages to lie end to end. A wrong length would send checkStructure through billions of them.
+func checkPageSpans(tx *bbolt.Tx) error {
+	id, end := 2, int(tx.Size())/tx.DB().Info().PageSize
+	for id < end {
+		page, err := tx.Page(id)
+		if err != nil {
+			return fmt.Errorf("%w: %w", seal.ErrDamaged, err)
+		}
+		if id++; page.Type != "free" {
+			id += page.OverflowCount
+		}
+	}
+	if id != end {
+		return fmt.Errorf("%w: a page runs past its end", seal.ErrDamaged)
+	}
+	return nil
+}
+
+// checkStructure finds damage that reading does not, such as a page in use that the next write would take for free.
+// It must come after the read: bbolt checks on another goroutine, where a fault cannot be recovered from.
+func checkStructure(tx *bbolt.Tx) (first error) {
+	for err := range tx.Check() {
+		if first == nil {
+			first = fmt.Errorf("%w: %w", seal.ErrDamaged, err)
+		}
+	}
+	return first
 }
 
 // meta is the start of each of the first two pages of a bbolt file.
