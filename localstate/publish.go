@@ -1,6 +1,7 @@
 package localstate
 
 import (
+	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -40,6 +41,12 @@ func (s *State) publishCheck(now time.Time, id string, c *check) {
 	}
 
 	key := itemKey{pb.ItemKind_CHECK, id}
+	if it := s.tracker.item(key); old == nil {
+		it.removalToken = ""
+	} else if c == nil {
+		// The agent's own token seldom has a right to the check's service.
+		it.removalToken = cmp.Or(it.removalToken, old.Token, s.options.Tokens.Registration(old.FromConfig))
+	}
 	switch {
 	case old == nil || c == nil || old.LocalCheck != c.LocalCheck || old.result.status != c.result.status:
 		s.dirty(key)

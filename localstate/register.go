@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 
@@ -47,13 +48,16 @@ func (s Service) Validate() error {
 	if s.Definition.Service.Id == catalog.ServerServiceName {
 		return catalog.Invalidf("service ID %q is reserved for the servers", catalog.ServerServiceName)
 	}
-	if err := catalog.ValidateService(s.Definition.Service); err != nil {
+	if err := cmp.Or(catalog.ValidateService(s.Definition.Service), validToken(s.Definition.Token)); err != nil {
 		return err
 	}
 	seen := map[string]bool{}
 	for _, c := range s.Checks {
 		if err := c.Validate(); err != nil {
 			return err
+		}
+		if c.Definition.ServiceId != s.Definition.Service.Id {
+			return catalog.Invalidf("check %q is defined with service %q, but is for %s", c.Definition.Id, s.Definition.Service.Id, owner(c.Definition.ServiceId))
 		}
 		if seen[c.Definition.Id] {
 			return catalog.Invalidf("two checks have the ID %q", c.Definition.Id)
@@ -68,7 +72,11 @@ func (c Check) Validate() error {
 	if id := c.Definition.Id; id == catalog.SerfCheckID || id == NodeMaintenanceID || strings.HasPrefix(id, ServiceMaintenancePrefix) {
 		return catalog.Invalidf("check ID %q is reserved", id)
 	}
-	return catalog.ValidateCheck(record(c.Definition, result{status: pb.Status_CRITICAL}))
+	return validCheck(c.Definition)
+}
+
+func validCheck(def *pb.LocalCheck) error {
+	return cmp.Or(catalog.ValidateCheck(record(def, result{status: pb.Status_CRITICAL})), validToken(def.Token))
 }
 
 // AddService registers a service or replaces its definition. Its other checks stay, unless replaceChecks is set.
@@ -92,7 +100,7 @@ func (s *State) AddService(ctx context.Context, caller Caller, service Service, 
 			switch c := e.draft.checks[id]; {
 			case given:
 			case replaceChecks && id != ServiceMaintenancePrefix+def.Id:
-				e.setCheck(id, nil)
+				e.removeCheckWith(service.Definition.Token, id)
 			case c.Token != service.Definition.Token && c.Token == e.draft.services[def.Id].Token:
 				// A check that shared the service's token follows it, so that registering again cures a dead token.
 				moved := proto.CloneOf(c.LocalCheck)
@@ -153,11 +161,26 @@ func (s *State) RemoveCheck(ctx context.Context, caller Caller, id string) error
 }
 
 func (e *edit) removeCheck(caller Caller, c *check) error {
-	if err := e.authorize(caller, c.ServiceId); err != nil {
+	if err := cmp.Or(validToken(caller.Token), e.authorize(caller, c.ServiceId)); err != nil {
 		return err
 	}
-	e.tracker.item(itemKey{pb.ItemKind_CHECK, c.Id}).removalToken = caller.Token
-	e.setCheck(c.Id, nil)
+	e.removeCheckWith(caller.Token, c.Id)
+	return nil
+}
+
+// removeCheckWith removes a check, and names the token to sync that with. If it is empty, the check's own is used.
+func (e *edit) removeCheckWith(token, id string) {
+	if it := e.tracker.items[itemKey{pb.ItemKind_CHECK, id}]; it != nil {
+		it.removalToken = token
+	}
+	e.setCheck(id, nil)
+}
+
+// validToken refuses what protobuf cannot encode, which would fail every other change in its commit or batch.
+func validToken(token string) error {
+	if !utf8.ValidString(token) {
+		return catalog.Invalidf("the ACL token is not valid UTF-8")
+	}
 	return nil
 }
 
@@ -171,7 +194,7 @@ func (s *State) SetMaintenance(ctx context.Context, caller Caller, serviceID str
 	if serviceID != "" {
 		def.Id, def.Name = ServiceMaintenancePrefix+serviceID, "Service Maintenance Mode"
 	}
-	if err := catalog.ValidateCheck(record(def, result{status: pb.Status_CRITICAL})); err != nil {
+	if err := validCheck(def); err != nil {
 		return err
 	}
 	return s.change(ctx, func(e *edit) error {

@@ -55,6 +55,7 @@ func (s *State) observe(c *check, status pb.Status, output string) {
 	output = checks.Truncate(output, min(cmp.Or(int(c.Definition.OutputMaxSize), limit), limit))
 	r := s.current(c, now).next(now, c.Definition, status, output)
 	r.observed = true
+	renewal := s.numbered(r)
 	r = s.numbered(r)
 
 	s.draft.checks[c.Id] = c.with(r)
@@ -67,7 +68,12 @@ func (s *State) observe(c *check, status pb.Status, output string) {
 	if live == nil || live.Definition.Type != c.Definition.Type || live.Definition.Ttl != c.Definition.Ttl {
 		return // the result belongs to a definition that is itself waiting for the disk
 	}
-	if status >= s.current(live, now).status {
+	switch was := s.current(live, now); {
+	case status >= was.status:
 		s.publishCheck(now, c.Id, live.with(r))
+	case live.isTTL() && was.status != pb.Status_CRITICAL:
+		// The better status waits, but the service has shown that it is alive.
+		renewal.status, renewal.output = was.status, was.output
+		s.publishCheck(now, c.Id, live.with(renewal))
 	}
 }

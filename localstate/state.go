@@ -129,6 +129,11 @@ func (s *State) Start(node *pb.Node) {
 	}
 	for id, c := range s.draft.checks {
 		s.publishCheck(now, id, c)
+		if c.result.expired {
+			// Unsaved, a result from the future would be good again for a restart at the right moment.
+			s.pending.checks[id] = false
+			s.wakeWriter.Wake()
+		}
 	}
 }
 
