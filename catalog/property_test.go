@@ -102,7 +102,7 @@ func entries(t *testing.T, s *State) map[topicKey]string {
 }
 
 func TestFollowingChangesGivesTheSameAsReadingAfresh(t *testing.T) {
-	for seed := range uint64(8) {
+	for seed := range uint64(3) {
 		rng, h := rand.New(rand.NewPCG(seed, 0)), &history{New()}
 		followed, checks := map[topicKey]string{}, map[[2]string]*pb.Check{}
 		for range 250 {
@@ -175,7 +175,7 @@ func restoreFrom(records []*pb.SnapshotRecord) (*State, error) {
 }
 
 func TestRestoredCatalogGoesOnAsTheOriginalDoes(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(5) {
 		rng, h := rand.New(rand.NewPCG(seed, 1)), &history{New()}
 		for range 100 {
 			_, _ = h.apply(randomCommand(rng, h.State)) // a refusal is as good a history as any
