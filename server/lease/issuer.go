@@ -60,7 +60,8 @@ func (i *Issuer) Observe(now time.Duration, outbox *Outbox, serverClock time.Dur
 // Outrank takes the highest version that a server knows, and goes above it if it is from an earlier run.
 func (i *Issuer) Outrank(now time.Duration, highest uint64) {
 	if highest > i.version {
-		i.version = highest + 1<<32 // other servers may know a few more
+		// Other servers may know a few more. The low bits keep two runs that outrank the same version apart.
+		i.version = highest + 1<<32 + i.version%(1<<32)
 		i.reissue(now)
 	}
 }

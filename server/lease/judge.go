@@ -26,7 +26,9 @@ func (t *Table) Tick(now time.Duration) *pb.LeaseQuestion {
 	}
 	t.settled = t.settled || now-t.lastArrival >= quietPeriod || now-t.since >= maxUnsettled
 
-	for len(t.rounds) > 0 && (gap > hiccup || now-t.rounds[0].askedAt >= judgeAfter) {
+	// Answers that came during a shorter gap get one more tick to be read.
+	listenedUntil := now - max(gap-TickEvery, 0)
+	for len(t.rounds) > 0 && (gap > hiccup || listenedUntil-t.rounds[0].askedAt >= judgeAfter) {
 		t.conclude(now, t.rounds[0], gap <= hiccup)
 		t.rounds[0], t.rounds = nil, t.rounds[1:]
 	}
@@ -46,6 +48,7 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 	for len(t.due) > 0 && t.due[0].askAt <= now {
 		e := t.due[0]
 		heap.Pop(&t.due)
+		e.askedAt = now
 		r.entries, r.holders[e.holder] = append(r.entries, e), false
 	}
 	if poll {
@@ -70,7 +73,8 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 // conclude judges the leases of a round that are still due. What cannot be told is asked again.
 func (t *Table) conclude(now time.Duration, r *round, listened bool) {
 	certain := func(h *holder) bool {
-		return listened && (t.settled || r.settledPeer || r.holders[h] || h.heardHere >= t.since)
+		vouched := (r.settledPeer || r.holders[h]) && r.askedAt-t.since >= redial
+		return listened && (t.settled || vouched || h.heardHere >= t.since)
 	}
 	for h := range r.holders {
 		if certain(h) {
@@ -78,8 +82,8 @@ func (t *Table) conclude(now time.Duration, r *round, listened bool) {
 		}
 	}
 	for _, e := range r.entries {
-		if e.heapIndex >= 0 || !e.needsJudging() {
-			continue // renewed or settled meanwhile
+		if e.heapIndex >= 0 || e.askedAt != r.askedAt || !e.needsJudging() {
+			continue // renewed, asked about again or settled meanwhile
 		}
 		if certain(e.holder) && !e.live(r.askedAt, e.check) {
 			e.over = true
@@ -141,9 +145,21 @@ func (t *Table) Learn(now, askedAt time.Duration, answer *pb.LeaseAnswer) {
 			open.holders[h] = true
 		}
 		for _, lease := range report.Leases {
-			t.offer(now, h, lease)
+			if !h.entries[lease.CheckId].cutShortBy(lease, now-askedAt) {
+				t.offer(now, h, lease)
+			}
 		}
 	}
+}
+
+// cutShortBy reports whether a peer's lease may end before this one only because its question was
+// slow. Taking it could get a version judged that the agent's own link is about to bring in good time.
+func (e *entry) cutShortBy(lease *pb.Lease, roundTrip time.Duration) bool {
+	if e == nil || !e.counts(e.check) || lease.Status != e.status || time.Duration(lease.Ttl) != e.ttl {
+		return false
+	}
+	early := e.deadline - time.Duration(lease.Deadline)
+	return early > 0 && early <= roundTrip
 }
 
 // schedule puts an entry where it now belongs among those to ask about and those to mark.
@@ -154,7 +170,7 @@ func (t *Table) schedule(now time.Duration, e *entry) {
 		delete(t.disputed, e)
 	}
 
-	e.askAt = now
+	e.askAt = now + askAfter // a status can come through Raft before its lease has reached any server
 	if e.counts(e.check) {
 		e.askAt = e.deadline + askAfter
 	}

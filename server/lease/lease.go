@@ -25,7 +25,9 @@ const (
 	hiccup = 100 * time.Millisecond
 	// After a stall, agents have given up their links, and it knows no more than one that just started.
 	stall = time.Second
-	// Such a server trusts itself once no further agent has reported for quietPeriod, or after maxUnsettled.
+	// Its peers' word is not enough until the agents that they do not hear have had time to dial it again.
+	redial = time.Second
+	// It trusts itself once no further agent has reported for quietPeriod, or after maxUnsettled.
 	quietPeriod  = 5 * time.Second
 	maxUnsettled = 30 * time.Second
 

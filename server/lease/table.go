@@ -52,7 +52,8 @@ type entry struct {
 
 	updated   time.Duration
 	askAt     time.Duration
-	heapIndex int // -1 while not in Table.due
+	askedAt   time.Duration // of the latest round that it was in
+	heapIndex int           // -1 while not in Table.due
 }
 
 // NewTable returns the table of the named server, which starts now.

@@ -1,0 +1,194 @@
+package lease
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// bench is one server without peers.
+type bench struct {
+	*Table
+	now time.Duration
+}
+
+func newBench() *bench { return &bench{NewTable(time.Hour, "server"), time.Hour} }
+
+func (b *bench) pass(d time.Duration) {
+	for end := b.now + d; b.now < end; {
+		b.now += TickEvery
+		b.Tick(b.now)
+	}
+}
+
+func (b *bench) lease(check string, version uint64, ttl time.Duration) *pb.Lease {
+	return &pb.Lease{CheckId: check, Version: version, Status: pb.Status_PASSING, Deadline: int64(b.now + ttl), Ttl: int64(ttl)}
+}
+
+func (b *bench) hear(agent string, leases ...*pb.Lease) {
+	b.Receive(b.now, agent, &pb.LinkUp{SentAt: int64(b.now), Leases: leases})
+}
+
+func (b *bench) expect(agent, id string, floor uint64) *pb.Check {
+	check := &pb.Check{Id: id, Type: pb.CheckType_TTL, Status: pb.Status_PASSING, LeaseFloor: floor}
+	b.Track(b.now, agent, true)
+	b.Expect(b.now, Key{agent, id}, check)
+	return check
+}
+
+func (b *bench) wantStatus(t *testing.T, check *pb.Check, want pb.Status) {
+	t.Helper()
+	if v := b.Verdict(b.now, "a", check); v.Status != want || v.Unknown != (want == pb.Status_STATUS_UNSET) {
+		t.Fatalf("verdict %+v, want %v", v, want)
+	}
+}
+
+func TestMassExpiryTakesFewBatches(t *testing.T) {
+	b := newBench()
+	for agent := range 100 {
+		for check := range 100 {
+			b.hear(fmt.Sprint(agent), b.lease(fmt.Sprint(check), 1, 2*time.Second))
+			b.expect(fmt.Sprint(agent), fmt.Sprint(check), 1)
+		}
+		b.pass(time.Duration(agent%2) * TickEvery)
+	}
+	var batches, marked int
+	for range 400 {
+		b.pass(TickEvery)
+		marks := b.Marks(b.now, 256)
+		batches, marked = batches+min(len(marks), 1), marked+len(marks)
+		for _, m := range marks {
+			check := &pb.Check{Id: m.CheckId, Type: pb.CheckType_TTL, Status: pb.Status_PASSING, LeaseFloor: m.Floor, Expiry: m.Expiry}
+			b.Expect(b.now, Key{m.Owner.Holder, m.CheckId}, check)
+		}
+	}
+	if marked != 10_000 || batches > 100 {
+		t.Errorf("%d marks in %d batches, want 10000 in at most 100", marked, batches)
+	}
+}
+
+func TestOnlyNewsIsReportedAsChange(t *testing.T) {
+	b := newBench()
+	b.hear("a", b.lease("c", 1, time.Second))
+	check := b.expect("a", "c", 1)
+	for version := range uint64(20) {
+		b.pass(900 * time.Millisecond)
+		b.hear("a", b.lease("c", version+2, time.Second))
+		if changed, marks := b.TakeChanged(), b.Marks(b.now, 1); changed != nil || marks != nil {
+			t.Fatalf("a renewal changed %v and marked %v", changed, marks)
+		}
+	}
+	wantChange := func(status pb.Status) {
+		t.Helper()
+		b.wantStatus(t, check, status)
+		if _, changed := b.TakeChanged()[Key{"a", "c"}]; !changed {
+			t.Fatalf("no change reported for %v", status)
+		}
+	}
+	b.pass(time.Second + ViewGrace)
+	wantChange(pb.Status_CRITICAL)
+	b.hear("a", b.lease("c", 30, time.Second))
+	wantChange(pb.Status_PASSING)
+	warning := b.lease("c", 31, time.Second)
+	warning.Status = pb.Status_WARNING
+	b.hear("a", warning)
+	wantChange(pb.Status_WARNING)
+}
+
+func TestSilent(t *testing.T) {
+	b := newBench()
+	b.Track(b.now, "a", true)
+	b.pass(quietPeriod - time.Second)
+	if b.Silent("a") {
+		t.Error("silent to a server that has just started")
+	}
+	for range 500 { // only a peer hears it
+		b.now += TickEvery
+		if b.Tick(b.now) != nil {
+			b.Learn(b.now, b.now, &pb.LeaseAnswer{Reports: []*pb.LeaseReport{{Holder: "a", Heard: int64(b.now), Current: true}}})
+		}
+		if b.Silent("a") {
+			t.Fatal("silent though a peer hears it")
+		}
+	}
+	b.pass(SilentAfter + pollEvery + ViewGrace)
+	if !b.Silent("a") || b.Silent("unknown") {
+		t.Errorf("silent: the lost agent %t, an unknown one %t", b.Silent("a"), b.Silent("unknown"))
+	}
+	if b.hear("a"); b.Silent("a") {
+		t.Error("still silent after a message")
+	}
+}
+
+func TestSweepKeepsOnlyWhatMayBeNeeded(t *testing.T) {
+	b := newBench()
+	b.Track(b.now, "a", true)
+	ended := b.lease("ended", 4, time.Hour)
+	ended.Ended = true
+	b.hear("a", b.lease("unsynced", 1, time.Hour), b.lease("lapsed", 2, time.Second), b.lease("listed", 3, time.Second), ended)
+	b.expect("a", "listed", 3)
+	b.hear("stranger", b.lease("c", 1, time.Hour))
+	b.pass(2 * orphanLife)
+	for id, want := range map[string]bool{"unsynced": true, "listed": true, "lapsed": false, "ended": false} {
+		if kept := b.lookUp(Key{"a", id}) != nil; kept != want {
+			t.Errorf("%s: kept %t", id, kept)
+		}
+	}
+	if b.holders["stranger"] != nil {
+		t.Error("kept an agent that never had a node")
+	}
+	b.wantStatus(t, b.expect("a", "unsynced", 1), pb.Status_PASSING)
+}
+
+func TestRestartedServerGivesAgentsTimeToDial(t *testing.T) {
+	b := newBench()
+	check := b.expect("a", "c", 1)
+	withSettledPeer := func(d time.Duration) {
+		for end := b.now + d; b.now < end; b.now += TickEvery {
+			if b.Tick(b.now) != nil {
+				b.Learn(b.now, b.now, &pb.LeaseAnswer{Settled: true})
+			}
+		}
+	}
+	withSettledPeer(redial)
+	b.wantStatus(t, check, pb.Status_STATUS_UNSET)
+	withSettledPeer(2 * ViewGrace)
+	b.wantStatus(t, check, pb.Status_CRITICAL)
+}
+
+func TestAnswersFromDuringAShortGapAreRead(t *testing.T) {
+	b := newBench()
+	b.hear("a", b.lease("c", 1, time.Second))
+	check := b.expect("a", "c", 1)
+	b.pass(time.Second + askAfter)
+	b.now += hiccup - TickEvery
+	b.Tick(b.now)
+	b.wantStatus(t, check, pb.Status_STATUS_UNSET)
+	b.pass(TickEvery)
+	b.wantStatus(t, check, pb.Status_CRITICAL)
+}
+
+func TestSlowAnswerDoesNotCutALeaseShort(t *testing.T) {
+	b := newBench()
+	askedAt, early := b.now, b.lease("c", 2, 2*time.Second)
+	b.pass(3 * time.Second)
+	b.hear("a", b.lease("c", 1, 2*time.Second))
+	check := b.expect("a", "c", 1)
+	b.Learn(b.now, askedAt, &pb.LeaseAnswer{Reports: []*pb.LeaseReport{{Holder: "a", Leases: []*pb.Lease{early}}}})
+	b.pass(time.Second)
+	b.wantStatus(t, check, pb.Status_PASSING)
+}
+
+func TestNewStatusGetsAWholeRoundOfItsOwn(t *testing.T) {
+	b := newBench()
+	b.hear("a")
+	b.expect("a", "c", 1)
+	b.pass(askAfter + TickEvery)
+	check := b.expect("a", "c", 2)
+	b.pass(askAfter + judgeAfter - TickEvery)
+	b.wantStatus(t, check, pb.Status_STATUS_UNSET)
+	b.pass(2 * TickEvery)
+	b.wantStatus(t, check, pb.Status_CRITICAL)
+}
