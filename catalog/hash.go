@@ -37,7 +37,7 @@ func (s *State) Held(holder string) iter.Seq[*pb.Held] {
 	}
 }
 
-// HashNode, like HashService and HashCheck, covers what an agent decides and nothing that the
+// HashNode covers, like HashService and HashCheck, what an agent decides and nothing that the
 // servers add. It is 0 only for nil. Agents and servers of different releases must agree on it.
 func HashNode(n *pb.Node) uint64 {
 	if n == nil {

@@ -66,7 +66,7 @@ func (t *Txn) touch(node string, service *pb.Service) {
 	t.changeIndex = t.Index
 	place := Place{Node: node, NodeID: row.node.Id, ServiceID: service.GetId(), ServiceName: service.GetName()}
 	if places := t.changes.Places; len(places) == 0 || places[len(places)-1] != place {
-		t.changes.Places = append(places, place)
+		t.changes.Places = append(t.changes.Places, place)
 	}
 	if service == nil {
 		t.wholeNodes[node] = struct{}{}

@@ -83,7 +83,7 @@ func TestCriticalTimeCountsAcrossRestarts(t *testing.T) {
 			r.crash(down)
 			time.Sleep(left - 1)
 			r.want("web", critical)
-			time.Sleep(2)
+			time.Sleep(2 * time.Nanosecond)
 			r.want("web", absent)
 			r.crash(0)
 			r.want("web", absent)

@@ -167,7 +167,7 @@ func (r *rig) wantLeft(id string, status pb.Status, d time.Duration) {
 	}
 	time.Sleep(d - 1)
 	r.want(id, status)
-	time.Sleep(1)
+	time.Sleep(time.Nanosecond)
 	r.want(id, critical)
 }
 

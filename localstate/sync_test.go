@@ -161,14 +161,14 @@ func TestRefusedItemBacksOffAndHoldsUpNothing(t *testing.T) {
 			t.Helper()
 			c.take(0)
 			for _, item := range r.SyncStatus() {
-				if want := map[string]string{"web": web, "db": string(api.SyncSynced)}[item.ID]; string(item.State) != want {
+				if want := map[string]string{"web": web, "db": api.SyncSynced}[item.ID]; item.State != want {
 					t.Errorf("%+v, want %s", item, want)
 				}
 			}
 		}
 		c.set(func() { c.refuse = "web" })
 		r.must(errors.Join(r.add(service("web", time.Hour)), r.add(service("db", time.Hour)), r.report("web", passing, "")))
-		wantStates(string(api.SyncRefused))
+		wantStates(api.SyncRefused)
 		for delay := firstRetry; delay < 4*maxRetry; delay *= 2 {
 			if early, due := c.take(min(delay, maxRetry)-1), c.take(1); early != nil || len(due) != 1 || due[0].Items[0].Edit.GetService() == nil {
 				t.Fatalf("waiting %v: sent %v early and %v when due", delay, early, due)
@@ -176,7 +176,7 @@ func TestRefusedItemBacksOffAndHoldsUpNothing(t *testing.T) {
 		}
 		c.set(func() { c.refuse = "" })
 		r.RetryRefused()
-		wantStates(string(api.SyncSynced))
+		wantStates(api.SyncSynced)
 	})
 }
 
