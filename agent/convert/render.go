@@ -1,0 +1,149 @@
+package convert
+
+import (
+	"time"
+
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/localstate"
+)
+
+// Renderer gives records the shapes that clients see. What it returns shares maps and lists with the records.
+type Renderer struct {
+	Datacenter string
+	// NodeName is the agent's own.
+	NodeName string
+	// Index puts a Raft index on the public scale.
+	Index func(raftIndex uint64) uint64
+}
+
+// Node renders a node of the catalog.
+func (r Renderer) Node(n *pb.Node) api.Node {
+	return api.Node{
+		ID: n.Id, Node: n.Name, Address: n.Address, Datacenter: r.Datacenter,
+		TaggedAddresses: nullIfEmpty(n.TaggedAddresses), Meta: nullIfEmpty(n.Meta),
+		CreateIndex: r.Index(n.CreateIndex), ModifyIndex: r.Index(n.ModifyIndex),
+	}
+}
+
+// Service renders an instance of the catalog.
+func (r Renderer) Service(s *pb.Service) api.AgentService {
+	return api.AgentService{
+		ID: s.Id, Service: s.Name, Tags: List(s.Tags), Meta: nullIfEmpty(s.Meta),
+		Port: int(s.Port), Address: s.Address, SocketPath: s.SocketPath,
+		TaggedAddresses: mapValues(s.TaggedAddresses, func(a *pb.ServiceAddress) api.ServiceAddress {
+			return api.ServiceAddress{Address: a.GetAddress(), Port: int(a.GetPort())}
+		}),
+		Weights:           api.Weights{Passing: int(s.PassingWeight), Warning: int(s.WarningWeight)},
+		EnableTagOverride: s.EnableTagOverride,
+		CreateIndex:       r.Index(s.CreateIndex), ModifyIndex: r.Index(s.ModifyIndex),
+	}
+}
+
+// LocalService renders one of the agent's own services.
+func (r Renderer) LocalService(s *pb.Service) api.AgentService {
+	service := r.Service(s)
+	service.Meta, service.Datacenter = object(s.Meta), r.Datacenter
+	return service
+}
+
+// CatalogService renders an entry as /v1/catalog/service lists it.
+func (r Renderer) CatalogService(e *pb.Entry) api.CatalogService {
+	node, service := r.Node(e.Node), r.Service(e.Service)
+	return api.CatalogService{
+		ID: node.ID, Node: node.Node, Address: node.Address, Datacenter: node.Datacenter,
+		TaggedAddresses: node.TaggedAddresses, NodeMeta: node.Meta,
+		ServiceID: service.ID, ServiceName: service.Service, ServiceTags: service.Tags,
+		ServiceAddress: service.Address, ServiceTaggedAddresses: service.TaggedAddresses,
+		ServiceWeights: service.Weights, ServiceMeta: object(service.Meta), ServicePort: service.Port,
+		ServiceSocketPath: service.SocketPath, ServiceEnableTagOverride: service.EnableTagOverride,
+		CreateIndex: service.CreateIndex, ModifyIndex: service.ModifyIndex,
+	}
+}
+
+// ServiceEntry renders an entry as /v1/health/service lists it.
+func (r Renderer) ServiceEntry(e *pb.Entry) api.ServiceEntry {
+	return api.ServiceEntry{Node: r.Node(e.Node), Service: r.Service(e.Service), Checks: r.Checks(e)}
+}
+
+// Checks renders the checks of an entry.
+func (r Renderer) Checks(e *pb.Entry) []api.HealthCheck {
+	checks := make([]api.HealthCheck, len(e.Checks))
+	for i, check := range e.Checks {
+		checks[i] = r.check(e.Node.GetName(), e.Service, check)
+	}
+	return checks
+}
+
+// LocalCheck renders one of the agent's own checks.
+func (r Renderer) LocalCheck(state localstate.CheckState) api.HealthCheck {
+	check := r.check(r.NodeName, state.Service, state.Check)
+	check.LastHeartbeat, check.ExpiresAt = state.LastHeartbeat.UTC(), state.ExpiresAt.UTC()
+	return check
+}
+
+func (r Renderer) check(node string, service *pb.Service, c *pb.Check) api.HealthCheck {
+	if c.ServiceId == "" {
+		service = nil
+	}
+	return api.HealthCheck{
+		Node: node, CheckID: c.Id, Name: c.Name, Status: c.Status.Word(), Notes: c.Notes, Output: c.Output,
+		ServiceID: c.ServiceId, ServiceName: service.GetName(), ServiceTags: List(service.GetTags()),
+		Type: c.Type.Word(), Interval: durationText(c.Interval), Timeout: durationText(c.Timeout),
+		Definition:  externalDefinition(c.Definition),
+		CreateIndex: r.Index(c.CreateIndex), ModifyIndex: r.Index(c.ModifyIndex),
+	}
+}
+
+func externalDefinition(d *pb.CheckDefinition) api.CheckDefinition {
+	if d == nil {
+		return api.CheckDefinition{}
+	}
+	shown := api.CheckDefinition{
+		Interval: api.Duration(d.Interval), Timeout: api.Duration(d.Timeout), TTL: api.Duration(d.Ttl),
+		DeregisterCriticalServiceAfter: api.Duration(d.DeregisterCriticalServiceAfter),
+		Method:                         d.Method, Header: mapValues(d.Header, (*pb.Strings).GetValues), Body: d.Body,
+		DisableRedirects: d.DisableRedirects, TLSServerName: d.TlsServerName, TLSSkipVerify: d.TlsSkipVerify,
+		ScriptArgs: d.Args, AliasNode: d.AliasNode, AliasService: d.AliasService, OutputMaxSize: int(d.OutputMaxSize),
+	}
+	switch d.Type {
+	case pb.CheckType_HTTP:
+		shown.HTTP = d.Target
+	case pb.CheckType_TCP:
+		shown.TCP, shown.TCPUseTLS = d.Target, d.UseTls
+	case pb.CheckType_UDP:
+		shown.UDP = d.Target
+	case pb.CheckType_GRPC:
+		shown.GRPC, shown.GRPCUseTLS = d.Target, d.UseTls
+	}
+	return shown
+}
+
+func durationText(nanoseconds int64) string {
+	if nanoseconds == 0 {
+		return ""
+	}
+	return time.Duration(nanoseconds).String()
+}
+
+// List returns a list that is encoded as [] when it is empty, never as null.
+func List[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}
+
+func object(m map[string]string) map[string]string {
+	if m == nil {
+		return map[string]string{}
+	}
+	return m
+}
+
+func nullIfEmpty(m map[string]string) map[string]string {
+	if len(m) == 0 {
+		return nil
+	}
+	return m
+}
