@@ -1,0 +1,149 @@
+package httpapi
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/agent/views"
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// errNoToken names no ID, which may be a secret that was given in its place.
+var errNoToken = fmt.Errorf("%w: no token has that accessor ID", acl.ErrNotFound)
+
+// readACL asks the leader. With an index it blocks until any ACL has changed, which the link announces.
+func (c *call) readACL(query *pb.ACLQuery) (*pb.ACLRecords, error) {
+	request, err := parseRead(c.query, c.r.Header, &c.Config.HTTP)
+	if err != nil {
+		return nil, err
+	}
+	if request.Index > 0 {
+		if err := c.block(); err != nil {
+			return nil, err
+		}
+		defer c.unblock()
+	}
+	waiting, cancel := context.WithTimeout(c.ctx, request.Wait)
+	defer cancel()
+	query.Token = c.token()
+	for {
+		changed := c.Servers.Changed()
+		records, err := c.Servers.ReadACL(c.ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		if index := views.PublicIndex(records.Index); request.Index == 0 || index > request.Index || waiting.Err() != nil {
+			c.setReadHeaders(index, "leader", true, 0)
+			return records, nil
+		}
+		select {
+		case <-changed:
+		case <-waiting.Done():
+		}
+	}
+}
+
+func (c *call) readOwnToken() error { return c.serveToken(&pb.ACLQuery{Kind: pb.ACLKind_SELF}) }
+
+func (c *call) readToken() error {
+	return c.serveToken(&pb.ACLQuery{Kind: pb.ACLKind_TOKENS, Id: c.subject})
+}
+
+func (c *call) serveToken(query *pb.ACLQuery) error {
+	expanded, err := flag(c.query, "expanded")
+	if err != nil {
+		return err
+	}
+	if expanded {
+		return statusf(http.StatusNotImplemented, "expanded is not implemented; read the token's policies and roles by their IDs")
+	}
+	records, err := c.readACL(query)
+	if err != nil {
+		return err
+	}
+	return replyFirst(c, records.Tokens, c.render.Token, errNoToken)
+}
+
+func (c *call) readPolicy() error       { return c.servePolicy(c.subject, "") }
+func (c *call) readPolicyByName() error { return c.servePolicy("", c.subject) }
+
+func (c *call) servePolicy(id, name string) error {
+	records, err := c.readACL(&pb.ACLQuery{Kind: pb.ACLKind_POLICIES, Id: id, Name: name})
+	if err != nil {
+		return err
+	}
+	return replyFirst(c, records.Policies, c.render.Policy, c.noRecord("policy"))
+}
+
+func (c *call) readRole() error       { return c.serveRole(c.subject, "") }
+func (c *call) readRoleByName() error { return c.serveRole("", c.subject) }
+
+func (c *call) serveRole(id, name string) error {
+	records, err := c.readACL(&pb.ACLQuery{Kind: pb.ACLKind_ROLES, Id: id, Name: name})
+	if err != nil {
+		return err
+	}
+	return replyFirst(c, records.Roles, c.render.Role, c.noRecord("role"))
+}
+
+func (c *call) noRecord(kind string) error {
+	return statusf(http.StatusNotFound, "%v: there is no %s %.128q", acl.ErrNotFound, kind, c.subject)
+}
+
+func replyFirst[Record, Shape any](c *call, records []Record, render func(Record) Shape, missing error) error {
+	if len(records) == 0 {
+		return missing
+	}
+	return c.reply(render(records[0]))
+}
+
+func (c *call) listTokens() error {
+	records, err := c.readACL(&pb.ACLQuery{Kind: pb.ACLKind_TOKENS})
+	if err != nil {
+		return err
+	}
+	service, list := c.query.Get("servicename"), []api.ACLToken{}
+	for _, token := range records.Tokens {
+		if refersTo(token.Grants.GetPolicies(), c.query.Get("policy")) && refersTo(token.Roles, c.query.Get("role")) &&
+			(service == "" || slices.ContainsFunc(token.Grants.GetServices(), func(i *pb.Identity) bool { return i.Name == service })) &&
+			c.query.Get("authmethod") == "" { // no token comes from one
+			list = append(list, c.render.Token(token))
+		}
+	}
+	return c.reply(list)
+}
+
+func (c *call) listPolicies() error {
+	records, err := c.readACL(&pb.ACLQuery{Kind: pb.ACLKind_POLICIES})
+	if err != nil {
+		return err
+	}
+	list := make([]api.ACLPolicySummary, len(records.Policies))
+	for i, policy := range records.Policies {
+		list[i] = c.render.PolicySummary(policy)
+	}
+	return c.reply(list)
+}
+
+func (c *call) listRoles() error {
+	records, err := c.readACL(&pb.ACLQuery{Kind: pb.ACLKind_ROLES})
+	if err != nil {
+		return err
+	}
+	list := []api.ACLRole{}
+	for _, role := range records.Roles {
+		if refersTo(role.Grants.GetPolicies(), c.query.Get("policy")) {
+			list = append(list, c.render.Role(role))
+		}
+	}
+	return c.reply(list)
+}
+
+// refersTo reports whether a list holds an ID, or none is asked for.
+func refersTo(references []*pb.Reference, id string) bool {
+	return id == "" || slices.ContainsFunc(references, func(r *pb.Reference) bool { return r.Id == id })
+}

@@ -1,0 +1,98 @@
+package httpapi
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/agent/convert"
+	"github.com/muster-registry/muster/agent/tokens"
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/internal/version"
+)
+
+func (c *call) self() error { return c.reply(c.Agent.Self()) }
+
+func (c *call) version() error {
+	return c.reply(api.Version{
+		SHA: version.Revision(), HumanVersion: version.ConsulAPI, MusterVersion: version.Muster,
+	})
+}
+
+func (c *call) members() error {
+	wan, err := flag(c.query, "wan")
+	if err != nil {
+		return err
+	}
+	var members []api.Member
+	for _, member := range c.Agent.Members() {
+		if wan && member.Tags["role"] != "consul" || !c.mayRead(acl.Node, member.Name) {
+			continue
+		}
+		if wan {
+			// With one datacenter, the pool that joins all servers would hold just these.
+			member.Name += "." + c.Config.Datacenter
+		}
+		members = append(members, member)
+	}
+	if members, err = applyFilter(members, c.query.Get("filter")); err != nil {
+		return err
+	}
+	return c.reply(convert.List(members))
+}
+
+func (c *call) refuseWAN() error {
+	wan, err := flag(c.query, "wan")
+	if wan {
+		return statusf(http.StatusNotImplemented, "wan is not implemented: Muster does not federate datacenters")
+	}
+	return err
+}
+
+func (c *call) join() error {
+	if err := c.refuseWAN(); err != nil {
+		return err
+	}
+	return c.Agent.Join(c.ctx, c.subject)
+}
+
+func (c *call) leave() error { return c.Agent.Leave(c.ctx) }
+
+func (c *call) forceLeave() error {
+	prune, err := flag(c.query, "prune")
+	if err := cmp.Or(err, c.refuseWAN()); err != nil {
+		return err
+	}
+	return c.Agent.ForceLeave(c.ctx, c.token(), c.subject, prune)
+}
+
+func (c *call) reload() error { return c.Agent.Reload(c.ctx) }
+
+// slots holds the names that every Consul version has had for the agent's tokens.
+var slots = map[string]tokens.Slot{
+	"default": tokens.Default, "acl_token": tokens.Default,
+	"agent": tokens.Agent, "acl_agent_token": tokens.Agent,
+	"agent_recovery": tokens.Recovery, "agent_master": tokens.Recovery, "acl_agent_master_token": tokens.Recovery,
+	"config_file_service_registration": tokens.ConfigFileRegistration,
+}
+
+func (c *call) setToken() error {
+	slot, known := slots[c.subject]
+	switch {
+	case !c.Config.ACL.Enabled:
+		return acl.ErrDisabled
+	case c.subject == "replication" || c.subject == "acl_replication_token" || c.subject == "dns":
+		return statusf(http.StatusNotImplemented, "the %s slot is not implemented: Muster has neither ACL replication nor DNS", c.subject)
+	case !known:
+		return statusf(http.StatusNotFound, "the agent has no such token; name default, agent, agent_recovery or config_file_service_registration")
+	}
+	body, err := decode[api.AgentTokenRequest](c)
+	if err != nil {
+		return err
+	}
+	if err := validText("Token", body.Token, maxTokenBytes); err != nil {
+		return err
+	}
+	return c.Agent.SetToken(c.ctx, slot, strings.TrimSpace(body.Token))
+}

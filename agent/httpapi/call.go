@@ -1,0 +1,114 @@
+package httpapi
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/gorilla/mux"
+
+	"github.com/muster-registry/muster/agent/convert"
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/document"
+	"github.com/muster-registry/muster/localstate"
+)
+
+const (
+	maxBodyBytes    = 512 << 10
+	maxTokenBytes   = 1024
+	maxSubjectBytes = 1024
+)
+
+// call is one request on its way through a route.
+type call struct {
+	*server
+	w   http.ResponseWriter
+	r   *http.Request
+	ctx context.Context
+
+	query   url.Values
+	subject string            // the path's variable, if it has one
+	secret  string            // the token that the request carried
+	caller  localstate.Caller // set by the guards that resolve it
+}
+
+func (c *call) run(route *route) error {
+	var err error
+	if c.query, err = parseQuery(c.r.URL.RawQuery); err != nil {
+		return err
+	}
+	c.secret = secretOf(c.r.Header, c.query)
+	subject, named := mux.Vars(c.r)[pathVariable]
+	if c.subject = subject; named && subject == "" {
+		return catalog.Invalidf("the path is incomplete; it has the form %s", route.path)
+	}
+	if err := cmp.Or(
+		validText("the name in the path", c.subject, maxSubjectBytes), validText("the ACL token", c.secret, maxTokenBytes),
+		convert.Scope(c.query.Get("ns"), c.query.Get("partition"), c.query.Get("peer")),
+	); err != nil {
+		return err
+	}
+	if err := route.guard(c); err != nil {
+		return err
+	}
+	return route.handle(c)
+}
+
+// validText refuses what the servers could not be sent. It never quotes the text.
+func validText(what, text string, limit int) error {
+	switch {
+	case len(text) > limit:
+		return catalog.Invalidf("%s is %d bytes long; the limit is %d", what, len(text), limit)
+	case !utf8.ValidString(text):
+		return catalog.Invalidf("%s is not valid UTF-8", what)
+	}
+	return nil
+}
+
+func secretOf(header http.Header, query url.Values) string {
+	secret := cmp.Or(query.Get("token"), header.Get("X-Consul-Token"))
+	if scheme, credentials, _ := strings.Cut(header.Get("Authorization"), " "); secret == "" && strings.EqualFold(scheme, "Bearer") {
+		secret = credentials
+	}
+	return strings.TrimSpace(secret)
+}
+
+var errNoBody = catalog.Invalidf("the request has no body; send a JSON object")
+
+// decode reads the request's body.
+func decode[T any](c *call) (*T, error) {
+	var data []byte
+	var err error
+	if c.r.ContentLength <= maxBodyBytes {
+		data, err = io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBodyBytes))
+	}
+	if _, cut := errors.AsType[*http.MaxBytesError](err); cut || c.r.ContentLength > maxBodyBytes {
+		return nil, statusf(http.StatusRequestEntityTooLarge, "the request's body is over the limit of %d bytes", maxBodyBytes)
+	}
+	if err != nil {
+		return nil, catalog.Invalidf("cannot read the request's body: %v", err)
+	}
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, errNoBody
+	}
+	into := new(T)
+	if err := document.DecodeJSON(data, into); err != nil {
+		return nil, catalog.Invalidf("Request decode failed: %v", err) // clients match the first words
+	}
+	return into, nil
+}
+
+// decodeOptional is decode for a body that may be left out.
+func decodeOptional[T any](c *call) (*T, error) {
+	body, err := decode[T](c)
+	if errors.Is(err, errNoBody) {
+		return new(T), nil
+	}
+	return body, err
+}

@@ -1,0 +1,60 @@
+package httpapi
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+
+	"github.com/muster-registry/muster/agent/views"
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+func (c *call) healthService() error {
+	topic := catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, c.subject, true)
+	return c.serveTopic(topic, withPassing|withTags|withNodeMeta|withNear, "instances", c.encodeInstances)
+}
+
+// encodeInstances joins each instance's own JSON, so that a change to one encodes only that one.
+func (s *server) encodeInstances(entries []*views.Entry, filter string) ([]byte, error) {
+	matches, err := compileFilter[api.ServiceEntry](filter)
+	if err != nil {
+		return nil, err
+	}
+	encode := func(entry *pb.Entry) ([]byte, error) { return json.Marshal(s.render.ServiceEntry(entry)) }
+	instances := make([][]byte, 0, len(entries))
+	for _, entry := range entries {
+		if filter != "" && !matches(s.render.ServiceEntry(entry.Entry)) {
+			continue
+		}
+		instance, err := entry.JSON(encode)
+		if err != nil {
+			return nil, err
+		}
+		instances = append(instances, instance)
+	}
+	return slices.Concat([]byte("["), bytes.Join(instances, []byte(",")), []byte("]")), nil
+}
+
+func (c *call) healthChecks() error {
+	topic := catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, c.subject, true)
+	return c.serveTopic(topic, withNodeMeta|withNear, "checks", listOf(func(entry *views.Entry) []api.HealthCheck {
+		return slices.DeleteFunc(c.checksOf(entry), func(check api.HealthCheck) bool { return check.ServiceID == "" })
+	}))
+}
+
+func (c *call) healthNode() error {
+	return c.serveTopic(catalog.NewTopic(pb.TopicKind_TOPIC_NODE, c.subject, true), 0, "checks", listOf(c.checksOf))
+}
+
+func (c *call) healthState() error {
+	topic := catalog.NewTopic(pb.TopicKind_TOPIC_STATE, c.subject, true)
+	// An empty list for a misspelt "critical" would read as good news. Old clients still ask for "unknown".
+	if state := topic.Name; pb.ParseStatus(state) == pb.Status_STATUS_UNSET && state != catalog.AnyState && state != "unknown" {
+		return catalog.Invalidf("state %.40q is not passing, warning, critical or any", c.subject)
+	}
+	return c.serveTopic(topic, withNodeMeta|withNear, "checks", listOf(c.checksOf))
+}
+
+func (s *server) checksOf(entry *views.Entry) []api.HealthCheck { return s.render.Checks(entry.Entry) }

@@ -1,0 +1,110 @@
+package httpapi
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/views"
+	"github.com/muster-registry/muster/catalog"
+)
+
+const maxParameters = 256
+
+// parseQuery reads a query string as people type it: a semicolon is text, and so is a lone percent
+// sign. url.ParseQuery drops such a parameter, which would widen a filter or lose a heartbeat's note.
+func parseQuery(raw string) (url.Values, error) {
+	if raw == "" {
+		return nil, nil
+	}
+	if strings.Count(raw, "&") >= maxParameters {
+		return nil, catalog.Invalidf("the URL has over %d parameters", maxParameters)
+	}
+	unescape := func(text string) string {
+		if plain, err := url.QueryUnescape(text); err == nil {
+			return plain
+		}
+		return text
+	}
+	query := url.Values{}
+	for pair := range strings.SplitSeq(raw, "&") {
+		name, value, _ := strings.Cut(pair, "=")
+		query.Add(unescape(name), unescape(value))
+	}
+	return query, nil
+}
+
+// flag reads a parameter that is true when it is given with no value.
+func flag(query url.Values, name string) (bool, error) {
+	text := query.Get(name)
+	if text == "" {
+		return query.Has(name), nil
+	}
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, catalog.Invalidf("%s=%.40q is not true or false", name, text)
+	}
+	return on, nil
+}
+
+// parseRead reads how fresh a read must be, and how long it may block.
+func parseRead(query url.Values, header http.Header, limits *config.HTTP) (request views.Request, err error) {
+	stale, cached := query.Has("stale") || query.Has("max_stale"), query.Has("cached")
+	switch consistent := query.Has("consistent"); {
+	case consistent && (stale || cached):
+		return request, catalog.Invalidf("consistent excludes stale and cached; give one of them")
+	case consistent:
+		request.Mode = views.Consistent
+	case cached:
+		request.Mode = views.Cached
+		if err := parseCacheControl(header.Get("Cache-Control"), &request); err != nil {
+			return request, err
+		}
+	case stale:
+		request.Mode = views.Stale
+	}
+	if text := query.Get("index"); text != "" {
+		if request.Index, err = strconv.ParseUint(text, 10, 64); err != nil {
+			return request, catalog.Invalidf("index=%.40q is not a number; give the X-Consul-Index of an earlier answer", text)
+		}
+	}
+	request.Wait, err = parseWait(query, limits)
+	return request, err
+}
+
+// parseWait adds up to a sixteenth, so that queries which began together do not all return together.
+func parseWait(query url.Values, limits *config.HTTP) (wait time.Duration, err error) {
+	if text := query.Get("wait"); text != "" {
+		if wait, err = time.ParseDuration(text); err != nil || wait < 0 {
+			return 0, catalog.Invalidf(`wait=%.40q is not a duration; give a number and a unit, such as "30s"`, text)
+		}
+	}
+	wait = min(cmp.Or(wait, limits.DefaultQueryTime), limits.MaxQueryTime)
+	return wait + rand.N(wait/16+1), nil
+}
+
+func parseCacheControl(header string, request *views.Request) error {
+	for directive := range strings.SplitSeq(strings.ToLower(header), ",") {
+		name, value, _ := strings.Cut(strings.TrimSpace(directive), "=")
+		switch name {
+		case "must-revalidate":
+			request.MaxAge = time.Nanosecond
+		case "max-age", "stale-if-error":
+			seconds, err := strconv.ParseUint(value, 10, 32)
+			if err != nil {
+				return catalog.Invalidf("Cache-Control: %s=%.40q is not a number of seconds", name, value)
+			}
+			if age := time.Duration(seconds) * time.Second; name == "stale-if-error" {
+				request.StaleIfError = age
+			} else if request.MaxAge == 0 {
+				request.MaxAge = max(age, time.Nanosecond) // to a view, zero means no limit
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package httpapi
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// A step is a guard or a handler. One that returns an error has written nothing.
+type step func(*call) error
+
+type route struct {
+	method, path  string
+	guard, handle step
+}
+
+const (
+	get  = http.MethodGet
+	put  = http.MethodPut
+	post = http.MethodPost
+	del  = http.MethodDelete
+)
+
+// routes is the whole API. Paths are tried in turn, so the busiest come first, and a path with a
+// variable comes after those that it would hide.
+var routes = []route{
+	{get, "/v1/health/service/{service}", byServers, (*call).healthService},
+	{put, "/v1/agent/check/pass/{id}", byItem, beat(pb.Status_PASSING)},
+	{put, "/v1/agent/check/update/{id}", byItem, (*call).updateCheck},
+	{put, "/v1/agent/service/register", byItem, (*call).registerService},
+	{put, "/v1/agent/service/deregister/{id}", byItem, (*call).deregisterService},
+	{get, "/v1/catalog/service/{service}", byServers, (*call).catalogService},
+	{get, "/v1/catalog/services", byServers, (*call).catalogServices},
+
+	{put, "/v1/agent/check/warn/{id}", byItem, beat(pb.Status_WARNING)},
+	{put, "/v1/agent/check/fail/{id}", byItem, beat(pb.Status_CRITICAL)},
+	{put, "/v1/agent/check/register", byItem, (*call).registerCheck},
+	{put, "/v1/agent/check/deregister/{id}", byItem, (*call).deregisterCheck},
+	{put, "/v1/agent/service/maintenance/{id}", byItem, (*call).maintenance},
+	{put, "/v1/agent/maintenance", byItem, (*call).maintenance},
+	{get, "/v1/agent/service/{id}", byItem, (*call).localService},
+	{get, "/v1/agent/services", byItem, (*call).localServices},
+	{get, "/v1/agent/checks", byItem, (*call).localChecks},
+	{get, "/v1/agent/health/service/id/{id}", byItem, (*call).localHealthByID},
+	{get, "/v1/agent/health/service/name/{service}", byItem, (*call).localHealthByName},
+	{get, "/v1/agent/sync", byItem, (*call).syncStatus},
+	{get, "/v1/agent/members", byItem, (*call).members},
+	{get, "/v1/agent/self", needs(acl.Agent, acl.Read), (*call).self},
+	{get, "/v1/agent/host", needs(acl.Operator, acl.Read), (*call).host},
+	{get, "/v1/agent/version", public, (*call).version},
+	{put, "/v1/agent/join/{address}", needs(acl.Agent, acl.Write), (*call).join},
+	{put, "/v1/agent/leave", needs(acl.Agent, acl.Write), (*call).leave},
+	{put, "/v1/agent/force-leave/{node}", needs(acl.Operator, acl.Write), (*call).forceLeave},
+	{put, "/v1/agent/reload", needs(acl.Agent, acl.Write), (*call).reload},
+	{put, "/v1/agent/token/{slot}", needs(acl.Agent, acl.Write), (*call).setToken},
+
+	{get, "/v1/health/checks/{service}", byServers, (*call).healthChecks},
+	{get, "/v1/health/node/{node}", byServers, (*call).healthNode},
+	{get, "/v1/health/state/{state}", byServers, (*call).healthState},
+
+	{get, "/v1/catalog/nodes", byServers, (*call).catalogNodes},
+	{get, "/v1/catalog/node/{node}", byServers, (*call).catalogNode},
+	{get, "/v1/catalog/node-services/{node}", byServers, (*call).catalogNodeServices},
+	{get, "/v1/catalog/datacenters", public, (*call).datacenters},
+	{put, "/v1/catalog/register", byServers, (*call).catalogRegister},
+	{put, "/v1/catalog/deregister", byServers, (*call).catalogDeregister},
+
+	{get, "/v1/status/leader", public, (*call).leader},
+	{get, "/v1/status/peers", public, (*call).peers},
+
+	{put, "/v1/acl/bootstrap", byServersACL, (*call).bootstrap},
+	{get, "/v1/acl/tokens", byServersACL, (*call).listTokens},
+	{put, "/v1/acl/token", byServersACL, (*call).putToken},
+	{get, "/v1/acl/token/self", byServersACL, (*call).readOwnToken},
+	{put, "/v1/acl/token/{accessor}/clone", byServersACL, (*call).cloneToken},
+	{get, "/v1/acl/token/{accessor}", byServersACL, (*call).readToken},
+	{put, "/v1/acl/token/{accessor}", byServersACL, (*call).putToken},
+	{del, "/v1/acl/token/{accessor}", byServersACL, (*call).deleteToken},
+	{get, "/v1/acl/policies", byServersACL, (*call).listPolicies},
+	{put, "/v1/acl/policy", byServersACL, (*call).putPolicy},
+	{get, "/v1/acl/policy/name/{name}", byServersACL, (*call).readPolicyByName},
+	{get, "/v1/acl/policy/{id}", byServersACL, (*call).readPolicy},
+	{put, "/v1/acl/policy/{id}", byServersACL, (*call).putPolicy},
+	{del, "/v1/acl/policy/{id}", byServersACL, (*call).deletePolicy},
+	{get, "/v1/acl/roles", byServersACL, (*call).listRoles},
+	{put, "/v1/acl/role", byServersACL, (*call).putRole},
+	{get, "/v1/acl/role/name/{name}", byServersACL, (*call).readRoleByName},
+	{get, "/v1/acl/role/{id}", byServersACL, (*call).readRole},
+	{put, "/v1/acl/role/{id}", byServersACL, (*call).putRole},
+	{del, "/v1/acl/role/{id}", byServersACL, (*call).deleteRole},
+
+	{get, "/v1/operator/keyring", needs(acl.Keyring, acl.Read), (*call).listKeys},
+	{post, "/v1/operator/keyring", needs(acl.Keyring, acl.Write), changeKey(KeyringInstall)},
+	{put, "/v1/operator/keyring", needs(acl.Keyring, acl.Write), changeKey(KeyringUse)},
+	{del, "/v1/operator/keyring", needs(acl.Keyring, acl.Write), changeKey(KeyringRemove)},
+
+	{get, "/debug/pprof/", needs(acl.Operator, acl.Read), (*call).profile},
+	{get, "/debug/pprof/{profile}", needs(acl.Operator, acl.Read), (*call).profile},
+}
+
+// Routes lists every route as a method and a path, such as "GET /v1/health/service/{service}".
+func Routes() []string {
+	list := make([]string, len(routes))
+	for i, r := range routes {
+		list[i] = r.method + " " + r.path
+	}
+	return list
+}
+
+// absent lists Consul's routes that Muster does not serve. A path also stands for those below it.
+var absent = []struct {
+	feature string
+	paths   []string
+}{
+	{"key/value store", []string{"kv", "txn"}},
+	{"sessions or locks", []string{"session"}},
+	{"prepared queries", []string{"query"}},
+	{"user events", []string{"event"}},
+	{"network coordinates", []string{"coordinate"}},
+	{"service mesh", []string{
+		"connect", "config", "discovery-chain", "agent/connect", "health/connect", "health/ingress",
+		"catalog/connect", "catalog/gateway-services",
+	}},
+	{"cluster peering", []string{"peering", "peerings", "exported-services", "imported-services"}},
+	{"namespaces or partitions", []string{"namespace", "namespaces", "partition", "partitions"}},
+	{"auth methods", []string{
+		"acl/login", "acl/logout", "acl/oidc", "acl/auth-method", "acl/auth-methods", "acl/binding-rule", "acl/binding-rules",
+	}},
+	{"templated policies", []string{"acl/templated-policy", "acl/templated-policies"}},
+	{"ACL replication", []string{"acl/replication"}},
+	{"legacy ACLs", []string{"acl/create", "acl/update", "acl/destroy", "acl/info", "acl/clone", "acl/list", "acl/rules"}},
+	{"such route", []string{"agent/metrics", "agent/monitor", "snapshot", "operator", "internal"}},
+}
+
+// noRoute explains a path that no route matches.
+func noRoute(path string) error {
+	for _, a := range absent {
+		for _, prefix := range a.paths {
+			if strings.HasPrefix(path+"/", "/v1/"+prefix+"/") {
+				return statusf(http.StatusNotImplemented, "/v1/%s is not implemented: Muster has no %s", prefix, a.feature)
+			}
+		}
+	}
+	return statusf(http.StatusNotFound, "no route has this path; the API is under /v1/agent, /v1/catalog, /v1/health, /v1/status and /v1/acl")
+}

@@ -1,0 +1,121 @@
+package httpapi
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/gorilla/mux"
+
+	"github.com/muster-registry/muster/agent/convert"
+	"github.com/muster-registry/muster/agent/views"
+)
+
+type server struct {
+	Options
+	render  convert.Renderer
+	gate    gate
+	router  *mux.Router
+	headers http.Header  // of every reply
+	blocked atomic.Int64 // the blocking queries in flight
+}
+
+// New returns the handler of the whole API.
+func New(options Options) http.Handler {
+	cfg := options.Config
+	s := &server{
+		Options: options,
+		render:  convert.Renderer{Datacenter: cfg.Datacenter, NodeName: cfg.NodeName, Index: views.PublicIndex},
+		gate:    newGate(cfg),
+		router:  mux.NewRouter().SkipClean(true), // IDs may hold "//" and ".."
+		headers: http.Header{},
+	}
+
+	policy := "allow"
+	if cfg.ACL.Enabled && !cfg.ACL.DefaultAllow {
+		policy = "deny"
+	}
+	s.headers.Set("X-Consul-Default-ACL-Policy", policy)
+	s.headers.Set("X-Content-Type-Options", "nosniff")
+	for name, value := range cfg.HTTP.ResponseHeaders {
+		s.headers.Set(name, value)
+	}
+
+	endpoints := map[string]*endpoint{}
+	for _, r := range routes {
+		if endpoints[r.path] == nil {
+			endpoints[r.path] = &endpoint{server: s}
+			s.router.Handle(muxPattern(r.path), endpoints[r.path])
+		}
+		endpoints[r.path].routes = append(endpoints[r.path].routes, r)
+	}
+	s.router.NotFoundHandler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, noRoute(r.URL.Path))
+	})
+	return s
+}
+
+// muxPattern lets a path's one variable hold any text, slashes included.
+func muxPattern(path string) string {
+	before, rest, found := strings.Cut(path, "{")
+	if !found {
+		return path
+	}
+	_, after, _ := strings.Cut(rest, "}")
+	return before + "{" + pathVariable + ":(?s:.*)}" + after
+}
+
+const pathVariable = "subject"
+
+// ServeHTTP does what every reply needs, which mux's middleware would skip for unknown routes.
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	for name, values := range s.headers {
+		header[name] = values
+	}
+	if err := s.gate.admit(r); err != nil {
+		writeError(w, err)
+		return
+	}
+	s.router.ServeHTTP(w, r)
+}
+
+// endpoint serves the routes that share a path.
+type endpoint struct {
+	*server
+	routes []route
+}
+
+func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	method := r.Method
+	if method == http.MethodHead {
+		method = http.MethodGet
+	}
+	i := slices.IndexFunc(e.routes, func(r route) bool { return r.method == method })
+	if i < 0 {
+		e.serveAllowed(w, r)
+		return
+	}
+	route := &e.routes[i]
+	c := &call{server: e.server, w: w, r: r, ctx: r.Context()}
+	if err := c.run(route); err != nil {
+		// The route's pattern is logged, never the URL, which may hold a token.
+		if status := writeError(w, err); status == http.StatusInternalServerError && c.ctx.Err() == nil {
+			e.Logger.Error("request failed", "method", route.method, "route", route.path, "from", r.RemoteAddr, "error", err)
+		} else {
+			e.Logger.Debug("request refused", "method", route.method, "route", route.path, "from", r.RemoteAddr, "status", status, "error", err)
+		}
+	}
+}
+
+func (e *endpoint) serveAllowed(w http.ResponseWriter, r *http.Request) {
+	methods := []string{http.MethodOptions}
+	for _, route := range e.routes {
+		methods = append(methods, route.method)
+	}
+	w.Header().Set("Allow", strings.Join(methods, ","))
+	if r.Method != http.MethodOptions {
+		writeError(w, statusf(http.StatusMethodNotAllowed, "method %.20q is not allowed here; use %s", r.Method, strings.Join(methods[1:], " or ")))
+	}
+}
