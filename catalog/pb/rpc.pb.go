@@ -503,10 +503,12 @@ type News struct {
 	Registered bool `protobuf:"varint,8,opt,name=registered,proto3" json:"registered,omitempty"`
 	// See Session.disturbed. A failed serfHealth moves it too.
 	Disturbed uint64 `protobuf:"varint,9,opt,name=disturbed,proto3" json:"disturbed,omitempty"`
-	// The highest lease version known from before this link.
+	// The highest version of the agent's leases that the server knows of, other than from this link.
 	HighestVersion uint64 `protobuf:"varint,10,opt,name=highest_version,json=highestVersion,proto3" json:"highest_version,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Where gossip has a living member of the agent's name, if anywhere.
+	GossipedAt    string `protobuf:"bytes,11,opt,name=gossiped_at,json=gossipedAt,proto3" json:"gossiped_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *News) Reset() {
@@ -607,6 +609,13 @@ func (x *News) GetHighestVersion() uint64 {
 		return x.HighestVersion
 	}
 	return 0
+}
+
+func (x *News) GetGossipedAt() string {
+	if x != nil {
+		return x.GossipedAt
+	}
+	return ""
 }
 
 type Peer struct {
@@ -1224,10 +1233,12 @@ func (x *Topic) GetHealth() bool {
 
 // Cursor is a place in one server's record of a topic, as one set of rights sees it.
 type Cursor struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Feed          uint64                 `protobuf:"varint,1,opt,name=feed,proto3" json:"feed,omitempty"`
-	Sequence      uint64                 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	Rights        uint64                 `protobuf:"varint,3,opt,name=rights,proto3" json:"rights,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Feed     uint64                 `protobuf:"varint,1,opt,name=feed,proto3" json:"feed,omitempty"`
+	Sequence uint64                 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Rights   uint64                 `protobuf:"varint,3,opt,name=rights,proto3" json:"rights,omitempty"`
+	// As in Answer, so that the server need not look through the topic again.
+	Filtered      bool `protobuf:"varint,4,opt,name=filtered,proto3" json:"filtered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1281,6 +1292,13 @@ func (x *Cursor) GetRights() uint64 {
 		return x.Rights
 	}
 	return 0
+}
+
+func (x *Cursor) GetFiltered() bool {
+	if x != nil {
+		return x.Filtered
+	}
+	return false
 }
 
 type Query struct {
@@ -2077,11 +2095,9 @@ func (x *ResolveRequest) GetRelayed() bool {
 type ResolveReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset if the token does not exist.
-	Rights   *Rights `protobuf:"bytes,1,opt,name=rights,proto3" json:"rights,omitempty"`
-	AclIndex uint64  `protobuf:"varint,2,opt,name=acl_index,json=aclIndex,proto3" json:"acl_index,omitempty"`
+	Rights *Rights `protobuf:"bytes,1,opt,name=rights,proto3" json:"rights,omitempty"`
 	// How long the token has left, or 0 if it does not expire.
-	ExpiresIn     int64  `protobuf:"varint,3,opt,name=expires_in,json=expiresIn,proto3" json:"expires_in,omitempty"`
-	Epoch         uint64 `protobuf:"varint,4,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	ExpiresIn     int64 `protobuf:"varint,2,opt,name=expires_in,json=expiresIn,proto3" json:"expires_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2123,23 +2139,9 @@ func (x *ResolveReply) GetRights() *Rights {
 	return nil
 }
 
-func (x *ResolveReply) GetAclIndex() uint64 {
-	if x != nil {
-		return x.AclIndex
-	}
-	return 0
-}
-
 func (x *ResolveReply) GetExpiresIn() int64 {
 	if x != nil {
 		return x.ExpiresIn
-	}
-	return 0
-}
-
-func (x *ResolveReply) GetEpoch() uint64 {
-	if x != nil {
-		return x.Epoch
 	}
 	return 0
 }
@@ -2332,7 +2334,9 @@ type Pong struct {
 	// Since the leader was last heard; negative if never.
 	LastContact int64 `protobuf:"varint,3,opt,name=last_contact,json=lastContact,proto3" json:"last_contact,omitempty"`
 	// Whether the server belongs to a Raft cluster.
-	Bootstrapped  bool `protobuf:"varint,4,opt,name=bootstrapped,proto3" json:"bootstrapped,omitempty"`
+	Bootstrapped bool `protobuf:"varint,4,opt,name=bootstrapped,proto3" json:"bootstrapped,omitempty"`
+	// The index of the server's catalog if it is the leader and has taken office, and otherwise 0.
+	LeadingAt     uint64 `protobuf:"varint,5,opt,name=leading_at,json=leadingAt,proto3" json:"leading_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2393,6 +2397,13 @@ func (x *Pong) GetBootstrapped() bool {
 		return x.Bootstrapped
 	}
 	return false
+}
+
+func (x *Pong) GetLeadingAt() uint64 {
+	if x != nil {
+		return x.LeadingAt
+	}
+	return 0
 }
 
 type LeaseQuestion struct {
@@ -2602,7 +2613,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\bcomplete\x18\x04 \x01(\bR\bcomplete\"B\n" +
 	"\bLinkDown\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12 \n" +
-	"\x04news\x18\x02 \x01(\v2\f.muster.NewsR\x04news\"\xb0\x02\n" +
+	"\x04news\x18\x02 \x01(\v2\f.muster.NewsR\x04news\"\xd1\x02\n" +
 	"\x04News\x12$\n" +
 	"\x06server\x18\x01 \x01(\v2\f.muster.PeerR\x06server\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x16\n" +
@@ -2616,7 +2627,9 @@ const file_rpc_proto_rawDesc = "" +
 	"registered\x12\x1c\n" +
 	"\tdisturbed\x18\t \x01(\x04R\tdisturbed\x12'\n" +
 	"\x0fhighest_version\x18\n" +
-	" \x01(\x04R\x0ehighestVersion\"\x81\x01\n" +
+	" \x01(\x04R\x0ehighestVersion\x12\x1f\n" +
+	"\vgossiped_at\x18\v \x01(\tR\n" +
+	"gossipedAt\"\x81\x01\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2667,11 +2680,12 @@ const file_rpc_proto_rawDesc = "" +
 	"\x05Topic\x12%\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x11.muster.TopicKindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
-	"\x06health\x18\x03 \x01(\bR\x06health\"P\n" +
+	"\x06health\x18\x03 \x01(\bR\x06health\"l\n" +
 	"\x06Cursor\x12\x12\n" +
 	"\x04feed\x18\x01 \x01(\x04R\x04feed\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x16\n" +
-	"\x06rights\x18\x03 \x01(\x04R\x06rights\"\xfd\x01\n" +
+	"\x06rights\x18\x03 \x01(\x04R\x06rights\x12\x1a\n" +
+	"\bfiltered\x18\x04 \x01(\bR\bfiltered\"\xfd\x01\n" +
 	"\x05Query\x12#\n" +
 	"\x05topic\x18\x01 \x01(\v2\r.muster.TopicR\x05topic\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x125\n" +
@@ -2738,13 +2752,11 @@ const file_rpc_proto_rawDesc = "" +
 	"\arecords\x18\x01 \x01(\v2\x12.muster.ACLRecordsR\arecords\"@\n" +
 	"\x0eResolveRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
-	"\arelayed\x18\x02 \x01(\bR\arelayed\"\x88\x01\n" +
+	"\arelayed\x18\x02 \x01(\bR\arelayed\"U\n" +
 	"\fResolveReply\x12&\n" +
-	"\x06rights\x18\x01 \x01(\v2\x0e.muster.RightsR\x06rights\x12\x1b\n" +
-	"\tacl_index\x18\x02 \x01(\x04R\baclIndex\x12\x1d\n" +
+	"\x06rights\x18\x01 \x01(\v2\x0e.muster.RightsR\x06rights\x12\x1d\n" +
 	"\n" +
-	"expires_in\x18\x03 \x01(\x03R\texpiresIn\x12\x14\n" +
-	"\x05epoch\x18\x04 \x01(\x04R\x05epoch\"\x83\x01\n" +
+	"expires_in\x18\x02 \x01(\x03R\texpiresIn\"\x83\x01\n" +
 	"\bACLQuery\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12#\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x0f.muster.ACLKindR\x04kind\x12\x0e\n" +
@@ -2757,13 +2769,15 @@ const file_rpc_proto_rawDesc = "" +
 	"\bpolicies\x18\x02 \x03(\v2\x0e.muster.PolicyR\bpolicies\x12\"\n" +
 	"\x05roles\x18\x03 \x03(\v2\f.muster.RoleR\x05roles\x12\x14\n" +
 	"\x05index\x18\x04 \x01(\x04R\x05index\"\r\n" +
-	"\vPingRequest\"\x80\x01\n" +
+	"\vPingRequest\"\x9f\x01\n" +
 	"\x04Pong\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x1d\n" +
 	"\n" +
 	"last_index\x18\x02 \x01(\x04R\tlastIndex\x12!\n" +
 	"\flast_contact\x18\x03 \x01(\x03R\vlastContact\x12\"\n" +
-	"\fbootstrapped\x18\x04 \x01(\bR\fbootstrapped\"\x9f\x01\n" +
+	"\fbootstrapped\x18\x04 \x01(\bR\fbootstrapped\x12\x1d\n" +
+	"\n" +
+	"leading_at\x18\x05 \x01(\x04R\tleadingAt\"\x9f\x01\n" +
 	"\rLeaseQuestion\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12<\n" +
 	"\aholders\x18\x02 \x03(\v2\".muster.LeaseQuestion.HoldersEntryR\aholders\x1a:\n" +

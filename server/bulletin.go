@@ -1,0 +1,133 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/wake"
+)
+
+// announceEvery catches the changes that nothing signals, such as a new term or configuration on a follower.
+const announceEvery = 250 * time.Millisecond
+
+// bulletin is the news of the cluster, and the way to wake the links that must pass it on.
+type bulletin struct {
+	current  atomic.Pointer[edition]
+	changed  wake.All
+	outdated wake.One
+
+	mu    sync.Mutex
+	links map[string]map[wake.One]struct{} // by holder
+}
+
+type edition struct {
+	news *pb.News
+	// sameLeader ends when this server learns of another leader, or of none.
+	sameLeader context.Context
+	endLeader  context.CancelFunc
+}
+
+func newBulletin() bulletin {
+	return bulletin{outdated: wake.NewOne(), links: map[string]map[wake.One]struct{}{}}
+}
+
+// listen returns a channel that is ready when there is news of one agent's node, until stop is called.
+func (b *bulletin) listen(holder string) (told wake.One, stop func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if told = wake.NewOne(); b.links[holder] == nil {
+		b.links[holder] = map[wake.One]struct{}{}
+	}
+	b.links[holder][told] = struct{}{}
+	return told, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if delete(b.links[holder], told); len(b.links[holder]) == 0 {
+			delete(b.links, holder)
+		}
+	}
+}
+
+func (b *bulletin) tell(holder string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for told := range b.links[holder] {
+		told.Wake()
+	}
+}
+
+func (s *Server) keepAnnouncing(ctx context.Context) {
+	observer := raft.NewObserver(nil, false, func(o *raft.Observation) bool {
+		switch o.Data.(type) {
+		case raft.LeaderObservation, raft.PeerObservation:
+			s.bulletin.outdated.Wake()
+		}
+		return false // the filter has done all that is needed
+	})
+	s.raft.RegisterObserver(observer)
+	defer s.raft.DeregisterObserver(observer)
+	for wake.Wait(ctx, s.bulletin.outdated, announceEvery) {
+		s.announce()
+	}
+}
+
+// announce publishes the news if it has changed. Only one goroutine calls it at a time.
+func (s *Server) announce() {
+	_, leader := s.raft.LeaderWithID()
+	news := &pb.News{
+		Server: &pb.Peer{Id: s.options.ID, Name: s.options.Name, Address: s.options.Address.String()},
+		Term:   s.raft.CurrentTerm(), Leader: string(leader), Ready: s.ready.Load(),
+	}
+	if state := s.Catalog(); news.Ready {
+		news.Epoch, news.AclIndex = state.Epoch, state.ACLIndex
+	}
+	gossiped := s.members.Load().servers
+	if self, known := gossiped[s.options.ID]; known {
+		news.Server.GossipAddress = self.Address.String()
+	}
+	for _, server := range s.raftServers() {
+		peer := &pb.Peer{Id: string(server.ID), Address: string(server.Address), Voter: server.Suffrage == raft.Voter}
+		if member, known := gossiped[peer.Id]; known {
+			peer.Name, peer.Address, peer.GossipAddress = member.Name, member.ServerAddress().String(), member.Address.String()
+		}
+		news.Servers = append(news.Servers, peer)
+	}
+
+	old, next := s.bulletin.current.Load(), &edition{news: news}
+	switch {
+	case old != nil && proto.Equal(old.news, news):
+		return
+	case old != nil && old.news.Leader == news.Leader:
+		next.sameLeader, next.endLeader = old.sameLeader, old.endLeader
+	default:
+		next.sameLeader, next.endLeader = context.WithCancel(s.ctx)
+		if old != nil {
+			defer old.endLeader()
+		}
+	}
+	s.bulletin.current.Store(next)
+	s.bulletin.changed.Wake()
+}
+
+// newsFor adds to the news what concerns one agent.
+func (s *Server) newsFor(holder string, own personalNews) *pb.News {
+	all := s.bulletin.current.Load().news
+	news := &pb.News{
+		Server: all.Server, Term: all.Term, Leader: all.Leader, Servers: all.Servers,
+		Ready: all.Ready, Epoch: all.Epoch, AclIndex: all.AclIndex,
+		HighestVersion: own.highestVersion,
+	}
+	if own.gossipedAt.IsValid() {
+		news.GossipedAt = own.gossipedAt.String()
+	}
+	if session := s.Catalog().Session(holder); news.Ready && session != nil {
+		news.Registered, news.Disturbed = true, session.Disturbed
+	}
+	return news
+}

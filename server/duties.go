@@ -1,0 +1,72 @@
+package server
+
+import (
+	"time"
+
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/server/lease"
+)
+
+const (
+	// Every server judges leases by itself, so marks are in no hurry and many can share an entry.
+	markEvery       = 250 * time.Millisecond
+	departuresEvery = 250 * time.Millisecond
+	maxPerEntry     = 2048
+)
+
+// commitMarks records this server's judgements, so that they outlast it.
+func (s *Server) commitMarks() error {
+	for {
+		var marks []*pb.Mark
+		s.leases.with(func(now time.Duration, table *lease.Table) { marks = table.Marks(now, maxPerEntry) })
+		if len(marks) == 0 {
+			return nil
+		}
+		state, expired := s.Catalog(), 0
+		for _, mark := range marks {
+			if mark.Owner.Node = state.NodeOf(mark.Owner.Holder).GetName(); mark.Expiry != nil {
+				expired++
+			}
+		}
+		if err := s.propose(&pb.Command{Change: &pb.Command_Marks{Marks: &pb.Marks{Marks: marks}}}); err != nil {
+			return err
+		}
+		s.logger.Info("recorded the state of leases", "expired", expired, "revived", len(marks)-expired, "first_node", marks[0].Owner.Node)
+		if len(marks) < maxPerEntry {
+			return nil
+		}
+	}
+}
+
+// commitDepartures fails or removes nodes. Gossip alone is not enough for either: it also loses nodes that are only busy.
+func (s *Server) commitDepartures() error {
+	now, gossip := time.Now(), s.members.Load()
+	departures := &pb.Departures{Time: now.UnixNano()}
+	for node, session := range s.Catalog().Agents() {
+		status := gossip.status(node)
+		if status == Alive || !s.leases.silent(node.Holder) {
+			continue
+		}
+		owner := &pb.Owner{Node: node.Name, Holder: node.Holder}
+		switch {
+		case status == Left, session.FailedAt != 0 && now.Sub(time.Unix(0, session.FailedAt)) > s.options.ReconnectTimeout:
+			s.logger.Info("removing a node that is gone", "node", node.Name)
+			departures.Left = append(departures.Left, owner)
+		case session.FailedAt == 0:
+			s.logger.Warn("a node has failed", "node", node.Name)
+			departures.Failed = append(departures.Failed, owner)
+		}
+		if len(departures.Left)+len(departures.Failed) == maxPerEntry {
+			break
+		}
+	}
+	if len(departures.Left)+len(departures.Failed) == 0 {
+		return nil
+	}
+	return s.propose(&pb.Command{Change: &pb.Command_Departures{Departures: departures}})
+}
+
+func (s *Server) removeAgent(node *pb.Node) error {
+	left := []*pb.Owner{{Node: node.Name, Holder: node.Holder}}
+	return s.propose(&pb.Command{Change: &pb.Command_Departures{Departures: &pb.Departures{Left: left}}})
+}

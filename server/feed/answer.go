@@ -1,0 +1,70 @@
+package feed
+
+import (
+	"time"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/server/lease"
+)
+
+// Reader is who an answer is for.
+type Reader struct {
+	Rights *acl.Authorizer
+	// RightsHash differs whenever Rights would decide differently.
+	RightsHash uint64
+	// Cursor is from the reader's last answer, or nil.
+	Cursor *pb.Cursor
+	// Offset turns a reading of this server's clock into the earliest that the reader's can be.
+	Offset time.Duration
+}
+
+// Answer tells a reader what has changed. It returns nil while that depends on a lease that is
+// unknown; the feed's watchers are woken when it no longer is.
+func (f *Feed) Answer(reader Reader) *pb.Answer {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	now := f.hub.clock.Now()
+	state := f.refresh(now)
+	goodUntil := now + viewLife
+	if first, found := f.byDeadline.Min(); found && first.deadline == unknown {
+		return nil
+	} else if found {
+		goodUntil = min(goodUntil, first.deadline+lease.ViewGrace)
+	}
+
+	answer := &pb.Answer{
+		Epoch: state.Epoch, Index: state.TopicIndex(f.topic), Applied: state.Index,
+		AsOf: int64(now + reader.Offset), GoodUntil: int64(goodUntil + reader.Offset), Overlaid: f.overlaid > 0,
+	}
+	if c := reader.Cursor; c != nil && c.Feed == f.id && c.Rights == reader.RightsHash && c.Sequence >= f.horizon {
+		answer.From, answer.Filtered = c.Sequence, c.Filtered
+	} else {
+		answer.Whole = true
+	}
+	hiddenChange := false
+	f.bySequence.Ascend(&row{sequence: answer.From + 1}, func(r *row) bool {
+		switch {
+		case !visible(reader.Rights, r.entry):
+			hiddenChange = true
+		case !r.removed:
+			answer.Entries = append(answer.Entries, r.entry)
+		case !answer.Whole:
+			answer.Removed = append(answer.Removed, r.key)
+		}
+		return true
+	})
+	if hiddenChange {
+		f.bySequence.Scan(func(r *row) bool {
+			answer.Filtered = !r.removed && !visible(reader.Rights, r.entry)
+			return !answer.Filtered
+		})
+	}
+	answer.Cursor = &pb.Cursor{Feed: f.id, Sequence: f.sequence, Rights: reader.RightsHash, Filtered: answer.Filtered}
+	return answer
+}
+
+func visible(rights *acl.Authorizer, entry *pb.Entry) bool {
+	return (entry.Node == nil || rights.Allows(acl.Node, entry.Node.Name, acl.Read)) &&
+		(entry.Service == nil || rights.Allows(acl.Service, entry.Service.Name, acl.Read))
+}

@@ -1,0 +1,129 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/feed"
+	"github.com/muster-registry/muster/server/raftstore"
+)
+
+// fsm applies Raft's entries to the catalog, and tells the leases, the feeds and the links.
+type fsm struct {
+	hub      *feed.Hub
+	leases   *leases
+	bulletin *bulletin
+
+	applied  wake.All
+	logBytes atomic.Int64 // applied since the last snapshot
+	cause    atomic.Pointer[error]
+	halted   chan error
+}
+
+var _ raft.BatchingFSM = (*fsm)(nil)
+
+func newFSM(hub *feed.Hub, leases *leases, bulletin *bulletin) *fsm {
+	return &fsm{hub: hub, leases: leases, bulletin: bulletin, halted: make(chan error, 1)}
+}
+
+// halt stops the catalog where it is. Skipping an entry would make this server's differ from the others' for ever.
+func (f *fsm) halt(cause error) {
+	if f.cause.CompareAndSwap(nil, &cause) {
+		f.halted <- cause
+	}
+}
+
+func (f *fsm) failure() error {
+	if cause := f.cause.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+func (f *fsm) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry})[0] }
+
+// ApplyBatch gives each entry an error or nil as its result.
+func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
+	old := f.hub.State()
+	txn, results := old.Begin(), make([]any, len(entries))
+	for i, entry := range entries {
+		if err := f.apply(txn, entry); err != nil {
+			results[i] = err
+		}
+	}
+	state, changes := txn.Commit()
+
+	// The leases first: a reader of the new catalog may wait for their judgement.
+	f.leases.follow(changes)
+	f.hub.Publish(state, changes.Places)
+	f.applied.Wake()
+	for _, change := range changes.Holders {
+		f.bulletin.tell(change.Holder)
+	}
+	for _, holder := range changes.Disturbed {
+		f.bulletin.tell(holder)
+	}
+	if state.ACLIndex != old.ACLIndex || state.Epoch != old.Epoch {
+		f.bulletin.outdated.Wake()
+	}
+	return results
+}
+
+func (f *fsm) apply(txn *catalog.Txn, entry *raft.Log) error {
+	if err := f.failure(); err != nil {
+		return err
+	}
+	if entry.Type != raft.LogCommand {
+		txn.Skip(entry.Index)
+		return nil
+	}
+	f.logBytes.Add(int64(len(entry.Data)))
+	command := &pb.Command{}
+	if err := raftstore.Format.Open(nil, entry.Data, command); err != nil {
+		f.halt(fmt.Errorf("cannot apply Raft entry %d: %w", entry.Index, err))
+		return err
+	}
+	err := txn.Apply(entry.Index, command)
+	if errors.Is(err, catalog.ErrUnknownCommand) {
+		f.halt(fmt.Errorf("cannot apply Raft entry %d, which is from a newer version of Muster; upgrade this server: %w", entry.Index, err))
+	}
+	return err
+}
+
+// Snapshot costs nothing: a State never changes, so it is written out while later entries apply.
+func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
+	f.logBytes.Store(0)
+	return snapshot{f.hub.State()}, f.failure()
+}
+
+func (f *fsm) Restore(from io.ReadCloser) error {
+	state, err := raftstore.ReadSnapshot(from)
+	if err != nil {
+		f.halt(err)
+		return err
+	}
+	f.leases.startOver(state)
+	f.hub.Replace(state)
+	f.applied.Wake()
+	f.bulletin.outdated.Wake()
+	f.bulletin.changed.Wake()
+	return nil
+}
+
+type snapshot struct{ state *catalog.State }
+
+func (s snapshot) Persist(sink raft.SnapshotSink) error {
+	if err := raftstore.WriteSnapshot(sink, s.state); err != nil {
+		return errors.Join(err, sink.Cancel())
+	}
+	return sink.Close()
+}
+
+func (snapshot) Release() {}

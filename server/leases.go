@@ -1,0 +1,130 @@
+package server
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/server/feed"
+	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+// askTimeout bounds a question to a peer. An answer too late for its judgement still corrects it.
+const askTimeout = 500 * time.Millisecond
+
+// leases gives a lease.Table a clock and a lock, and wakes the feeds when it changes.
+type leases struct {
+	clock clock.Clock
+	hub   *feed.Hub
+
+	mu    sync.Mutex
+	table *lease.Table
+}
+
+func newLeases(clock clock.Clock, server string) *leases {
+	return &leases{clock: clock, table: lease.NewTable(clock.Now(), server)}
+}
+
+// with runs use under the lock.
+func (l *leases) with(use func(now time.Duration, table *lease.Table)) {
+	l.mu.Lock()
+	use(l.clock.Now(), l.table)
+	changed := l.table.TakeChanged()
+	l.mu.Unlock()
+	if len(changed) > 0 {
+		l.hub.LeasesChanged(maps.Keys(changed))
+	}
+}
+
+func (l *leases) Verdict(now time.Duration, holder string, check *pb.Check) lease.Verdict {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Verdict(now, holder, check)
+}
+
+func (l *leases) silent(holder string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Silent(holder)
+}
+
+func (l *leases) follow(changes catalog.Changes) {
+	l.with(func(now time.Duration, table *lease.Table) {
+		for _, change := range changes.Holders {
+			table.Track(now, change.Holder, change.Present)
+		}
+		for _, change := range changes.Checks {
+			table.Expect(now, lease.Key{Holder: change.Holder, Check: change.ID}, change.Check)
+		}
+	})
+}
+
+func (l *leases) startOver(state *catalog.State) {
+	l.with(func(now time.Duration, table *lease.Table) {
+		table.Reset(now)
+		for node := range state.Agents() {
+			table.Track(now, node.Holder, true)
+			for check := range state.Checks(node.Name) {
+				table.Expect(now, lease.Key{Holder: node.Holder, Check: check.Id}, check)
+			}
+		}
+	})
+}
+
+// tickLeases drives the table, and carries its questions to the peers.
+func (s *Server) tickLeases(ctx context.Context) {
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	ticker := time.NewTicker(lease.TickEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		var question *pb.LeaseQuestion
+		s.leases.with(func(now time.Duration, table *lease.Table) { question = table.Tick(now) })
+		if question == nil {
+			continue
+		}
+		for _, peer := range s.peerLinks() {
+			asking.Go(func() { s.ask(ctx, peer, question) })
+		}
+	}
+}
+
+func (s *Server) ask(ctx context.Context, peer *rpc.Link, question *pb.LeaseQuestion) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	answer, err := peer.Ask(ctx, question)
+	if err != nil {
+		s.logger.Debug("a peer did not answer for its leases", "peer", peer.Server.Name, "error", err)
+		return
+	}
+	s.leases.with(func(now time.Duration, table *lease.Table) { table.Learn(now, time.Duration(question.Clock), answer) })
+}
+
+// peerLinks lists the open links to the other servers.
+func (s *Server) peerLinks() (peers []*rpc.Link) {
+	for _, link := range s.options.Peers.Links() {
+		if link.Server.Id != s.options.ID {
+			peers = append(peers, link)
+		}
+	}
+	return peers
+}
+
+// Ask tells a peer what this server knows of some agents' leases.
+func (s *service) Ask(ctx context.Context, question *pb.LeaseQuestion) (answer *pb.LeaseAnswer, err error) {
+	if err := rpc.RequireServer(ctx); err != nil {
+		return nil, err
+	}
+	s.leases.with(func(now time.Duration, table *lease.Table) { answer = table.Answer(now, question) })
+	return answer, nil
+}

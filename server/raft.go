@@ -1,0 +1,122 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/logs"
+	"github.com/muster-registry/muster/server/raftstore"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+const (
+	// maxProposals bounds the writes that wait for Raft. The rest are refused at once.
+	maxProposals = 4096
+	// An entry may hold half a MiB, and Raft's own limits count entries.
+	maxAppendEntries   = 64
+	cachedEntries      = 128
+	snapshotAfterBytes = 128 << 20
+)
+
+func (s *Server) openRaft(listener net.Listener) (err error) {
+	logger := logs.Hclog(s.logger.With("part", "raft"))
+	config := raft.DefaultConfig()
+	config.LocalID, config.Logger, config.NoLegacyTelemetry = raft.ServerID(s.options.ID), logger, true
+	timeout := s.options.ElectionTimeout
+	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = timeout, timeout, timeout
+	config.CommitTimeout = 10 * time.Millisecond // followers learn of the last commit only this late
+	config.BatchApplyCh, config.MaxAppendEntries, config.ShutdownOnRemove = true, maxAppendEntries, false
+	config.SnapshotInterval, config.SnapshotThreshold, config.TrailingLogs = s.options.SnapshotInterval, s.options.SnapshotThreshold, s.options.TrailingLogs
+
+	dir := filepath.Join(s.options.Dir, "raft")
+	if s.store, err = raftstore.Open(dir, logger); err != nil {
+		return err
+	}
+	s.transport = newTransport(s, listener, logger)
+	defer func() {
+		if err != nil {
+			err = errors.Join(fmt.Errorf("start Raft in %s: %w", dir, err), s.transport.Close(), s.store.Close())
+		}
+	}()
+
+	known, err := raft.HasExistingState(s.store, s.store, s.store.Snapshots)
+	if err == nil && !known && s.options.Bootstrap {
+		alone := raft.Configuration{Servers: []raft.Server{{ID: config.LocalID, Address: s.transport.LocalAddr()}}}
+		err = raft.BootstrapCluster(config, s.store, s.store, s.store.Snapshots, s.transport, alone)
+	}
+	if err != nil {
+		return err
+	}
+	cache, err := raft.NewLogCache(cachedEntries, s.store)
+	if err != nil {
+		return err
+	}
+	if s.raft, err = raft.NewRaft(config, s.fsm, cache, s.store, s.store.Snapshots, s.transport); err != nil {
+		return errors.Join(err, s.fsm.failure())
+	}
+	s.transport.raft.Store(s.raft)
+	return nil
+}
+
+// raftServers is Raft's latest configuration.
+func (s *Server) raftServers() []raft.Server { return configuration(s.raft) }
+
+// configuration cannot fail: since Raft 1.3 the future is a copy of a value in memory.
+func configuration(r *raft.Raft) []raft.Server { return r.GetConfiguration().Configuration().Servers }
+
+// propose commits a command and returns the catalog's verdict on it. It does not take a context:
+// Raft answers within an election timeout or so, and a caller that left could not say what happened.
+func (s *Server) propose(command *pb.Command) error {
+	data, err := raftstore.Format.Seal(nil, command)
+	if err != nil {
+		return err
+	}
+	select {
+	case s.proposals <- struct{}{}:
+		defer func() { <-s.proposals }()
+	default:
+		return rpc.ErrOverloaded
+	}
+	future := s.raft.Apply(data, rpc.Patience)
+	switch err := future.Error(); {
+	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
+		return rpc.ErrNotLeader
+	case errors.Is(err, raft.ErrEnqueueTimeout):
+		return rpc.ErrOverloaded
+	case err != nil:
+		return err
+	}
+	verdict, _ := future.Response().(error)
+	return verdict
+}
+
+// Ping is cheap enough to prove that a server is alive.
+func (s *service) Ping(context.Context, *pb.PingRequest) (*pb.Pong, error) {
+	pong := &pb.Pong{
+		Term: s.raft.CurrentTerm(), LastIndex: s.raft.LastIndex(),
+		LastContact: int64(s.lastContact()), Bootstrapped: len(s.raftServers()) > 0,
+	}
+	if s.inOffice() != nil {
+		pong.LeadingAt = s.Catalog().Index
+	}
+	return pong, nil
+}
+
+// lastContact is the time since the leader was heard. It is 0 on the leader, and negative if there never was one.
+func (s *Server) lastContact() time.Duration {
+	switch last := s.raft.LastContact(); {
+	case s.raft.State() == raft.Leader:
+		return 0
+	case last.IsZero():
+		return -1
+	default:
+		return time.Since(last)
+	}
+}

@@ -1,0 +1,49 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+// leaderLink returns the link to the leader, or nil if there is none or this server is it.
+func (s *Server) leaderLink() *rpc.Link {
+	if leader := s.bulletin.current.Load().news.Leader; leader != s.options.ID {
+		return s.options.Peers.LinkTo(leader)
+	}
+	return nil
+}
+
+// onLeader runs local on the leader and remote on a follower. A call is relayed once, and never
+// queued: with no leader to take it, it goes back to the agent, which has the only queue.
+func onLeader[T any](ctx context.Context, s *Server, relayed bool,
+	local func(*office) (T, error), remote func(context.Context, *rpc.Link) (T, error),
+) (none T, err error) {
+	if relayed {
+		if err := rpc.RequireServer(ctx); err != nil {
+			return none, err
+		}
+	}
+	for s.raft.State() == raft.Leader {
+		applied := s.fsm.applied.Next()
+		if o := s.inOffice(); o != nil {
+			return local(o)
+		}
+		if !wake.Wait(ctx, applied, 20*time.Millisecond) {
+			return none, rpc.ErrNotLeader
+		}
+	}
+
+	sameLeader, leader := s.bulletin.current.Load().sameLeader, s.leaderLink()
+	if relayed || leader == nil {
+		return none, rpc.ErrNotLeader
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(sameLeader, cancel)()
+	return remote(ctx, leader)
+}

@@ -1,0 +1,186 @@
+// Package server holds the catalog in Raft, judges leases, and answers agents.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+	autopilot "github.com/hashicorp/raft-autopilot"
+	"google.golang.org/grpc"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/feed"
+	"github.com/muster-registry/muster/server/raftstore"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+// Options are a Server's settings and collaborators.
+type Options struct {
+	ID, Name, Datacenter string
+	// Dir is the data directory.
+	Dir string
+	// Address is the server port as other nodes know it.
+	Address netip.AddrPort
+
+	// A server with no Raft state forms a cluster alone with Bootstrap, or else once it knows BootstrapExpect servers.
+	Bootstrap       bool
+	BootstrapExpect int
+	// ElectionTimeout is also Raft's heartbeat timeout and its leader's lease.
+	ElectionTimeout                 time.Duration
+	SnapshotInterval                time.Duration
+	SnapshotThreshold, TrailingLogs uint64
+	Autopilot                       autopilot.Config
+	// ReconnectTimeout is how long a failed node stays in the catalog.
+	ReconnectTimeout time.Duration
+	ACL              ACLOptions
+
+	// Listener is the server port. The Server closes it, also if Start fails.
+	Listener net.Listener
+	Port     rpc.PortOptions
+	Dialer   rpc.Dialer
+	// Peers is this node's client, whose links to the other servers carry questions and relayed calls.
+	Peers  *rpc.Client
+	Clock  clock.Clock
+	Logger *slog.Logger
+}
+
+// ACLOptions are the access control settings.
+type ACLOptions struct {
+	Enabled, DefaultAllow bool
+	// InitialManagementToken, if set, is the secret of a token that the leader creates with every permission.
+	InitialManagementToken string
+}
+
+// Server is one member of the Raft cluster.
+type Server struct {
+	options Options
+	logger  *slog.Logger
+
+	store     *raftstore.Store
+	transport *transport
+	raft      *raft.Raft
+	fsm       *fsm
+	hub       *feed.Hub
+	leases    *leases
+	grpc      *grpc.Server
+
+	// ctx ends first on Close. Raft and the port outlive it, so that the tasks' proposals get their answers.
+	ctx      context.Context
+	cancel   context.CancelFunc
+	tasks    sync.WaitGroup
+	stopPort func()
+
+	// ready is set once the catalog has caught up with a leader. Until then it may be as old as the last snapshot.
+	ready   atomic.Bool
+	office  atomic.Pointer[office]
+	members atomic.Pointer[members]
+
+	membersChanged wake.All
+	proposals      chan struct{} // a slot for each one in flight
+	bulletin       bulletin
+	flights        flights
+	callers        callers
+}
+
+// Start opens the Raft state and serves the port.
+func Start(options Options) (*Server, error) {
+	s := &Server{options: options, logger: options.Logger, proposals: make(chan struct{}, maxProposals), bulletin: newBulletin()}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.members.Store(&members{})
+	s.leases = newLeases(options.Clock, options.Name)
+	s.hub = feed.NewHub(options.Clock, s.leases)
+	s.leases.hub = s.hub
+	s.fsm = newFSM(s.hub, s.leases, &s.bulletin)
+
+	options.Port.Advertise, options.Port.Logger = net.TCPAddrFromAddrPort(options.Address), s.logger
+	port := rpc.NewPort(options.Listener, options.Port)
+	if err := s.openRaft(port.Raft); err != nil {
+		s.cancel()
+		return nil, errors.Join(err, options.Listener.Close())
+	}
+	s.announce()
+	s.grpc = rpc.NewServer(&service{Server: s})
+
+	portCtx, cancelPort := context.WithCancel(context.Background())
+	var serving sync.WaitGroup
+	serving.Go(func() { port.Serve(portCtx) })
+	s.stopPort = func() {
+		cancelPort()
+		serving.Wait()
+	}
+	s.tasks.Go(func() {
+		if err := s.grpc.Serve(port.GRPC); err != nil && s.ctx.Err() == nil {
+			s.fsm.halt(fmt.Errorf("serve RPC: %w", err))
+		}
+	})
+	for _, task := range []func(context.Context){s.watchLeadership, s.keepAnnouncing, s.catchUp, s.formCluster, s.tickLeases, s.keepHouse} {
+		s.tasks.Go(func() { task(s.ctx) })
+	}
+	return s, nil
+}
+
+// Halted gives the reason, if one arises, that the server can no longer keep the catalog. The agent must then stop.
+func (s *Server) Halted() <-chan error { return s.fsm.halted }
+
+// Close stops the server. It stays a member of the cluster.
+func (s *Server) Close() error {
+	s.cancel()
+	s.grpc.Stop()
+	s.tasks.Wait()
+	err := errors.Join(s.transport.Close(), s.raft.Shutdown().Error())
+	s.stopPort()
+	return errors.Join(err, s.store.Close())
+}
+
+// Catalog is this server's copy, which no lease shows in.
+func (s *Server) Catalog() *catalog.State { return s.hub.State() }
+
+// RaftStats describes Raft's state under the keys that Raft gives.
+func (s *Server) RaftStats() map[string]string { return s.raft.Stats() }
+
+// Leader returns the leader's address, or "", and whether this server is it.
+func (s *Server) Leader() (address string, self bool) {
+	leader, id := s.raft.LeaderWithID()
+	return string(leader), string(id) == s.options.ID
+}
+
+// keepHouse drops idle feeds, and takes the snapshots that Raft, which only counts entries, would not.
+func (s *Server) keepHouse(ctx context.Context) {
+	for wake.Wait(ctx, nil, 5*time.Second) {
+		s.hub.Sweep()
+		if s.fsm.logBytes.Load() < snapshotAfterBytes {
+			continue
+		}
+		if err := s.raft.Snapshot().Error(); err != nil {
+			s.logger.Error("cannot take a snapshot", "error", err)
+		}
+	}
+}
+
+// service is the Server as agents and peers call it.
+type service struct {
+	pb.UnimplementedRegistryServer
+	*Server
+}
+
+// holder checks a credential, and names the agent that it belongs to.
+func (s *Server) holder(credential *pb.Credential) (string, error) {
+	switch {
+	case credential.GetDatacenter() != s.options.Datacenter:
+		return "", catalog.Invalidf("server %s is in datacenter %q, not %.64q", s.options.Name, s.options.Datacenter, credential.GetDatacenter())
+	case credential.Node == "" || len(credential.Secret) < 16:
+		return "", catalog.Invalidf("the credential lacks a node name or a secret")
+	}
+	return catalog.Holder(credential.Node, credential.Secret), nil
+}

@@ -1,0 +1,114 @@
+package server
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+const (
+	// raftCallTimeout is how long a silent peer holds up one call. Raft scales it for snapshots.
+	raftCallTimeout = 2 * time.Second
+	appendRetry     = 50 * time.Millisecond
+)
+
+// transport embeds Raft's own, since a wrapper that lacks RequestPreVote would turn pre-vote off.
+type transport struct {
+	*raft.NetworkTransport
+	ctx    context.Context // ends with Close
+	cancel context.CancelFunc
+	raft   atomic.Pointer[raft.Raft]
+}
+
+func newTransport(s *Server, listener net.Listener, logger hclog.Logger) *transport {
+	t := &transport{}
+	t.ctx, t.cancel = context.WithCancel(context.Background())
+	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: &streamLayer{listener, t.ctx, s.options.Dialer}, ServerAddressProvider: addressBook{s},
+		Logger: logger, MaxPool: 3, Timeout: max(raftCallTimeout, 2*s.options.ElectionTimeout), MsgpackUseNewTimeFormat: true,
+	})
+	return t
+}
+
+// AppendEntries keeps trying a follower that is down. If Raft saw the failures it would back off
+// for up to ten seconds, during which the returned follower would serve an old catalog.
+func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+	heartbeat := request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0 && len(request.Entries) == 0
+	for {
+		err := t.NetworkTransport.AppendEntries(id, target, request, response)
+		if err == nil || heartbeat || !wake.Wait(t.ctx, nil, appendRetry) || !t.stillReplicating(id, target, request.Term) {
+			return err
+		}
+	}
+}
+
+func (t *transport) stillReplicating(id raft.ServerID, target raft.ServerAddress, term uint64) bool {
+	r := t.raft.Load()
+	return r != nil && r.State() == raft.Leader && r.CurrentTerm() == term &&
+		slices.ContainsFunc(configuration(r), func(peer raft.Server) bool { return peer.ID == id && peer.Address == target })
+}
+
+// Close also cuts short the calls in flight, which Raft's shutdown would wait for.
+func (t *transport) Close() error {
+	t.cancel()
+	t.CloseStreams()
+	return t.NetworkTransport.Close()
+}
+
+type streamLayer struct {
+	net.Listener
+	ctx    context.Context
+	dialer rpc.Dialer
+}
+
+func (l *streamLayer) Accept() (net.Conn, error) { return l.own(l.Listener.Accept()) }
+
+func (l *streamLayer) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(l.ctx, timeout)
+	defer cancel()
+	return l.own(l.dialer.Dial(ctx, string(address)))
+}
+
+func (l *streamLayer) own(conn net.Conn, err error) (net.Conn, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &ownedConn{conn, context.AfterFunc(l.ctx, func() { conn.Close() })}, nil
+}
+
+// ownedConn is closed with its transport.
+type ownedConn struct {
+	net.Conn
+	disown func() bool
+}
+
+func (c *ownedConn) Close() error {
+	c.disown()
+	return c.Conn.Close()
+}
+
+// addressBook prefers gossip's address for a server to Raft's. If all servers return on new
+// addresses, there is no leader to correct Raft's until they have found each other.
+type addressBook struct{ *Server }
+
+func (b addressBook) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
+	if member, known := b.members.Load().servers[string(id)]; known {
+		return raft.ServerAddress(member.ServerAddress().String()), nil
+	}
+	if r := b.transport.raft.Load(); r != nil {
+		for _, peer := range configuration(r) {
+			if peer.ID == id {
+				return peer.Address, nil
+			}
+		}
+	}
+	return "", rpc.ErrNotFound
+}
