@@ -81,18 +81,7 @@ func (l *streamLayer) own(conn net.Conn, err error) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &ownedConn{conn, context.AfterFunc(l.ctx, func() { conn.Close() })}, nil
-}
-
-// ownedConn is closed with its transport.
-type ownedConn struct {
-	net.Conn
-	disown func() bool
-}
-
-func (c *ownedConn) Close() error {
-	c.disown()
-	return c.Conn.Close()
+	return rpc.CloseWith(l.ctx, conn), nil
 }
 
 // addressBook prefers gossip's address for a server to Raft's. If all servers return on new

@@ -5,6 +5,7 @@ import "github.com/urfave/cli/v3"
 // commands lists the subcommands, in the order that help shows them.
 func commands() []*cli.Command {
 	return []*cli.Command{
+		agentCommand(),
 		catalogCommand(),
 		forceLeaveCommand(),
 		infoCommand(),
@@ -16,6 +17,7 @@ func commands() []*cli.Command {
 		reloadCommand(),
 		servicesCommand(),
 		syncCommand(),
+		validateCommand(),
 		versionCommand(),
 		watchCommand(),
 	}

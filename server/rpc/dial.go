@@ -58,6 +58,21 @@ func (d Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
 	return secure, nil
 }
 
+// CloseWith returns a connection that is closed when ctx ends, for libraries that take no context.
+func CloseWith(ctx context.Context, conn net.Conn) net.Conn {
+	return &ownedConn{conn, context.AfterFunc(ctx, func() { conn.Close() })}
+}
+
+type ownedConn struct {
+	net.Conn
+	disown func() bool
+}
+
+func (c *ownedConn) Close() error {
+	c.disown()
+	return c.Conn.Close()
+}
+
 func ignoreClosed(err error) error {
 	if errors.Is(err, net.ErrClosed) {
 		return nil

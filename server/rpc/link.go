@@ -205,6 +205,13 @@ func (l *Link) suspectLocked(now time.Duration) bool {
 	return l.missedTick || l.owedSince != 0 && now-l.owedSince > suspectAfter
 }
 
+// News is the last that the server sent.
+func (l *Link) News() *pb.News {
+	l.client.mu.Lock()
+	defer l.client.mu.Unlock()
+	return l.news
+}
+
 // Suspect reports whether the server has lately failed to answer in time.
 func (l *Link) Suspect() bool {
 	l.client.mu.Lock()

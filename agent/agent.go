@@ -1,0 +1,203 @@
+// Package agent is one running node. It wires the parts together, and starts and stops them in order.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/muster-registry/muster/agent/certs"
+	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/gossip"
+	"github.com/muster-registry/muster/agent/tokens"
+	"github.com/muster-registry/muster/agent/views"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/version"
+	"github.com/muster-registry/muster/localstate"
+	"github.com/muster-registry/muster/server"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+// Options are what an Agent needs beside its configuration.
+type Options struct {
+	Logger *slog.Logger
+	// Reload gives the configuration to reload. If it is nil, the one that the agent started with is used.
+	Reload func() (*config.Config, error)
+	// LogLevel, if set, follows the configuration on a reload.
+	LogLevel *slog.LevelVar
+}
+
+// Agent is a running node.
+type Agent struct {
+	config  *config.Config                // as at start
+	latest  atomic.Pointer[config.Config] // as last reloaded
+	options Options
+	logger  *slog.Logger
+	clock   clock.Clock
+	dataDir string
+	nodeID  string
+
+	certs    certs.Current
+	tokens   tokens.Store
+	client   *rpc.Client
+	views    *views.Views
+	resolver *tokens.Resolver
+	local    *localstate.State
+	pool     *gossip.Pool
+	server   *server.Server // nil on a client
+	joiner   *joiner
+	web      web
+
+	serverPort uint16
+	stopSync   func()
+	closers    []func() error
+	stopped    context.Context
+	stop       context.CancelCauseFunc
+	close      func() error
+
+	// admin lets one reload, change of token or leave run at a time.
+	admin sync.Mutex
+
+	setOverHTTP map[tokens.Slot]bool
+	stopWatches func()
+	left        bool
+}
+
+var errLeft = errors.New("left the cluster")
+
+// Start returns once the agent serves, which needs no server. Its stored state is restored by then.
+func Start(c *config.Config, options Options) (*Agent, error) {
+	a := &Agent{config: c, options: options, logger: cmp.Or(options.Logger, slog.Default()), clock: clock.New(), stopWatches: func() {}}
+	a.latest.Store(c)
+	a.stopped, a.stop = context.WithCancelCause(context.Background())
+	a.close, a.setOverHTTP = sync.OnceValue(a.closeAll), map[tokens.Slot]bool{}
+	for _, step := range []func() error{a.prepare, a.openState, a.startCluster, a.startState, a.startLinks, a.startWeb} {
+		if err := step(); err != nil {
+			return nil, errors.Join(err, a.Close())
+		}
+	}
+	a.warnIfOpen()
+	a.logger.Info("agent started", "node", c.NodeName, "id", a.nodeID, "datacenter", c.Datacenter, "server", c.Server,
+		"gossip", a.pool.Address().String(), "http", a.web.addresses, "version", version.Muster)
+	return a, nil
+}
+
+// Done is closed when the agent has left the cluster or cannot go on. Call Close then.
+func (a *Agent) Done() <-chan struct{} { return a.stopped.Done() }
+
+// Err says why the agent cannot go on. It is nil while it can, and after a leave.
+func (a *Agent) Err() error {
+	if err := context.Cause(a.stopped); !errors.Is(err, errLeft) && !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+// Close stops the agent without leaving the cluster, and waits for all of its goroutines.
+func (a *Agent) Close() error { return a.close() }
+
+func (a *Agent) closeAll() (err error) {
+	a.stop(nil)
+	for _, closer := range slices.Backward(a.closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
+}
+
+// onClose adds a step to Close, which takes them last to first.
+func (a *Agent) onClose(closer func() error) { a.closers = append(a.closers, closer) }
+
+// own runs a task until its turn comes in Close, or until the returned function is called.
+func (a *Agent) own(task func(context.Context)) (stop func()) {
+	stop = run(task)
+	a.onClose(func() error { stop(); return nil })
+	return stop
+}
+
+// run starts tasks, and returns the function that ends them and waits.
+func run(tasks ...func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	for _, task := range tasks {
+		running.Go(func() { task(ctx) })
+	}
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// prepare does all that can fail for a bad configuration, before anything is changed.
+func (a *Agent) prepare() error {
+	set, err := certs.Load(a.config)
+	if err != nil {
+		return err
+	}
+	a.certs.Store(set)
+	if err := Validate(a.config); err != nil {
+		return err
+	}
+	if a.dataDir = a.config.DataDir; a.dataDir != "" {
+		if err := os.MkdirAll(a.dataDir, 0o700); err != nil {
+			return fmt.Errorf("make the data directory: %w", err)
+		}
+		return nil
+	}
+	if a.dataDir, err = os.MkdirTemp("", "muster-dev-"); err != nil {
+		return fmt.Errorf("make a data directory: %w", err)
+	}
+	a.onClose(func() error { return os.RemoveAll(a.dataDir) })
+	return nil
+}
+
+func (a *Agent) dialer() rpc.Dialer { return rpc.Dialer{From: a.config.BindAddr, Security: &a.certs} }
+
+// openState comes before any port is opened: its lock is what tells of a second agent on the data directory.
+func (a *Agent) openState() (err error) {
+	c := a.config
+	a.client = rpc.NewClient(a.clock, a.dialer(), a.logger)
+	a.views = views.New(a.client, a.clock, a.logger)
+	a.resolver = tokens.NewResolver(resolverOptions(c), &a.tokens, a.client, a.logger)
+	probes := newProbes(a)
+	a.local, err = localstate.Open(localstate.Options{
+		Path: filepath.Join(a.dataDir, "agent.db"), NodeName: c.NodeName,
+		OutputLimit: c.CheckOutputMaxSize, OutputDelay: c.CheckUpdateInterval,
+		Clock: a.clock, Logger: a.logger, Leases: a.client, Probes: probes, Tokens: &a.tokens,
+	})
+	if err == nil {
+		a.onClose(a.local.Close)
+	}
+	a.onClose(func() error {
+		probes.close()
+		a.resolver.Close()
+		a.views.Close()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	a.nodeID = cmp.Or(c.NodeID, a.local.Identity().NodeId)
+	a.loadTokens(c)
+	return nil
+}
+
+func (a *Agent) startState() error {
+	a.local.Start(a.node(a.config))
+	a.own(a.local.Run)
+	return a.define(context.Background(), a.config)
+}
+
+func (a *Agent) node(c *config.Config) *pb.Node {
+	return &pb.Node{
+		Id: a.nodeID, Name: a.config.NodeName, Address: a.config.AdvertiseAddr.String(),
+		TaggedAddresses: a.config.TaggedAddresses, Meta: c.NodeMeta, ServerPort: uint32(a.serverPort),
+	}
+}

@@ -1,0 +1,195 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	autopilot "github.com/hashicorp/raft-autopilot"
+
+	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/gossip"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+const (
+	electionTimeout    = 300 * time.Millisecond
+	devElectionTimeout = 50 * time.Millisecond
+	// leaveStepTimeout bounds each step of a leave. What is left undone, the servers do once the agent is silent.
+	leaveStepTimeout = 3 * time.Second
+)
+
+func (a *Agent) startCluster() (err error) {
+	if a.config.Server {
+		if err := a.startServer(); err != nil {
+			return err
+		}
+	}
+	if a.pool, err = gossip.Start(a.config, a.dataDir, a.nodeID, a.serverPort, a.logger); err != nil {
+		return err
+	}
+	a.joiner = newJoiner(a)
+	stop := run(a.followGossip)
+	a.onClose(func() error {
+		stop()
+		defer a.joiner.joins.Wait()
+		return a.pool.Close()
+	})
+	return nil
+}
+
+func (a *Agent) startServer() error {
+	c := a.config
+	listener, err := net.Listen("tcp", netip.AddrPortFrom(c.BindAddr, c.ServerPort).String())
+	if err != nil {
+		return fmt.Errorf("listen for RPC (ports.server): %w", err)
+	}
+	a.serverPort = listener.Addr().(*net.TCPAddr).AddrPort().Port()
+	options := serverOptions(c)
+	options.ID, options.Dir, options.Address = a.nodeID, a.dataDir, netip.AddrPortFrom(c.AdvertiseAddr, a.serverPort)
+	options.Listener, options.Port.Security, options.Dialer = listener, &a.certs, a.dialer()
+	options.Peers, options.Clock, options.Logger = a.client, a.clock, a.logger
+	if a.server, err = server.Start(options); err != nil {
+		return err
+	}
+	a.onClose(a.server.Close)
+	a.own(func(ctx context.Context) {
+		select {
+		case err := <-a.server.Halted():
+			a.stop(err)
+		case <-ctx.Done():
+		}
+	})
+	return nil
+}
+
+func serverOptions(c *config.Config) server.Options {
+	options := server.Options{
+		Name: c.NodeName, Datacenter: c.Datacenter, Bootstrap: c.Bootstrap, BootstrapExpect: c.BootstrapExpect,
+		ElectionTimeout:  electionTimeout * time.Duration(c.Raft.Multiplier),
+		SnapshotInterval: c.Raft.SnapshotInterval, SnapshotThreshold: c.Raft.SnapshotThreshold, TrailingLogs: c.Raft.TrailingLogs,
+		Autopilot: autopilot.Config{
+			CleanupDeadServers: c.Autopilot.CleanupDeadServers, MinQuorum: c.Autopilot.MinQuorum,
+			LastContactThreshold: c.Autopilot.LastContactThreshold, MaxTrailingLogs: c.Autopilot.MaxTrailingLogs,
+			ServerStabilizationTime: c.Autopilot.ServerStabilizationTime,
+		},
+		ReconnectTimeout: c.ReconnectTimeout,
+		ACL:              server.ACLOptions{Enabled: c.ACL.Enabled, DefaultAllow: c.ACL.DefaultAllow, InitialManagementToken: c.ACL.Tokens.InitialManagement},
+		Port:             rpc.PortOptions{HandshakeTimeout: c.Limits.RPCHandshakeTimeout, MaxConnsPerClient: c.Limits.RPCMaxConnsPerClient},
+	}
+	if c.Dev {
+		options.ElectionTimeout = devElectionTimeout
+	}
+	return options
+}
+
+// followGossip hands membership to the client and the server.
+func (a *Agent) followGossip(ctx context.Context) {
+	for wake.Wait(ctx, a.pool.Changed, 10*time.Second) {
+		members, servers := a.pool.Members()
+		a.client.SetServers(servers)
+		if a.server != nil {
+			a.server.SetMembers(members)
+		}
+		// In a large pool, one look covers many changes.
+		wake.Wait(ctx, nil, time.Duration(len(members))*50*time.Microsecond)
+	}
+}
+
+func (a *Agent) startLinks() error {
+	credential := &pb.Credential{Datacenter: a.config.Datacenter, Node: a.config.NodeName, Secret: a.local.Identity().Secret}
+	a.own(func(ctx context.Context) { a.client.Run(ctx, credential, a.onNews) })
+	a.own(a.joiner.run)
+	a.stopSync = a.own(func(ctx context.Context) { a.local.Sync(ctx, a.client) })
+	if a.server != nil {
+		a.onClose(func() error {
+			if err := a.server.StepDown(); err != nil {
+				a.logger.Warn("cannot hand the leadership over; the others will elect a leader", "error", err)
+			}
+			return nil
+		})
+	}
+	return nil
+}
+
+func (a *Agent) onNews(old, news *pb.News) {
+	if old == nil {
+		a.joiner.linked(news)
+	}
+	if !news.Ready {
+		return
+	}
+	if old.GetEpoch() != news.Epoch || old.GetAclIndex() != news.AclIndex {
+		a.resolver.Invalidate()
+		a.local.RetryRefused()
+	}
+	if old.GetEpoch() != news.Epoch || old.GetDisturbed() != news.Disturbed || old.GetRegistered() && !news.Registered {
+		a.local.Recheck()
+	}
+}
+
+// Leave takes the node out of the catalog, the gossip pool and Raft. Done is closed then, even if a step failed.
+func (a *Agent) Leave(ctx context.Context) error {
+	a.admin.Lock()
+	defer a.admin.Unlock()
+	if a.left {
+		return nil
+	}
+	a.left = true
+	defer a.stop(errLeft)
+	a.logger.Info("leaving the cluster")
+	a.joiner.leaving.Store(true)
+	a.stopSync()
+
+	ctx = context.WithoutCancel(ctx) // half a leave is worse than a whole one
+	var errs []error
+	if a.server != nil {
+		errs = append(errs, a.server.StepDown())
+	}
+	if a.client.Connected() {
+		leaving, cancel := context.WithTimeout(ctx, leaveStepTimeout)
+		defer cancel()
+		if _, err := a.client.Sync(leaving, &pb.Batch{Leave: true}); err != nil {
+			a.logger.Warn("the servers did not take the node out of the catalog yet", "error", err)
+		}
+	}
+	errs = append(errs, a.pool.Leave())
+	if !a.config.RejoinAfterLeave {
+		errs = append(errs, a.local.SaveSettings(ctx, func(settings *pb.LocalSettings) { settings.Servers = nil }))
+	}
+	a.awaitRemoval(ctx)
+	return errors.Join(errs...)
+}
+
+// awaitRemoval keeps a leaving server's vote available until the others no longer count on it.
+func (a *Agent) awaitRemoval(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, leaveStepTimeout)
+	defer cancel()
+	for {
+		changed, servers := a.client.Changed(), a.client.News().GetServers()
+		if len(servers) < 2 || !slices.ContainsFunc(servers, func(peer *pb.Peer) bool { return peer.Id == a.nodeID }) {
+			return
+		}
+		if !wake.Wait(ctx, changed, leaveStepTimeout) {
+			a.logger.Warn("this server is still a member of Raft; the leader will remove it")
+			return
+		}
+	}
+}
+
+// ForceLeave removes a failed node from the catalog and from gossip.
+func (a *Agent) ForceLeave(ctx context.Context, token, node string, prune bool) error {
+	_, err := a.client.Write(ctx, &pb.WriteRequest{Token: token, Write: &pb.WriteRequest_ForceLeave{ForceLeave: node}})
+	if rpc.Final(err) {
+		return err
+	}
+	// Gossip can do its part with no leader, and may be what gives the servers their quorum back.
+	return errors.Join(a.pool.ForceLeave(node, prune), err)
+}

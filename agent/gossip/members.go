@@ -1,0 +1,128 @@
+package gossip
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/serf/serf"
+
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/server"
+)
+
+const (
+	serverRole = "consul"
+	// sightingLife outlasts the time that gossip takes to give up on an old address.
+	sightingLife = time.Minute
+	maxSightings = 64
+)
+
+// sighting is a server that another member spoke of. Gossip ignores a known name on a new address
+// until it has given up on the old one, which takes longer than an agent should wait.
+type sighting struct {
+	member server.Member
+	at     time.Time
+}
+
+// NotifyMerge implements serf.MergeDelegate: it refuses members that do not belong in this pool.
+func (p *Pool) NotifyMerge(members []*serf.Member) error {
+	for _, m := range members {
+		switch {
+		case len(m.Tags) == 0:
+			// Memberlist speaks of a node that it has only heard a rumour of.
+		case m.Tags[label] == "":
+			return fmt.Errorf("member %q is not a Muster agent; Muster and Consul cannot share a cluster", m.Name)
+		case m.Tags["dc"] != p.datacenter:
+			return fmt.Errorf("member %q is in datacenter %q, not %q", m.Name, m.Tags["dc"], p.datacenter)
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, m := range members {
+		if member := describe(m); member.ServerPort != 0 && member.Status != server.Left {
+			if _, known := p.sightings[member.ServerAddress()]; known || len(p.sightings) < maxSightings {
+				p.sightings[member.ServerAddress()] = sighting{member, time.Now()}
+				p.Changed.Wake()
+			}
+		}
+	}
+	return nil
+}
+
+func describe(m *serf.Member) server.Member {
+	address, _ := netip.AddrFromSlice(m.Addr)
+	member := server.Member{
+		ID: m.Tags["id"], Name: m.Name, Address: netip.AddrPortFrom(address.Unmap(), m.Port), Bootstrap: m.Tags["bootstrap"] != "",
+	}
+	if port, err := strconv.ParseUint(m.Tags["port"], 10, 16); err == nil && m.Tags["role"] == serverRole {
+		member.ServerPort = uint16(port)
+	}
+	if expect, err := strconv.Atoi(m.Tags["expect"]); err == nil {
+		member.BootstrapExpect = expect
+	}
+	switch m.Status {
+	case serf.StatusAlive, serf.StatusLeaving:
+		member.Status = server.Alive
+	case serf.StatusLeft:
+		member.Status = server.Left
+	}
+	return member
+}
+
+// Members lists the pool, and the RPC addresses at which there may be servers.
+func (p *Pool) Members() (members []server.Member, servers []string) {
+	settled := map[string]netip.AddrPort{}
+	for _, m := range p.serf.Members() {
+		member := describe(&m)
+		if members = append(members, member); member.ServerPort != 0 {
+			if settled[member.Name] = member.ServerAddress(); member.Status != server.Left {
+				servers = append(servers, member.ServerAddress().String())
+			}
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for address, seen := range p.sightings {
+		if known, found := settled[seen.member.Name]; known == address || time.Since(seen.at) > sightingLife {
+			delete(p.sightings, address)
+		} else if found {
+			servers = append(servers, address.String())
+		}
+	}
+	return members, servers
+}
+
+// List gives the members as the HTTP API shows them.
+func (p *Pool) List() []api.Member {
+	var list []api.Member
+	for _, m := range p.serf.Members() {
+		list = append(list, show(m))
+	}
+	return list
+}
+
+// Self is this node as the HTTP API shows it.
+func (p *Pool) Self() api.Member { return show(p.serf.LocalMember()) }
+
+func show(m serf.Member) api.Member {
+	return api.Member{
+		Name: m.Name, Addr: m.Addr.String(), Port: m.Port, Tags: m.Tags, Status: api.MemberStatus(m.Status),
+		ProtocolMin: m.ProtocolMin, ProtocolMax: m.ProtocolMax, ProtocolCur: m.ProtocolCur,
+		DelegateMin: m.DelegateMin, DelegateMax: m.DelegateMax, DelegateCur: m.DelegateCur,
+	}
+}
+
+// explainer says what memberlist's complaint about a missing label means here.
+type explainer struct{ slog.Handler }
+
+func (e explainer) Handle(ctx context.Context, record slog.Record) error {
+	if strings.Contains(record.Message, "unacceptable label") {
+		record.Message += "; the sender is not a Muster agent, and Muster cannot share a cluster with Consul"
+	}
+	return e.Handler.Handle(ctx, record)
+}

@@ -1,0 +1,156 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/muster-registry/muster/agent/views"
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/wake"
+)
+
+// probes implements localstate.Probes. The checks package runs all but aliases, which look at other checks.
+type probes struct {
+	agent  *Agent
+	runner *checks.Runner
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+
+	mu   sync.Mutex
+	stop map[string]context.CancelFunc
+}
+
+func newProbes(a *Agent) *probes {
+	options := checks.Options{OutputLimit: a.config.CheckOutputMaxSize}
+	if a.config.EnableAgentTLSForChecks {
+		options.TLS = a.certs.ForChecks()
+	}
+	p := &probes{agent: a, runner: checks.NewRunner(options), stop: map[string]context.CancelFunc{}}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	return p
+}
+
+func (p *probes) close() {
+	p.cancel()
+	p.runner.Close()
+	p.tasks.Wait()
+}
+
+func (p *probes) Start(check *pb.LocalCheck, current pb.Status, report func(checks.Result)) {
+	def, c := check.Definition, p.agent.config
+	var task func(context.Context)
+	switch {
+	case def.Type == pb.CheckType_SCRIPT && !scriptsAllowed(c, check.FromConfig):
+		// It was stored while they were allowed.
+		task = func(context.Context) {
+			report(checks.Result{Status: pb.Status_CRITICAL, Output: "Script checks are no longer enabled on this agent"})
+		}
+	case def.Type != pb.CheckType_ALIAS:
+		p.replace(check.Id, nil)
+		p.runner.Start(check.Id, def, current, report)
+		return
+	case def.AliasNode == "" || catalog.Fold(def.AliasNode) == catalog.Fold(c.NodeName):
+		task = func(ctx context.Context) { p.aliasHere(ctx, check, onChange(report)) }
+	default:
+		task = func(ctx context.Context) { p.aliasElsewhere(ctx, check, onChange(report)) }
+	}
+	p.runner.Stop(check.Id)
+	p.replace(check.Id, task)
+}
+
+func (p *probes) Stop(id string) {
+	p.runner.Stop(id)
+	p.replace(id, nil)
+}
+
+// replace ends the task under an ID, and starts another unless that is nil.
+func (p *probes) replace(id string, task func(context.Context)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if stop := p.stop[id]; stop != nil {
+		stop()
+		delete(p.stop, id)
+	}
+	if task != nil {
+		ctx, cancel := context.WithCancel(p.ctx)
+		p.stop[id] = cancel
+		p.tasks.Go(func() { task(ctx) })
+	}
+}
+
+func onChange(report func(checks.Result)) func(checks.Result) {
+	var last checks.Result
+	return func(result checks.Result) {
+		if result != last {
+			last = result
+			report(result)
+		}
+	}
+}
+
+func (p *probes) aliasHere(ctx context.Context, alias *pb.LocalCheck, report func(checks.Result)) {
+	id := alias.Definition.AliasService
+	for ctx.Err() == nil {
+		changed := p.agent.local.Changed()
+		service, states := p.agent.local.Health(id)
+		var followed []*pb.Check
+		for _, state := range states {
+			if state.Check.Id != alias.Id { // following itself, it could never recover
+				followed = append(followed, state.Check)
+			}
+		}
+		report(aliasResult(alias.Definition, id == "" || service != nil, followed))
+		// On a busy node, one look covers many changes.
+		wake.Wait(ctx, nil, 5*time.Millisecond)
+		wake.Wait(ctx, changed, time.Hour)
+	}
+}
+
+func (p *probes) aliasElsewhere(ctx context.Context, alias *pb.LocalCheck, report func(checks.Result)) {
+	def := alias.Definition
+	request := views.Request{Topic: catalog.NewTopic(pb.TopicKind_TOPIC_NODE, def.AliasNode, true), Mode: views.Stale, Wait: 2 * time.Second}
+	for {
+		request.Token = p.agent.resolver.Effective(alias.Token)
+		result, err := p.agent.views.Read(ctx, request)
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			request.Index = 0
+			report(checks.Result{Status: pb.Status_CRITICAL, Output: fmt.Sprintf("Cannot read the checks of node %q: %v", def.AliasNode, err)})
+			wake.Wait(ctx, nil, time.Second)
+			continue
+		}
+		var followed []*pb.Check
+		found := false
+		for entry := range result.Entries() {
+			if id := entry.Service.GetId(); id == "" || id == def.AliasService {
+				followed, found = append(followed, entry.Checks...), found || id == def.AliasService
+			}
+		}
+		request.Index = result.Index
+		report(aliasResult(def, found, followed))
+	}
+}
+
+// aliasResult is the worst of the followed checks.
+func aliasResult(def *pb.CheckDefinition, found bool, followed []*pb.Check) checks.Result {
+	switch {
+	case !found && def.AliasService != "":
+		return checks.Result{Status: pb.Status_CRITICAL, Output: fmt.Sprintf("The aliased service %q is not registered, or may not be read", def.AliasService)}
+	case !found:
+		return checks.Result{Status: pb.Status_CRITICAL, Output: fmt.Sprintf("The aliased node %q is not in the catalog, or may not be read", def.AliasNode)}
+	case len(followed) > 0:
+		if worst := slices.MaxFunc(followed, func(a, b *pb.Check) int { return int(a.Status - b.Status) }); worst.Status != pb.Status_PASSING {
+			return checks.Result{Status: worst.Status, Output: fmt.Sprintf("The aliased check %q is %s", worst.Id, worst.Status.Word())}
+		}
+	}
+	return checks.Result{Status: pb.Status_PASSING, Output: "All aliased checks are passing"}
+}

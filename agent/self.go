@@ -1,0 +1,88 @@
+package agent
+
+import (
+	"maps"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/internal/version"
+)
+
+// Members lists the gossip pool.
+func (a *Agent) Members() []api.Member { return a.pool.List() }
+
+// Self describes the agent. It holds no secret.
+func (a *Agent) Self() api.Self {
+	c := a.config
+	meta := map[string]string{}
+	maps.Copy(meta, a.latest.Load().NodeMeta)
+	return api.Self{
+		Config: api.SelfConfig{
+			Datacenter: c.Datacenter, PrimaryDatacenter: c.Datacenter, NodeName: c.NodeName, NodeID: a.nodeID,
+			Revision: version.Revision(), Server: c.Server, Version: version.ConsulAPI, MusterVersion: version.Muster,
+		},
+		Member: a.pool.Self(), Stats: a.stats(), Meta: meta,
+	}
+}
+
+// stats has Consul's sections and keys, which scripts read.
+func (a *Agent) stats() map[string]map[string]string {
+	services, checks := a.local.Count()
+	acls := "disabled"
+	if a.config.ACL.Enabled {
+		acls = "enabled"
+	}
+	stats := map[string]map[string]string{
+		"agent":    {"services": strconv.Itoa(services), "checks": strconv.Itoa(checks)},
+		"build":    {"version": version.ConsulAPI, "muster_version": version.Muster, "revision": version.Revision(), "prerelease": ""},
+		"consul":   {"server": strconv.FormatBool(a.config.Server), "acl": acls, "known_servers": strconv.Itoa(len(a.client.Links()))},
+		"serf_lan": a.pool.Stats(),
+		"runtime": {
+			"os": runtime.GOOS, "arch": runtime.GOARCH, "version": runtime.Version(), "cpu_count": strconv.Itoa(runtime.NumCPU()),
+			"max_procs": strconv.Itoa(runtime.GOMAXPROCS(0)), "goroutines": strconv.Itoa(runtime.NumGoroutine()),
+		},
+	}
+	if a.server != nil {
+		leader, self := a.server.Leader()
+		stats["raft"] = a.server.RaftStats()
+		maps.Copy(stats["consul"], map[string]string{
+			"leader": strconv.FormatBool(self), "leader_addr": leader, "bootstrap": strconv.FormatBool(a.config.Bootstrap), "known_datacenters": "1",
+		})
+	}
+	return stats
+}
+
+// warnIfOpen names, in one line, whatever another machine could use without proving anything.
+func (a *Agent) warnIfOpen() {
+	c := a.config
+	exposed := func(address config.ListenAddr) bool { return address.Socket == "" && !address.TCP.Addr().IsLoopback() }
+	anyone := !c.ACL.Enabled || c.ACL.DefaultAllow
+	plain := slices.ContainsFunc(c.HTTPAddrs, exposed)
+	unverified := plain || slices.ContainsFunc(c.HTTPSAddrs, exposed) && !c.HTTPSTLS.VerifyIncoming
+	cluster := !c.BindAddr.IsLoopback()
+
+	var open []string
+	for _, risk := range []struct {
+		holds bool
+		what  string
+	}{
+		{plain, "the HTTP API is not encrypted (ports.https)"},
+		{unverified && anyone, "the HTTP API needs no token (acl.default_policy)"},
+		{unverified && anyone && c.EnableScriptChecks, "anyone can run commands through script checks (enable_script_checks)"},
+		{cluster && (a.pool.Keys() == nil || !c.Gossip.VerifyIncoming), "gossip takes unencrypted messages (encrypt)"},
+		{cluster && !c.RPCTLS.VerifyOutgoing, "RPC is not encrypted (verify_outgoing)"},
+		{cluster && c.Server && !c.RPCTLS.VerifyIncoming, "the server port needs no certificate (verify_incoming)"},
+		{cluster && c.RPCTLS.VerifyOutgoing && !c.RPCTLS.VerifyServerHostname, "any agent's certificate passes for a server's (verify_server_hostname)"},
+	} {
+		if risk.holds {
+			open = append(open, risk.what)
+		}
+	}
+	if len(open) > 0 {
+		a.logger.Warn("this agent is open to the network: " + strings.Join(open, "; "))
+	}
+}

@@ -1,0 +1,172 @@
+package agent
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/httpapi"
+	"github.com/muster-registry/muster/internal/connlimit"
+	"github.com/muster-registry/muster/internal/logs"
+)
+
+// drainTimeout is how long a stopping agent waits for its replies to be sent.
+const drainTimeout = 2 * time.Second
+
+const tooManyConnections = "HTTP/1.1 429 Too Many Requests\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n" +
+	"This client has too many connections open; see limits.http_max_conns_per_client\n"
+
+// web is the HTTP API's listeners.
+type web struct {
+	handler   http.Handler
+	addresses []string
+}
+
+// HTTPAddresses lists where the API listens, as URLs: the HTTP addresses first, then the HTTPS ones.
+func (a *Agent) HTTPAddresses() []string { return a.web.addresses }
+
+func (a *Agent) startWeb() error {
+	c := a.config
+	a.web.handler = httpapi.New(httpapi.Options{
+		Config: c, Agent: a, Local: a.local, Views: a.views, Servers: a.client, Tokens: a.resolver, Logger: a.logger,
+	})
+	requests, endRequests := context.WithCancel(context.Background())
+	server := &http.Server{
+		Handler: a.web.handler, BaseContext: func(net.Listener) context.Context { return requests },
+		MaxHeaderBytes: c.HTTP.MaxHeaderBytes, ReadHeaderTimeout: c.HTTP.ReadHeaderTimeout, ReadTimeout: c.HTTP.ReadTimeout,
+		IdleTimeout: c.HTTP.IdleTimeout, ErrorLog: logs.Std(a.logger.With("part", "http")),
+	}
+	var serving sync.WaitGroup
+	a.onClose(func() error {
+		defer serving.Wait()
+		// Writes get a moment to finish. Then blocking queries are told to answer with what they have.
+		defer endRequests()
+		defer time.AfterFunc(100*time.Millisecond, endRequests).Stop()
+		draining, cancel := context.WithTimeout(context.Background(), drainTimeout)
+		defer cancel()
+		if err := server.Shutdown(draining); err != nil {
+			a.logger.Debug("closing HTTP connections that are still busy", "error", err)
+		}
+		a.admin.Lock()
+		defer a.admin.Unlock()
+		a.stopWatches()
+		return server.Close()
+	})
+
+	a.admin.Lock()
+	defer a.admin.Unlock()
+	for i, address := range slices.Concat(c.HTTPAddrs, c.HTTPSAddrs) {
+		listener, err := a.listen(address, i >= len(c.HTTPAddrs))
+		if err != nil {
+			return err
+		}
+		serving.Go(func() {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+				a.stop(fmt.Errorf("serve HTTP on %s: %w", address, err))
+			}
+		})
+	}
+	return a.restartWatches(c.Watches)
+}
+
+func (a *Agent) listen(address config.ListenAddr, secure bool) (listener net.Listener, err error) {
+	scheme := "http"
+	if secure {
+		scheme = "https"
+	}
+	if address.Socket != "" {
+		listener, err = listenUnix(address.Socket, a.config.UnixSockets)
+	} else {
+		listener, err = net.Listen("tcp", address.String())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listen for the API (ports.%s): %w", scheme, err)
+	}
+	if address.Socket != "" {
+		scheme = "unix"
+	}
+	a.web.addresses = append(a.web.addresses, scheme+"://"+listener.Addr().String())
+
+	listener = connlimit.Listen(listener, a.config.Limits.HTTPMaxConnsPerClient, func(conn net.Conn) {
+		var err error
+		if !secure {
+			_, err = io.WriteString(conn, tooManyConnections) // a new socket's buffer takes it without blocking
+		}
+		a.logger.Debug("refused a connection: limits.http_max_conns_per_client is reached", "from", conn.RemoteAddr().String(), "error", err)
+	})
+	if secure {
+		listener = tls.NewListener(listener, a.certs.HTTPS())
+	}
+	return listener, nil
+}
+
+func listenUnix(path string, settings config.UnixSockets) (net.Listener, error) {
+	// A socket that nothing answers on was left by a crash.
+	if info, err := os.Lstat(path); err == nil && info.Mode()&fs.ModeSocket != 0 {
+		if conn, err := net.DialTimeout("unix", path, time.Second); err == nil {
+			conn.Close()
+		} else if err := os.Remove(path); err != nil {
+			return nil, err
+		}
+	}
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if err := restrict(path, settings); err != nil {
+		return nil, errors.Join(fmt.Errorf("unix_sockets: %w", err), listener.Close())
+	}
+	return listener, nil
+}
+
+func restrict(path string, settings config.UnixSockets) error {
+	uid, userErr := numericID(settings.User, func(name string) (string, error) {
+		found, err := user.Lookup(name)
+		if err != nil {
+			return "", err
+		}
+		return found.Uid, nil
+	})
+	gid, groupErr := numericID(settings.Group, func(name string) (string, error) {
+		found, err := user.LookupGroup(name)
+		if err != nil {
+			return "", err
+		}
+		return found.Gid, nil
+	})
+	err := errors.Join(userErr, groupErr)
+	if err == nil && (uid >= 0 || gid >= 0) {
+		err = os.Chown(path, uid, gid)
+	}
+	if err == nil && settings.Mode != 0 {
+		err = os.Chmod(path, settings.Mode)
+	}
+	return err
+}
+
+// numericID gives -1, which Chown leaves alone, for no name.
+func numericID(name string, lookUp func(string) (string, error)) (int, error) {
+	if name == "" {
+		return -1, nil
+	}
+	if id, err := strconv.Atoi(name); err == nil {
+		return id, nil
+	}
+	id, err := lookUp(name)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(id)
+}
