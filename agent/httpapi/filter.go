@@ -4,29 +4,21 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/hashicorp/go-bexpr"
 	"github.com/hashicorp/go-bexpr/grammar"
 
 	"github.com/muster-registry/muster/catalog"
 )
 
-// The parser backtracks: its work grows about fourfold with each level of brackets.
 const (
 	maxFilterBytes = 8 << 10
-	maxFilterDepth = 5
+	maxFilterDepth = 32
+	// maxFilterSteps stops the parser on input that the other limits did not foresee.
 	maxFilterSteps = 1_000_000
 )
-
-// A predicate is a filter, or a part of one, compiled for one type.
-//
-// bexpr parses filters but does not evaluate them. Its evaluator no longer has Consul's meaning, in which
-// a selector that passes through a list matches if any element does, and it finds a misspelt field only
-// when a record reaches it.
-type predicate func(reflect.Value) bool
 
 // applyFilter drops, in place, the items that a filter does not match.
 func applyFilter[T any](items []T, filter string) ([]T, error) {
@@ -41,161 +33,105 @@ func compileFilter[T any](filter string) (func(T) bool, error) {
 	if strings.TrimSpace(filter) == "" {
 		return func(T) bool { return true }, nil
 	}
-	if err := checkFilterSize(filter); err != nil {
+	groups, err := splitFilter(filter)
+	if err != nil {
 		return nil, err
 	}
-	tree, err := grammar.Parse("", []byte(filter), grammar.MaxExpressions(maxFilterSteps))
-	if err != nil {
-		return nil, catalog.Invalidf("filter does not parse: %.300v", err)
-	}
-	matches, err := compile(tree.(grammar.Expression), reflect.TypeFor[T]())
-	if err != nil {
-		return nil, catalog.Invalidf("filter: %.300v", err)
+	c := compiler{subject: reflect.TypeFor[T](), groups: map[string]predicate{}}
+	var matches predicate
+	for i, group := range groups {
+		tree, err := grammar.Parse("", []byte(group), grammar.MaxExpressions(maxFilterSteps))
+		if err != nil {
+			_, problem, _ := strings.Cut(err.Error(), "): ") // the position before it is not in the caller's text
+			return nil, catalog.Invalidf("filter does not parse: %.300s", problem)
+		}
+		if matches, err = c.compile(tree.(grammar.Expression)); err != nil {
+			return nil, catalog.Invalidf("filter: %.300v", err)
+		}
+		c.groups[strconv.Itoa(i)] = matches
 	}
 	return func(item T) bool { return matches(reflect.ValueOf(item)) }, nil
 }
 
-// checkFilterSize refuses, in one pass, a filter that would be costly to parse.
-func checkFilterSize(filter string) error {
+// splitFilter cuts a filter into its bracketed groups, innermost first and the whole last. bexpr's parser
+// does four times the work for each level of brackets, so it is given one group at a time.
+//
+// Group 3 appears in its parent as `"/3" is empty`. That is a JSON pointer to bexpr, which Consul's filters
+// do not have. The caller's own strings have a leading slash escaped: "/api" would otherwise be read as "api".
+func splitFilter(filter string) (groups []string, err error) {
 	if len(filter) > maxFilterBytes {
-		return catalog.Invalidf("filter is %d bytes long; the limit is %d", len(filter), maxFilterBytes)
+		return nil, catalog.Invalidf("filter is %d bytes long; the limit is %d", len(filter), maxFilterBytes)
 	}
-	var depth int
-	var quote rune // no string can hold its own delimiter, even after a backslash
-	for _, char := range filter {
+	var text []byte
+	var opened []int // where in text each open group starts
+	var quote byte   // no string can hold its own delimiter, even after a backslash
+	for _, char := range []byte(filter) {
 		switch {
-		case char == quote:
-			quote = 0
+		case quote == '"' && char == '/' && text[len(text)-1] == '"':
+			text = append(text, `\x2f`...)
+			continue
 		case quote != 0:
+			if char == quote {
+				quote = 0
+			}
 		case char == '"' || char == '`':
 			quote = char
-		case char == ')' || char == '}':
-			depth--
-		case char == '(' || char == '{':
-			if depth++; depth > maxFilterDepth {
-				return catalog.Invalidf("filter nests brackets more than %d deep, which is the limit", maxFilterDepth)
-			}
+		case char == '{':
+			return nil, catalog.Invalidf("filter: %v", errCollection)
+		case char == '(' && len(opened) == maxFilterDepth:
+			return nil, catalog.Invalidf("filter nests brackets more than %d deep, which is the limit", maxFilterDepth)
+		case char == '(':
+			opened = append(opened, len(text))
+			continue
+		case char == ')' && len(opened) == 0:
+			return nil, catalog.Invalidf("filter closes a bracket that it did not open")
+		case char == ')':
+			start := opened[len(opened)-1]
+			opened, groups = opened[:len(opened)-1], append(groups, string(text[start:]))
+			text = fmt.Appendf(text[:start], ` "/%d" is empty `, len(groups)-1)
+			continue
 		}
+		text = append(text, char)
 	}
-	return nil
+	if quote != 0 || len(opened) > 0 {
+		return nil, catalog.Invalidf("filter leaves a bracket or a quotation open")
+	}
+	return append(groups, string(text)), nil
 }
 
-func compile(expression grammar.Expression, t reflect.Type) (predicate, error) {
+var errCollection = errors.New("any and all are not supported; a selector through a list matches if any element does")
+
+// compiler turns the parsed groups of one filter into predicates.
+type compiler struct {
+	subject reflect.Type
+	groups  map[string]predicate // those compiled so far, by number
+}
+
+func (c compiler) compile(expression grammar.Expression) (predicate, error) {
 	switch e := expression.(type) {
 	case *grammar.UnaryExpression:
-		operand, err := compile(e.Operand, t)
+		operand, err := c.compile(e.Operand)
 		return not(operand), err
 	case *grammar.BinaryExpression:
-		left, err := compile(e.Left, t)
+		left, err := c.compile(e.Left)
 		if err != nil {
 			return nil, err
 		}
-		right, err := compile(e.Right, t)
+		right, err := c.compile(e.Right)
 		if e.Operator == grammar.BinaryOpAnd {
 			return func(v reflect.Value) bool { return left(v) && right(v) }, err
 		}
 		return func(v reflect.Value) bool { return left(v) || right(v) }, err
 	case *grammar.MatchExpression:
-		matches, err := compileSelector(e, e.Selector.Path, t)
+		if group := c.groups[e.Selector.String()]; group != nil {
+			return group, nil
+		}
+		matches, err := compileSelector(e, e.Selector.Path, c.subject)
 		if err != nil {
 			return nil, fmt.Errorf("selector %.80q: %w", e.Selector, err)
 		}
 		return matches, nil
 	default:
-		return nil, errors.New("any and all are not supported; a selector through a list matches if any element does")
+		return nil, errCollection
 	}
-}
-
-func not(p predicate) predicate { return func(v reflect.Value) bool { return !p(v) } }
-
-func compileSelector(match *grammar.MatchExpression, path []string, t reflect.Type) (predicate, error) {
-	if len(path) == 0 {
-		return compileOperator(match.Operator, match.Value, t)
-	}
-	switch t.Kind() {
-	case reflect.Struct:
-		field, found := t.FieldByName(path[0])
-		if !found || field.Tag.Get("bexpr") == "-" {
-			break
-		}
-		rest, err := compileSelector(match, path[1:], field.Type)
-		return func(v reflect.Value) bool { return rest(v.FieldByIndex(field.Index)) }, err
-	case reflect.Map:
-		key := reflect.ValueOf(path[0])
-		rest, err := compileSelector(match, path[1:], t.Elem())
-		return func(v reflect.Value) bool {
-			if value := v.MapIndex(key); value.IsValid() {
-				return rest(value)
-			}
-			return match.Operator.NotPresentDisposition()
-		}, err
-	case reflect.Slice:
-		element, err := compileSelector(match, path, t.Elem())
-		return anyElement(element), err
-	}
-	return nil, fmt.Errorf("there is no field %.64q; names are spelt as in the answer's JSON", path[0])
-}
-
-func anyElement(matches predicate) predicate {
-	return func(list reflect.Value) bool {
-		for i := range list.Len() {
-			if matches(list.Index(i)) {
-				return true
-			}
-		}
-		return false
-	}
-}
-
-var negations = map[grammar.MatchOperator]grammar.MatchOperator{
-	grammar.MatchNotEqual: grammar.MatchEqual, grammar.MatchNotIn: grammar.MatchIn, grammar.MatchNotContains: grammar.MatchContains,
-	grammar.MatchIsNotEmpty: grammar.MatchIsEmpty, grammar.MatchNotMatches: grammar.MatchMatches,
-}
-
-func compileOperator(operator grammar.MatchOperator, operand *grammar.MatchValue, t reflect.Type) (predicate, error) {
-	if positive, negated := negations[operator]; negated {
-		matches, err := compileOperator(positive, operand, t)
-		return not(matches), err
-	}
-	kind, contains := t.Kind(), operator == grammar.MatchIn || operator == grammar.MatchContains
-	switch {
-	case operator == grammar.MatchEqual:
-		return compileEqual(operand.Raw, t)
-	case operator == grammar.MatchIsEmpty && (kind == reflect.String || kind == reflect.Slice || kind == reflect.Map):
-		return func(v reflect.Value) bool { return v.Len() == 0 }, nil
-	case operator == grammar.MatchMatches && kind == reflect.String:
-		pattern, err := regexp.Compile(operand.Raw)
-		return func(v reflect.Value) bool { return pattern.MatchString(v.String()) }, err
-	case contains && kind == reflect.String:
-		return func(v reflect.Value) bool { return strings.Contains(v.String(), operand.Raw) }, nil
-	case contains && kind == reflect.Map:
-		key := reflect.ValueOf(operand.Raw)
-		return func(v reflect.Value) bool { return v.MapIndex(key).IsValid() }, nil
-	case contains && kind == reflect.Slice:
-		equal, err := compileEqual(operand.Raw, t.Elem())
-		return anyElement(equal), err
-	}
-	return nil, fmt.Errorf("the operator %q does not apply to this field", strings.ToLower(operator.String()))
-}
-
-func compileEqual(text string, t reflect.Type) (predicate, error) {
-	var coerce func(string) (any, error)
-	var read func(reflect.Value) any
-	switch zero := reflect.Zero(t); {
-	case t.Kind() == reflect.String:
-		return func(v reflect.Value) bool { return v.String() == text }, nil
-	case t.Kind() == reflect.Bool:
-		coerce, read = bexpr.CoerceBool, func(v reflect.Value) any { return v.Bool() }
-	case zero.CanInt():
-		coerce, read = bexpr.CoerceInt64, func(v reflect.Value) any { return v.Int() }
-	case zero.CanUint():
-		coerce, read = bexpr.CoerceUint64, func(v reflect.Value) any { return v.Uint() }
-	default:
-		return nil, errors.New(`a list or an object equals no value; select a field of it, or use "in"`)
-	}
-	wanted, err := coerce(text)
-	if err != nil {
-		return nil, fmt.Errorf("%.40q is not of this field's type, %s", text, t.Kind())
-	}
-	return func(v reflect.Value) bool { return read(v) == wanted }, nil
 }

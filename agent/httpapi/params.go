@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -25,18 +26,26 @@ func parseQuery(raw string) (url.Values, error) {
 	if strings.Count(raw, "&") >= maxParameters {
 		return nil, catalog.Invalidf("the URL has over %d parameters", maxParameters)
 	}
-	unescape := func(text string) string {
-		if plain, err := url.QueryUnescape(text); err == nil {
-			return plain
-		}
-		return text
-	}
 	query := url.Values{}
 	for pair := range strings.SplitSeq(raw, "&") {
 		name, value, _ := strings.Cut(pair, "=")
 		query.Add(unescape(name), unescape(value))
 	}
 	return query, nil
+}
+
+var percentSign = regexp.MustCompile(`%([[:xdigit:]]{2})?`)
+
+func unescape(text string) string {
+	if plain, err := url.QueryUnescape(text); err == nil {
+		return plain
+	}
+	return unescape(percentSign.ReplaceAllStringFunc(text, func(found string) string {
+		if found == "%" {
+			return "%25"
+		}
+		return found
+	}))
 }
 
 // flag reads a parameter that is true when it is given with no value.

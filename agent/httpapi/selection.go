@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"net/url"
 	"slices"
 	"strconv"
@@ -45,8 +44,10 @@ func parseSelection(query url.Values, reads parameters, ownNode string) (s selec
 	if reads&withPassing != 0 {
 		s.passing, err = flag(query, "passing")
 	}
-	s.filter = query.Get("filter")
-	return s, cmp.Or(err, checkFilterSize(s.filter))
+	if s.filter = query.Get("filter"); s.filter != "" && err == nil {
+		_, err = splitFilter(s.filter) // its limits are checked now, and the rest only if a body must be built
+	}
+	return s, err
 }
 
 // key is the same for two selections only if they pick the same.
