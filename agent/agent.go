@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -33,6 +34,8 @@ type Options struct {
 	Reload func() (*config.Config, error)
 	// LogLevel, if set, follows the configuration on a reload.
 	LogLevel *slog.LevelVar
+	// WrapConn, if set, stands between the node and each connection that it makes to a server port. Tests cut networks with it.
+	WrapConn func(net.Conn) net.Conn
 }
 
 // Agent is a running node.
@@ -158,7 +161,9 @@ func (a *Agent) prepare() error {
 	return nil
 }
 
-func (a *Agent) dialer() rpc.Dialer { return rpc.Dialer{From: a.config.BindAddr, Security: &a.certs} }
+func (a *Agent) dialer() rpc.Dialer {
+	return rpc.Dialer{From: a.config.BindAddr, Security: &a.certs, Wrap: a.options.WrapConn}
+}
 
 // openState comes before any port is opened: its lock is what tells of a second agent on the data directory.
 func (a *Agent) openState() (err error) {

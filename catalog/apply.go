@@ -145,6 +145,7 @@ func (t *Txn) restoreBuiltIns(name string) {
 	}
 	t.putService(name, &pb.Service{
 		Id: ServerServiceName, Name: ServerServiceName, Port: row.node.ServerPort, PassingWeight: 1, WarningWeight: 1,
+		Meta: map[string]string{"raft_version": "3"},
 	})
 }
 

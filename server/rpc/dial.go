@@ -29,6 +29,8 @@ type Dialer struct {
 	From netip.Addr
 	// Security may be nil.
 	Security Security
+	// Wrap, if set, stands between the node and each connection that it makes.
+	Wrap func(net.Conn) net.Conn
 }
 
 // DialTCP connects from the Dialer's address, with no TLS.
@@ -38,7 +40,11 @@ func (d Dialer) DialTCP(ctx context.Context, address string, timeout time.Durati
 	if err == nil && d.From.IsValid() && !d.From.IsUnspecified() && d.From.Is4() == to.Addr().Unmap().Is4() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(d.From, 0))
 	}
-	return dialer.DialContext(ctx, "tcp", address)
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err == nil && d.Wrap != nil {
+		conn = d.Wrap(conn)
+	}
+	return conn, err
 }
 
 // Dial connects to a server port.
