@@ -24,10 +24,8 @@ type Config struct {
 	// NodeName is unique in the datacenter. Load defaults it to the host name.
 	NodeName string
 	// NodeID is a lower-case UUID, or empty for one that the agent makes and keeps in DataDir.
-	NodeID string
-	// DisableHostNodeID asks for a random node ID instead of one derived from the host.
-	DisableHostNodeID bool
-	NodeMeta          map[string]string
+	NodeID   string
+	NodeMeta map[string]string
 	// Datacenter is in lower case.
 	Datacenter string
 	// Domain ends the name in a server's certificate: see ServerCertName.
@@ -56,7 +54,7 @@ type Config struct {
 	HTTP                  HTTP
 
 	// RetryJoin holds host names or addresses, each with an optional port. start_join and -join add to it.
-	// It is tried every RetryInterval, RetryMax times; 0 means for ever.
+	// The agent gives up if none answers within RetryMax times RetryInterval; 0 means never.
 	RetryJoin     []string
 	RetryInterval time.Duration
 	RetryMax      int
@@ -245,7 +243,7 @@ type TLS struct {
 // Limits bound what one peer can make an agent hold. A count of 0 means no limit.
 type Limits struct {
 	HTTPMaxConnsPerClient, RPCMaxConnsPerClient int
-	HTTPSHandshakeTimeout, RPCHandshakeTimeout  time.Duration
+	RPCHandshakeTimeout                         time.Duration
 }
 
 // LevelTrace is the log level below slog.LevelDebug.
@@ -339,13 +337,12 @@ type HTTPHandler struct {
 // NodeName, DataDir and AdvertiseAddr have no fixed default and are left unset.
 func Default() *Config {
 	return &Config{
-		DisableHostNodeID: true,
-		Datacenter:        "dc1",
-		Domain:            "consul",
-		BindAddr:          netip.IPv4Unspecified(),
-		SerfPort:          8301,
-		ServerPort:        8300,
-		HTTPAddrs:         []ListenAddr{{TCP: netip.AddrPortFrom(loopback, defaultHTTPPort)}},
+		Datacenter: "dc1",
+		Domain:     "consul",
+		BindAddr:   netip.IPv4Unspecified(),
+		SerfPort:   8301,
+		ServerPort: 8300,
+		HTTPAddrs:  []ListenAddr{{TCP: netip.AddrPortFrom(loopback, defaultHTTPPort)}},
 		HTTP: HTTP{
 			MaxHeaderBytes:    1 << 20,
 			ReadHeaderTimeout: 10 * time.Second,
@@ -386,7 +383,6 @@ func Default() *Config {
 		Limits: Limits{
 			HTTPMaxConnsPerClient: 200,
 			RPCMaxConnsPerClient:  100,
-			HTTPSHandshakeTimeout: 5 * time.Second,
 			RPCHandshakeTimeout:   5 * time.Second,
 		},
 		CheckUpdateInterval: 5 * time.Minute,

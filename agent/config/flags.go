@@ -22,22 +22,21 @@ type Flags struct {
 	ConfigFormat *string  `flag:"config-format" help:"read every config file as this format, json or hcl, whatever its extension"`
 	HCL          []string `flag:"hcl" help:"configuration in HCL, applied after files and flags"`
 
-	Node              *string  `flag:"node" key:"node_name" help:"this node's name (default: the host name)"`
-	NodeID            *string  `flag:"node-id" key:"node_id" help:"this node's UUID (default: made once and kept in the data directory)"`
-	DisableHostNodeID *bool    `flag:"disable-host-node-id" key:"disable_host_node_id" help:"make a random node ID, not one derived from the host (default: true)"`
-	NodeMeta          []string `flag:"node-meta" key:"node_meta" help:"a key:value pair that describes this node"`
-	Datacenter        *string  `flag:"datacenter" key:"datacenter" help:"the datacenter's name (default: dc1)"`
-	Domain            *string  `flag:"domain" key:"domain" help:"the end of the name in servers' certificates (default: consul)"`
-	DataDir           *string  `flag:"data-dir" key:"data_dir" help:"the directory that holds this agent's state"`
-	PIDFile           *string  `flag:"pid-file" key:"pid_file" help:"write the process ID to this file"`
+	Node       *string  `flag:"node" key:"node_name" help:"this node's name (default: the host name)"`
+	NodeID     *string  `flag:"node-id" key:"node_id" help:"this node's UUID (default: made once and kept in the data directory)"`
+	NodeMeta   []string `flag:"node-meta" key:"node_meta" help:"a key:value pair that describes this node"`
+	Datacenter *string  `flag:"datacenter" key:"datacenter" help:"the datacenter's name (default: dc1)"`
+	Domain     *string  `flag:"domain" key:"domain" help:"the end of the name in servers' certificates (default: consul)"`
+	DataDir    *string  `flag:"data-dir" key:"data_dir" help:"the directory that holds this agent's state"`
+	PIDFile    *string  `flag:"pid-file" key:"pid_file" help:"write the process ID to this file"`
 
 	Server          *bool    `flag:"server" key:"server" help:"hold the catalog and vote in Raft"`
 	Bootstrap       *bool    `flag:"bootstrap" key:"bootstrap" help:"form a cluster alone"`
 	BootstrapExpect *int     `flag:"bootstrap-expect" key:"bootstrap_expect" help:"form a cluster once this many servers have met"`
 	RetryJoin       []string `flag:"retry-join" key:"retry_join" help:"a member to join, tried until one answers"`
 	Join            []string `flag:"join" key:"start_join" help:"the same as -retry-join"`
-	RetryInterval   *string  `flag:"retry-interval" key:"retry_interval" help:"the wait between attempts to join (default: 30s)"`
-	RetryMax        *int     `flag:"retry-max" key:"retry_max" help:"give up after this many attempts to join (default: never)"`
+	RetryInterval   *string  `flag:"retry-interval" key:"retry_interval" help:"the time that one attempt of -retry-max stands for (default: 30s)"`
+	RetryMax        *int     `flag:"retry-max" key:"retry_max" help:"exit if not joined within this many times -retry-interval (default: never)"`
 	Rejoin          *bool    `flag:"rejoin" key:"rejoin_after_leave" help:"join the last known members even after leaving"`
 
 	Bind         *string `flag:"bind" key:"bind_addr" help:"the address for gossip and RPC (default: 0.0.0.0)"`
@@ -78,6 +77,7 @@ type Flags struct {
 	RaftProtocol        *int     `flag:"raft-protocol" key:"raft_protocol"`
 	ReadReplica         *bool    `flag:"read-replica" key:"read_replica"`
 	Recursor            []string `flag:"recursor" key:"recursors"`
+	DisableHostNodeID   *bool    `flag:"disable-host-node-id" key:"disable_host_node_id"`
 	RetryIntervalWAN    *string  `flag:"retry-interval-wan" key:"retry_interval_wan"`
 	RetryJoinWAN        []string `flag:"retry-join-wan" key:"retry_join_wan"`
 	RetryMaxWAN         *int     `flag:"retry-max-wan" key:"retry_max_wan"`

@@ -12,7 +12,6 @@ import (
 type keys struct {
 	NodeName          string            `json:"node_name"`
 	NodeID            string            `json:"node_id"`
-	DisableHostNodeID *bool             `json:"disable_host_node_id"`
 	NodeMeta          map[string]string `json:"node_meta"`
 	Datacenter        string            `json:"datacenter"`
 	PrimaryDatacenter string            `json:"primary_datacenter"`
@@ -96,7 +95,6 @@ type httpKeys struct {
 	Limits           struct {
 		HTTPMaxConnsPerClient *int           `json:"http_max_conns_per_client"`
 		RPCMaxConnsPerClient  *int           `json:"rpc_max_conns_per_client"`
-		HTTPSHandshakeTimeout *time.Duration `json:"https_handshake_timeout"`
 		RPCHandshakeTimeout   *time.Duration `json:"rpc_handshake_timeout"`
 	} `json:"limits"`
 }

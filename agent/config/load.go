@@ -77,6 +77,13 @@ type builder struct {
 }
 
 func (b *builder) merge(s source) error {
+	// The body of an API request is often saved as a file, and the nearest known key would be no help.
+	for _, member := range s.root.Children {
+		if document.FoldKey(member.Key) == "name" {
+			return fmt.Errorf(`%s: unknown key %q; wrap a definition in a "service" or "check" block, or name the node with node_name`,
+				Position{s.name, member.Line}, member.Key)
+		}
+	}
 	aside, err := s.root.DecodeExcept(&b.keys, unsupportedPaths())
 	if err != nil {
 		return inSource(s.name, "", err)

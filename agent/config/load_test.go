@@ -85,9 +85,9 @@ func TestKeys(t *testing.T) {
 	}{
 		"defaults": {"", func(*config.Config) {}},
 		"node": {`datacenter = "EU-1", node_id = "AAAAAAAA-0000-4000-8000-000000000001", node_meta { Rack_ID = "größe" }
-			pid_file = "p", enable_debug = true, disable_host_node_id = false`, func(c *config.Config) {
+			pid_file = "p", enable_debug = true`, func(c *config.Config) {
 			c.Datacenter, c.NodeID, c.NodeMeta = "eu-1", "aaaaaaaa-0000-4000-8000-000000000001", map[string]string{"Rack_ID": "größe"}
-			c.PIDFile, c.EnableDebug, c.DisableHostNodeID = "p", true, false
+			c.PIDFile, c.EnableDebug = "p", true
 		}},
 		"three servers": {`server = true, bootstrap_expect = 3, performance { raft_multiplier = 3 } raft_snapshot_threshold = 9
 			raft_trailing_logs = 8, raft_snapshot_interval = "7s", autopilot { cleanup_dead_servers = false, max_trailing_logs = 6 }`,

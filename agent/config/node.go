@@ -39,7 +39,6 @@ func (b *builder) node() {
 	if c.NodeID = strings.ToLower(k.NodeID); c.NodeID != "" && !uuid.MatchString(c.NodeID) {
 		b.fail("node_id", "%q is not a UUID; leave it out to have one made", k.NodeID)
 	}
-	set(&c.DisableHostNodeID, k.DisableHostNodeID)
 	if c.Datacenter = strings.ToLower(cmp.Or(k.Datacenter, c.Datacenter)); !plainName.MatchString(c.Datacenter) {
 		b.fail("datacenter", "%q may hold only letters, digits, - and _", k.Datacenter)
 	}
