@@ -120,19 +120,11 @@ func (a *Agent) startLinks() error {
 }
 
 func (a *Agent) onNews(old, news *pb.News) {
-	if old == nil {
-		a.joiner.linked(news)
-	}
-	if !news.Ready {
-		return
-	}
-	if old.GetEpoch() != news.Epoch || old.GetAclIndex() != news.AclIndex {
+	a.joiner.hear(old, news)
+	if rpc.ACLsChanged(old, news) {
 		a.resolver.Invalidate()
-		a.local.RetryRefused()
 	}
-	if old.GetEpoch() != news.Epoch || old.GetDisturbed() != news.Disturbed || old.GetRegistered() && !news.Registered {
-		a.local.Recheck()
-	}
+	a.local.Hear(old, news)
 }
 
 // Leave takes the node out of the catalog, the gossip pool and Raft. Done is closed then, even if a step failed.

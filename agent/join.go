@@ -36,14 +36,14 @@ func newJoiner(a *Agent) *joiner {
 	return &joiner{Agent: a, inFlight: map[string]bool{}, failing: map[string]bool{}, woken: wake.NewOne()}
 }
 
-// linked joins a server again on each new link: one that has restarted knows nothing of the pool.
-func (j *joiner) linked(news *pb.News) {
+// hear joins a server again on each new link: one that has restarted knows nothing of the pool.
+func (j *joiner) hear(old, news *pb.News) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if address := news.Server.GossipAddress; address != "" && !slices.Contains(j.newLinks, address) {
+	if address := news.Server.GossipAddress; old == nil && address != "" && !slices.Contains(j.newLinks, address) {
 		j.newLinks = append(j.newLinks, address)
-		j.woken.Wake()
 	}
+	j.woken.Wake()
 }
 
 func (j *joiner) run(ctx context.Context) {
@@ -56,8 +56,8 @@ func (j *joiner) run(ctx context.Context) {
 		j.mu.Unlock()
 		if time.Since(lastRound) >= joinEvery/2 {
 			lastRound, targets = time.Now(), append(targets, j.targets()...)
-			j.remember(ctx)
 		}
+		j.remember(ctx)
 		for _, target := range targets {
 			j.start("resolve "+target, func() error { return j.joinAll(ctx, target) })
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/rpc"
 )
 
 const (
@@ -101,6 +102,16 @@ func (l *syncLoop) send(ctx context.Context) error {
 	l.land(time.Now(), l.flight, result)
 	l.flight = nil
 	return nil
+}
+
+// Hear acts on a change in a link's news. old is nil for a new link.
+func (s *State) Hear(old, news *pb.News) {
+	if rpc.ACLsChanged(old, news) {
+		s.RetryRefused()
+	}
+	if news.Ready && (old.GetEpoch() != news.Epoch || old.GetDisturbed() != news.Disturbed || old.GetRegistered() && !news.Registered) {
+		s.Recheck()
+	}
 }
 
 // Recheck makes Sync compare digests now: there is a new link, or the catalog changed behind the agent's back.

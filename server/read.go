@@ -51,14 +51,18 @@ func (s *Server) fetch(ctx context.Context, query *pb.Query, offset time.Duratio
 		return nil, err
 	}
 	defer watcher.Close(topic)
+	rewound := s.rewound(ctx, query)
 	for {
 		var applied <-chan struct{}
-		if s.behind(query) {
+		if !rewound && s.behind(query) {
 			if applied = s.fsm.applied.Next(); !s.behind(query) {
 				continue
 			}
-		} else if answer, err := s.answer(topic, query, offset); answer != nil || err != nil {
-			return answer, err
+		} else if answer, err := s.answer(topic, query, offset); err != nil {
+			return nil, err
+		} else if answer != nil {
+			answer.Rewound = rewound
+			return answer, nil
 		}
 		select {
 		case <-applied:
@@ -83,6 +87,12 @@ func openTopic(watcher *feed.Watcher, topic *pb.Topic) (*feed.Feed, error) {
 func (s *Server) behind(query *pb.Query) bool {
 	state := s.Catalog()
 	return !s.ready.Load() || state.Epoch == query.Epoch && state.Index < query.Since
+}
+
+// rewound reports whether the asker has seen entries that the cluster no longer has. A confirmed leader holds all that were ever committed.
+func (s *Server) rewound(ctx context.Context, query *pb.Query) bool {
+	o := s.inOffice()
+	return o != nil && s.behind(query) && query.Since > s.raft.LastIndex() && s.confirm(ctx, o) == nil
 }
 
 // answer returns nil and no error while a lease is unknown.

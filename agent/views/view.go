@@ -103,6 +103,9 @@ func (w *view) fetchLocked(consistency pb.Consistency) error {
 		if rpc.Final(err) {
 			w.forgetLocked()
 		}
+		if answer.GetRewound() {
+			w.views.subscribed.remove(w) // it waits for the lost index; the next read subscribes afresh
+		}
 		if err != nil || w.applyLocked(answer) {
 			return err
 		}
@@ -132,7 +135,7 @@ func (w *view) applyLocked(answer *pb.Answer) bool {
 	switch {
 	case !answer.Whole && (!sameFeed || answer.From > held.Sequence):
 		return false
-	case w.last == nil || answer.Epoch != w.last.Epoch:
+	case w.last == nil || answer.Epoch != w.last.Epoch || answer.Rewound:
 		w.since = 0
 	case sameFeed && given.Sequence != held.Sequence:
 		if given.Sequence < held.Sequence {

@@ -1494,7 +1494,9 @@ type Answer struct {
 	KnownLeader bool  `protobuf:"varint,13,opt,name=known_leader,json=knownLeader,proto3" json:"known_leader,omitempty"`
 	LastContact int64 `protobuf:"varint,14,opt,name=last_contact,json=lastContact,proto3" json:"last_contact,omitempty"`
 	// The server has peers, and hears none of them.
-	Isolated      bool `protobuf:"varint,15,opt,name=isolated,proto3" json:"isolated,omitempty"`
+	Isolated bool `protobuf:"varint,15,opt,name=isolated,proto3" json:"isolated,omitempty"`
+	// The query's "since" is an index that this catalog never reached: the servers' disks came from a backup.
+	Rewound       bool `protobuf:"varint,16,opt,name=rewound,proto3" json:"rewound,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1630,6 +1632,13 @@ func (x *Answer) GetLastContact() int64 {
 func (x *Answer) GetIsolated() bool {
 	if x != nil {
 		return x.Isolated
+	}
+	return false
+}
+
+func (x *Answer) GetRewound() bool {
+	if x != nil {
+		return x.Rewound
 	}
 	return false
 }
@@ -2699,7 +2708,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12 \n" +
 	"\x04node\x18\x02 \x01(\v2\f.muster.NodeR\x04node\x12)\n" +
 	"\aservice\x18\x03 \x01(\v2\x0f.muster.ServiceR\aservice\x12%\n" +
-	"\x06checks\x18\x04 \x03(\v2\r.muster.CheckR\x06checks\"\xb1\x03\n" +
+	"\x06checks\x18\x04 \x03(\v2\r.muster.CheckR\x06checks\"\xcb\x03\n" +
 	"\x06Answer\x12&\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x0e.muster.CursorR\x06cursor\x12\x14\n" +
 	"\x05whole\x18\x02 \x01(\bR\x05whole\x12\x12\n" +
@@ -2717,7 +2726,8 @@ const file_rpc_proto_rawDesc = "" +
 	"\bfiltered\x18\f \x01(\bR\bfiltered\x12!\n" +
 	"\fknown_leader\x18\r \x01(\bR\vknownLeader\x12!\n" +
 	"\flast_contact\x18\x0e \x01(\x03R\vlastContact\x12\x1a\n" +
-	"\bisolated\x18\x0f \x01(\bR\bisolated\"\xce\x01\n" +
+	"\bisolated\x18\x0f \x01(\bR\bisolated\x12\x18\n" +
+	"\arewound\x18\x10 \x01(\bR\arewound\"\xce\x01\n" +
 	"\bFollowUp\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12=\n" +
 	"\tsubscribe\x18\x02 \x03(\v2\x1f.muster.FollowUp.SubscribeEntryR\tsubscribe\x12 \n" +

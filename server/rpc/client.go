@@ -71,6 +71,11 @@ func (c *Client) Run(ctx context.Context, credential *pb.Credential, onNews func
 	}
 }
 
+// ACLsChanged reports whether a link's news means that a token, role or policy may have changed.
+func ACLsChanged(old, news *pb.News) bool {
+	return news.Ready && (old.GetEpoch() != news.Epoch || old.GetAclIndex() != news.AclIndex)
+}
+
 // SetServers gives the RPC addresses of the servers that gossip knows. Linked servers name the rest.
 func (c *Client) SetServers(addresses []string) {
 	c.mu.Lock()

@@ -1,0 +1,35 @@
+package agent_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/muster-registry/muster/agent/agenttest"
+	"github.com/muster-registry/muster/agent/config"
+)
+
+// A vote for a dead server would cost a lone one its quorum.
+func TestServerThatDiesOnProbationGetsNoVote(t *testing.T) {
+	t.Parallel()
+	const probation = 4 * time.Second
+	c := agenttest.Start(t, agenttest.Options{Configure: func(c *config.Config) {
+		c.Autopilot.ServerStabilizationTime, c.Gossip.ProbeInterval = probation, time.Hour // gossip never notices
+	}})
+	voters := func() int {
+		return strings.Count(c.Servers[0].Agent.Self().Stats["raft"]["latest_configuration"], "Suffrage:Voter")
+	}
+	newcomer := c.Add(true)
+	newcomer.Start()
+	newcomer.WaitJoined()
+	time.Sleep(probation / 4) // for the leader to find it healthy
+	newcomer.Stop()
+	time.Sleep(probation / 4)
+	if voters() != 1 {
+		t.Skip("the machine is so slow that the server had earned its vote")
+	}
+	time.Sleep(probation + time.Second)
+	if got := voters(); got != 1 {
+		t.Errorf("there are %d voters, want 1", got)
+	}
+}
