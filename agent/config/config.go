@@ -243,7 +243,7 @@ type TLS struct {
 // Limits bound what one peer can make an agent hold. A count of 0 means no limit.
 type Limits struct {
 	HTTPMaxConnsPerClient, RPCMaxConnsPerClient int
-	RPCHandshakeTimeout                         time.Duration
+	HTTPSHandshakeTimeout, RPCHandshakeTimeout  time.Duration
 }
 
 // LevelTrace is the log level below slog.LevelDebug.
@@ -383,6 +383,7 @@ func Default() *Config {
 		Limits: Limits{
 			HTTPMaxConnsPerClient: 200,
 			RPCMaxConnsPerClient:  100,
+			HTTPSHandshakeTimeout: 5 * time.Second,
 			RPCHandshakeTimeout:   5 * time.Second,
 		},
 		CheckUpdateInterval: 5 * time.Minute,

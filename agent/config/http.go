@@ -91,5 +91,6 @@ func (b *builder) http() {
 	set(&l.HTTPMaxConnsPerClient, k.Limits.HTTPMaxConnsPerClient)
 	set(&l.RPCMaxConnsPerClient, k.Limits.RPCMaxConnsPerClient)
 	l.HTTPMaxConnsPerClient, l.RPCMaxConnsPerClient = max(l.HTTPMaxConnsPerClient, 0), max(l.RPCMaxConnsPerClient, 0)
+	setAtLeast(b, "limits.https_handshake_timeout", &l.HTTPSHandshakeTimeout, k.Limits.HTTPSHandshakeTimeout, time.Millisecond)
 	setAtLeast(b, "limits.rpc_handshake_timeout", &l.RPCHandshakeTimeout, k.Limits.RPCHandshakeTimeout, time.Millisecond)
 }

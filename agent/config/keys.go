@@ -95,6 +95,7 @@ type httpKeys struct {
 	Limits           struct {
 		HTTPMaxConnsPerClient *int           `json:"http_max_conns_per_client"`
 		RPCMaxConnsPerClient  *int           `json:"rpc_max_conns_per_client"`
+		HTTPSHandshakeTimeout *time.Duration `json:"https_handshake_timeout"`
 		RPCHandshakeTimeout   *time.Duration `json:"rpc_handshake_timeout"`
 	} `json:"limits"`
 }

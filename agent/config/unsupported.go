@@ -55,7 +55,6 @@ var unsupportedTable = []unsupportedKeys{
 	{keys: "discovery_max_stale", moot: isOneOf("", "0", "0s"), reason: "a read is stale only if it asks for ?stale"},
 	{keys: "http_config.use_cache", moot: isOneOf("true"), reason: "?cached reads are still answered from the agent's views"},
 	{keys: "http_config.write_timeout", reason: "replies get no such deadline, which would cut blocking queries short"},
-	{keys: "limits.https_handshake_timeout", reason: "a handshake gets the shorter of http_config.read_header_timeout and read_timeout"},
 	{keys: "limits.rpc_rate limits.rpc_max_burst limits.request_limits", reason: "requests are not limited to a fixed rate"},
 	{keys: "read_replica non_voting_server", reason: "this server will vote"},
 	{keys: "autopilot.redundancy_zone_tag autopilot.upgrade_version_tag autopilot.disable_upgrade_migration", reason: "voters are not chosen by zone or version"},
