@@ -12,23 +12,24 @@ import (
 // A vote for a dead server would cost a lone one its quorum.
 func TestServerThatDiesOnProbationGetsNoVote(t *testing.T) {
 	t.Parallel()
-	const probation = 4 * time.Second
+	const probation = 3 * time.Second
 	c := agenttest.Start(t, agenttest.Options{Configure: func(c *config.Config) {
 		c.Autopilot.ServerStabilizationTime, c.Gossip.ProbeInterval = probation, time.Hour // gossip never notices
 	}})
 	voters := func() int {
 		return strings.Count(c.Servers[0].Agent.Self().Stats["raft"]["latest_configuration"], "Suffrage:Voter")
 	}
+	time.Sleep(probation) // a leader that is newer than this promotes at once
 	newcomer := c.Add(true)
 	newcomer.Start()
 	newcomer.WaitJoined()
-	time.Sleep(probation / 4) // for the leader to find it healthy
+	time.Sleep(time.Second) // for the leader to find it healthy
 	newcomer.Stop()
-	time.Sleep(probation / 4)
+	time.Sleep(time.Second)
 	if voters() != 1 {
 		t.Skip("the machine is so slow that the server had earned its vote")
 	}
-	time.Sleep(probation + time.Second)
+	time.Sleep(probation)
 	if got := voters(); got != 1 {
 		t.Errorf("there are %d voters, want 1", got)
 	}

@@ -83,11 +83,14 @@ func (p *pilot) FetchServerStats(ctx context.Context, servers map[raft.ServerID]
 	stats := map[raft.ServerID]*autopilot.ServerStats{}
 	for id := range servers {
 		pings.Go(func() {
+			// Given no figures, autopilot keeps a silent server's last ones, and may give a dead server a vote.
+			figures := &autopilot.ServerStats{LastContact: -1}
 			if pong := p.ping(ctx, string(id)); pong != nil {
-				mu.Lock()
-				defer mu.Unlock()
-				stats[id] = &autopilot.ServerStats{LastContact: time.Duration(pong.LastContact), LastTerm: pong.Term, LastIndex: pong.LastIndex}
+				figures = &autopilot.ServerStats{LastContact: time.Duration(pong.LastContact), LastTerm: pong.Term, LastIndex: pong.LastIndex}
 			}
+			mu.Lock()
+			defer mu.Unlock()
+			stats[id] = figures
 		})
 	}
 	pings.Wait()
