@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/lease"
 	"github.com/muster-registry/muster/server/rpc"
 )
 
@@ -17,7 +20,7 @@ const maxRegistrationChecks = 1024
 // Write makes a change that is not an agent's own.
 func (s *service) Write(ctx context.Context, request *pb.WriteRequest) (*pb.WriteReply, error) {
 	return onLeader(ctx, s.Server, request.Relayed, func(*office) (*pb.WriteReply, error) {
-		return s.write(request)
+		return s.write(ctx, request)
 	}, func(ctx context.Context, leader *rpc.Link) (*pb.WriteReply, error) {
 		if err := leader.Confirm(ctx); err != nil {
 			return nil, fmt.Errorf("%w, and cannot reach the one that is: %s", rpc.ErrNotLeader, err.Error())
@@ -27,7 +30,7 @@ func (s *service) Write(ctx context.Context, request *pb.WriteRequest) (*pb.Writ
 	})
 }
 
-func (s *Server) write(request *pb.WriteRequest) (*pb.WriteReply, error) {
+func (s *Server) write(ctx context.Context, request *pb.WriteRequest) (*pb.WriteReply, error) {
 	state := s.Catalog()
 	if write := request.GetAcl(); write != nil {
 		records, err := s.writeACL(state, request.Token, write)
@@ -43,7 +46,7 @@ func (s *Server) write(request *pb.WriteRequest) (*pb.WriteReply, error) {
 	case *pb.WriteRequest_Deregister:
 		err = s.deregister(state, who, write.Deregister)
 	case *pb.WriteRequest_ForceLeave:
-		err = s.forceLeave(state, who, write.ForceLeave)
+		err = s.forceLeave(ctx, state, who, write.ForceLeave)
 	default:
 		err = catalog.Invalidf("this server does not know that kind of write")
 	}
@@ -138,7 +141,7 @@ func (s *Server) deregister(state *catalog.State, who *caller, d *pb.Deregistrat
 }
 
 // forceLeave leaves a node alone whose agent is still heard from. If gossip has it as left, it goes as soon as it is silent.
-func (s *Server) forceLeave(state *catalog.State, who *caller, name string) error {
+func (s *Server) forceLeave(ctx context.Context, state *catalog.State, who *caller, name string) error {
 	if err := who.Require(acl.Operator, "", acl.Write); err != nil {
 		return err
 	}
@@ -146,8 +149,16 @@ func (s *Server) forceLeave(state *catalog.State, who *caller, name string) erro
 	switch {
 	case node.GetHolder() == "" && s.members.Load().byName[catalog.Fold(name)].Name == "":
 		return fmt.Errorf("%w: no agent is named %.64q", rpc.ErrNotFound, name)
-	case node.GetHolder() == "" || !s.leases.silent(node.Holder):
+	case node.GetHolder() == "":
 		return nil
+	}
+	// Gossip may give up on a node just before it counts as silent. Once pruned, it would never be seen as left.
+	waiting, cancel := context.WithTimeout(ctx, lease.SilentAfter+time.Second)
+	defer cancel()
+	for !s.leases.silent(node.Holder) {
+		if s.members.Load().status(node) == Alive || !wake.Wait(waiting, nil, 50*time.Millisecond) {
+			return ctx.Err()
+		}
 	}
 	return s.removeAgent(node)
 }
