@@ -64,5 +64,8 @@ type inProcess struct{ handler http.Handler }
 func (p inProcess) RoundTrip(request *http.Request) (*http.Response, error) {
 	reply := httptest.NewRecorder()
 	p.handler.ServeHTTP(reply, request)
-	return reply.Result(), request.Context().Err()
+	if err := request.Context().Err(); err != nil {
+		return nil, err
+	}
+	return reply.Result(), nil
 }
