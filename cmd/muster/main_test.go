@@ -192,14 +192,13 @@ func TestRegisterFromFlagsAndFiles(t *testing.T) {
 		expectOutput(t, "Registered service: web\n", "services", "register", path)
 		agent.expect(t, register+`{"ID":"web/1","Name":"web","Check":{"TTL":"10s"}}`)
 	}
-	expectOutput(t, "Deregistered service: web/1\n", "services", "deregister", writeTempFile(t, "a.hcl", `service { id = "web/1", token = "own" }`))
+	expectOutput(t, "Deregistered service: web/1\n", "services", "deregister", writeTempFile(t, "a.hcl", `service { id = "web/1", name = "web", token = "own" }`))
 	agent.expect(t, "PUT /v1/agent/service/deregister/web%2F1 own")
 
-	expectFailure(t, 1, "bad.hcl: line 2", "services", "register", hcl, writeTempFile(t, "bad.hcl", "service {\n prot = 80\n}"))
-	_, stderr, code := runMuster(t, "services", "register", writeTempFile(t, "bare.json", `{"name": "web"}`))
-	if code != 1 || !strings.Contains(stderr, `"name" is ignored`) || !strings.Contains(stderr, `"service" block`) {
-		t.Errorf("a bare definition gave %d, %q", code, stderr)
-	}
+	expectFailure(t, 1, "bad.hcl:2", "services", "register", hcl, writeTempFile(t, "bad.hcl", "service {\n prot = 80\n}"))
+	expectFailure(t, 1, `"service" or "check" block`, "services", "register", writeTempFile(t, "bare.json", `{"ID": "web-1", "Name": "web"}`))
+	expectFailure(t, 1, "no service", "services", "register", writeTempFile(t, "node.json", `{"node_name": "web"}`))
+	expectFailure(t, 1, "needs a unit", "services", "register", writeTempFile(t, "ttl.hcl", `service { name = "web", check { ttl = 30 } }`))
 	agent.expect(t)
 }
 
