@@ -28,7 +28,7 @@ const snapshotsKept = 2
 // Store is a raft.LogStore and a raft.StableStore.
 type Store struct {
 	*raftboltdb.BoltStore
-	Snapshots *raft.FileSnapshotStore
+	Snapshots *Snapshots
 }
 
 // Open opens the store in dir, or creates it. What is damaged is left untouched.
@@ -67,7 +67,7 @@ func open(dir string, logger hclog.Logger) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	return &Store{log, snapshots}, nil
+	return &Store{log, &Snapshots{snapshots, filepath.Join(dir, "snapshots")}}, nil
 }
 
 // checkSnapshot returns the index of the newest snapshot. Raft would quietly fall back on an older one.
