@@ -13,7 +13,7 @@ func resolverOptions(c *config.Config) tokens.Options {
 	keeps := down == config.DownExtendCache || down == config.DownAsyncCache
 	return tokens.Options{
 		Enabled: c.ACL.Enabled, NodeName: c.NodeName, TTL: min(c.ACL.TokenTTL, c.ACL.PolicyTTL, c.ACL.RoleTTL),
-		KeepCached: keeps, Async: down == config.DownAsyncCache, DownAllow: down == config.DownAllow || keeps && c.ACL.DefaultAllow,
+		KeepCached: keeps, DownAllow: down == config.DownAllow || keeps && c.ACL.DefaultAllow,
 	}
 }
 

@@ -37,8 +37,6 @@ type Options struct {
 	TTL time.Duration
 	// While no server answers, KeepCached goes on using the rules last seen. For other tokens, DownAllow decides.
 	KeepCached, DownAllow bool
-	// Async uses the rules last seen while it asks for new ones, even after an ACL changed.
-	Async bool
 }
 
 // Resolver finds out what a token may do.
@@ -161,7 +159,7 @@ func (r *Resolver) lookUp(token string) (known cached, usable bool, answered <-c
 	}
 	resting := time.Since(c.failed) < restAfterFailure
 	switch connected := r.servers.Connected(); {
-	case connected && !resting && (unchanged || seen && r.options.Async):
+	case connected && !resting && unchanged:
 		return *c, true, nil // a link would have told of a change
 	case resting, seen && !connected:
 		return *c, false, nil

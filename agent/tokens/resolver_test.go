@@ -1,0 +1,130 @@
+package tokens
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// servers know the one token "good", until it is deleted.
+type servers struct {
+	deleted, silent atomic.Bool
+	asked           atomic.Int64
+	life            time.Duration
+}
+
+func (s *servers) Connected() bool { return true }
+
+func (s *servers) Resolve(ctx context.Context, token string) (*pb.ResolveReply, error) {
+	s.asked.Add(1)
+	if s.silent.Load() {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	time.Sleep(time.Millisecond)
+	if token != "good" || s.deleted.Load() {
+		return &pb.ResolveReply{}, nil
+	}
+	return &pb.ResolveReply{Rights: &pb.Rights{DefaultAllow: true}, ExpiresIn: int64(s.life)}, nil
+}
+
+func start(t *testing.T, options Options, s *servers) *Resolver {
+	t.Helper()
+	options.Enabled, options.TTL = true, 30*time.Second
+	r := NewResolver(options, &Store{}, s, slog.New(slog.DiscardHandler))
+	t.Cleanup(r.Close)
+	return r
+}
+
+func expect(t *testing.T, r *Resolver, token, want string, after time.Duration) {
+	t.Helper()
+	began := time.Now()
+	caller, err := r.Resolve(t.Context(), token)
+	got := "denied"
+	if errors.Is(err, acl.ErrNotFound) {
+		got = "not found"
+	} else if caller.Rights.Allows(acl.Service, "web", acl.Write) {
+		got = "allowed"
+	}
+	if caller.Unresolved {
+		got += " unresolved"
+	}
+	if got != want || time.Since(began) != after {
+		t.Errorf("%q is %s after %v, want %s after %v", token, got, time.Since(began), want, after)
+	}
+}
+
+func TestRulesAreSharedAndCachedUntilAnACLChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &servers{}
+		r := start(t, Options{KeepCached: true}, s)
+		var callers sync.WaitGroup
+		for range 10 {
+			callers.Go(func() { expect(t, r, "good", "allowed", time.Millisecond) })
+		}
+		callers.Wait()
+		if s.asked.Load() != 1 {
+			t.Errorf("asked %d times, want once", s.asked.Load())
+		}
+		for i := range 2 * maxUnknown {
+			expect(t, r, strconv.Itoa(i), "not found", time.Millisecond)
+		}
+		if synctest.Wait(); len(r.unknown) > maxUnknown {
+			t.Errorf("%d bad tokens are remembered", len(r.unknown))
+		}
+		expect(t, r, "good", "allowed", 0)
+		time.Sleep(time.Minute)
+		expect(t, r, "good", "allowed", 0) // and refreshed meanwhile
+
+		s.deleted.Store(true)
+		r.Invalidate()
+		time.Sleep(time.Second)
+		expect(t, r, "good", "not found", time.Millisecond)
+	})
+}
+
+func TestDownPolicyDecidesAfterOneWait(t *testing.T) {
+	for options, want := range map[Options][2]string{
+		{KeepCached: true}: {"allowed", "denied unresolved"},
+		{}:                 {"denied unresolved", "denied unresolved"},
+		{DownAllow: true}:  {"allowed unresolved", "allowed unresolved"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &servers{}
+			r := start(t, options, s)
+			expect(t, r, "good", "allowed", time.Millisecond)
+			s.silent.Store(true)
+			r.Invalidate()
+			expect(t, r, "good", want[0], patience)
+			synctest.Wait()
+			expect(t, r, "good", want[0], 0)
+			expect(t, r, "unseen", want[1], patience)
+
+			s.silent.Store(false)
+			time.Sleep(patience + restAfterFailure)
+			expect(t, r, "unseen", "not found", time.Millisecond)
+		})
+	}
+}
+
+func TestTokenExpiresWithNoServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &servers{life: 10 * time.Second}
+		r := start(t, Options{KeepCached: true}, s)
+		expect(t, r, "good", "allowed", time.Millisecond)
+		s.silent.Store(true)
+		time.Sleep(9 * time.Second)
+		expect(t, r, "good", "allowed", 0)
+		time.Sleep(time.Second)
+		expect(t, r, "good", "not found", 0)
+	})
+}
