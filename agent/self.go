@@ -56,16 +56,20 @@ func (a *Agent) stats() map[string]map[string]string {
 	return stats
 }
 
-// warnIfOpen names, in one line, whatever another machine could use without proving anything.
 func (a *Agent) warnIfOpen() {
-	c := a.config
+	if open := openings(a.config, a.pool.Keys() != nil); len(open) > 0 {
+		a.logger.Warn("this agent is open to the network: " + strings.Join(open, "; "))
+	}
+}
+
+// openings names whatever another machine could use without proving anything.
+func openings(c *config.Config, hasGossipKey bool) (open []string) {
 	exposed := func(address config.ListenAddr) bool { return address.Socket == "" && !address.TCP.Addr().IsLoopback() }
 	anyone := !c.ACL.Enabled || c.ACL.DefaultAllow
 	plain := slices.ContainsFunc(c.HTTPAddrs, exposed)
 	unverified := plain || slices.ContainsFunc(c.HTTPSAddrs, exposed) && !c.HTTPSTLS.VerifyIncoming
 	cluster := !c.BindAddr.IsLoopback()
 
-	var open []string
 	for _, risk := range []struct {
 		holds bool
 		what  string
@@ -73,7 +77,8 @@ func (a *Agent) warnIfOpen() {
 		{plain, "the HTTP API is not encrypted (ports.https)"},
 		{unverified && anyone, "the HTTP API needs no token (acl.default_policy)"},
 		{unverified && anyone && c.EnableScriptChecks, "anyone can run commands through script checks (enable_script_checks)"},
-		{cluster && (a.pool.Keys() == nil || !c.Gossip.VerifyIncoming), "gossip takes unencrypted messages (encrypt)"},
+		{cluster && (!hasGossipKey || !c.Gossip.VerifyIncoming), "gossip takes unencrypted messages (encrypt)"},
+		{cluster && hasGossipKey && !c.Gossip.VerifyOutgoing, "gossip is sent unencrypted (encrypt_verify_outgoing)"},
 		{cluster && !c.RPCTLS.VerifyOutgoing, "RPC is not encrypted (verify_outgoing)"},
 		{cluster && c.Server && !c.RPCTLS.VerifyIncoming, "the server port needs no certificate (verify_incoming)"},
 		{cluster && c.RPCTLS.VerifyOutgoing && !c.RPCTLS.VerifyServerHostname, "any agent's certificate passes for a server's (verify_server_hostname)"},
@@ -82,7 +87,5 @@ func (a *Agent) warnIfOpen() {
 			open = append(open, risk.what)
 		}
 	}
-	if len(open) > 0 {
-		a.logger.Warn("this agent is open to the network: " + strings.Join(open, "; "))
-	}
+	return open
 }

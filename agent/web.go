@@ -49,6 +49,11 @@ func (a *Agent) startWeb() error {
 		IdleTimeout: c.HTTP.IdleTimeout, ErrorLog: logs.Std(a.logger.With("part", "http")),
 	}
 	var serving sync.WaitGroup
+	server.ConnState = func(conn net.Conn, state http.ConnState) {
+		if secure, ok := conn.(*tls.Conn); ok && state == http.StateNew && c.Limits.HTTPSHandshakeTimeout > 0 {
+			serving.Go(func() { limitHandshake(requests, secure, c.Limits.HTTPSHandshakeTimeout) })
+		}
+	}
 	a.onClose(func() error {
 		defer serving.Wait()
 		// Writes get a moment to finish. Then blocking queries are told to answer with what they have.
@@ -79,6 +84,13 @@ func (a *Agent) startWeb() error {
 		})
 	}
 	return a.restartWatches(c.Watches)
+}
+
+// limitHandshake closes a connection whose handshake takes too long. net/http has no timeout for that alone.
+func limitHandshake(ctx context.Context, conn *tls.Conn, timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	_ = conn.HandshakeContext(ctx) // net/http waits on the same handshake, and logs its error
 }
 
 func (a *Agent) listen(address config.ListenAddr, secure bool) (listener net.Listener, err error) {
