@@ -106,7 +106,7 @@ func readInput(cmd *cli.Command, path string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		defer file.Close()
+		defer file.Close() //nolint:errcheck // it is only read
 		source = file
 	}
 	text, err := io.ReadAll(io.LimitReader(source, maxInputBytes+1))

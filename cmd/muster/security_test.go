@@ -29,7 +29,7 @@ func (r reader) start(script string) (*exec.Cmd, func() string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer output.Close()
+	defer output.Close() //nolint:errcheck // only the shell writes to it
 	shell := exec.CommandContext(t.Context(), "sh", "-ec", "if [ -f exported ]; then . ./exported; fi\n"+script)
 	shell.Dir, shell.Stdout, shell.Stderr, shell.SysProcAttr = r.dir, output, output, &syscall.SysProcAttr{Setpgid: true}
 	shell.Env = []string{"PATH=" + r.bin + ":" + os.Getenv("PATH"), asMuster + "=1", "GORACE=atexit_sleep_ms=0"}

@@ -1,0 +1,150 @@
+package securitytest
+
+import (
+	"bytes"
+	"encoding/base64"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/muster-registry/muster/agent/agenttest"
+	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/httpapi"
+	"github.com/muster-registry/muster/api"
+)
+
+// What no token, a wrong token, a read token and a write token get. "hidden" is a 200 without what the row shows.
+const (
+	public   = "200 200 200 200"
+	filtered = "hidden 403 200 200"
+	reads    = "403 403 200 200"
+	writes   = "403 403 403 200"
+)
+
+func gossipKey(fill byte) []byte { return bytes.Repeat([]byte{fill}, 32) }
+func keyText(fill byte) string   { return base64.StdEncoding.EncodeToString(gossipKey(fill)) }
+
+// fourTokens returns no token, a wrong one, one that reads everything and one that writes everything.
+func fourTokens(t *testing.T, node *agenttest.Node) []string {
+	t.Helper()
+	const rules = `service_prefix "" { policy = %[1]q }
+node_prefix "" { policy = %[1]q }
+agent_prefix "" { policy = %[1]q }
+acl = %[1]q
+operator = %[1]q
+keyring = %[1]q`
+	return []string{"", wrongToken, grant(t, node, fmt.Sprintf(rules, "read")).SecretID, grant(t, node, fmt.Sprintf(rules, "write")).SecretID}
+}
+
+func TestEveryRouteWithEveryToken(t *testing.T) {
+	t.Parallel()
+	server, node := startPair(t, agenttest.Options{Configure: func(c *config.Config) { c.Gossip.Key, c.EnableDebug = gossipKey(1), true }})
+	tokens, spare := fourTokens(t, node), grant(t, node, "")
+	role, err := node.Client.ACL().CreateRole(t.Context(), api.ACLRole{Name: "staff"})
+	must(t, err)
+	register(t, node, management, "web")
+	waitPassing(t, node, "web", 1)
+	policy, key := spare.Policies[0], func(fill byte) string { return `{"Key":"` + keyText(fill) + `"}` }
+
+	// Rows run in order, and only the last token changes anything.
+	rows := []struct{ route, subject, body, want, shows string }{
+		{"GET /v1/health/service/{service}", "web", "", filtered, "web"},
+		{"GET /v1/health/checks/{service}", "web", "", filtered, "web"},
+		{"GET /v1/health/node/{node}", "client-1", "", filtered, "client-1"},
+		{"GET /v1/health/state/{state}", "any", "", filtered, "client-1"},
+		{"GET /v1/catalog/service/{service}", "web", "", filtered, "web"},
+		{"GET /v1/catalog/services", "", "", filtered, "web"},
+		{"GET /v1/catalog/nodes", "", "", filtered, "client-1"},
+		{"GET /v1/catalog/node/{node}", "client-1", "", filtered, "client-1"},
+		{"GET /v1/catalog/node-services/{node}", "client-1", "", filtered, "client-1"},
+		{"GET /v1/catalog/datacenters", "", "", public, "dc1"},
+		{"PUT /v1/catalog/register", "", `{"Node":"outside","Address":"192.0.2.1"}`, writes, ""},
+		{"PUT /v1/catalog/deregister", "", `{"Node":"outside"}`, writes, ""},
+		{"GET /v1/status/leader", "", "", public, "127."},
+		{"GET /v1/status/peers", "", "", public, "127."},
+
+		{"GET /v1/agent/services", "", "", filtered, "web"},
+		{"GET /v1/agent/checks", "", "", filtered, "web"},
+		{"GET /v1/agent/sync", "", "", filtered, "web"},
+		{"GET /v1/agent/members", "", "", filtered, "server-1"},
+		{"GET /v1/agent/service/{id}", "web", "", reads, "web"},
+		{"GET /v1/agent/health/service/id/{id}", "web", "", reads, "web"},
+		{"GET /v1/agent/health/service/name/{service}", "web", "", reads, "web"},
+		{"GET /v1/agent/self", "", "", reads, "client-1"},
+		{"GET /v1/agent/host", "", "", reads, "Memory"},
+		{"GET /v1/agent/version", "", "", public, "Version"},
+		{"PUT /v1/agent/check/warn/{id}", "service:web", "", writes, ""},
+		{"PUT /v1/agent/check/fail/{id}", "service:web", "", writes, ""},
+		{"PUT /v1/agent/check/pass/{id}", "service:web", "", writes, ""},
+		{"PUT /v1/agent/check/update/{id}", "service:web", `{"Status":"passing"}`, writes, ""},
+		{"PUT /v1/agent/check/register", "", `{"Name":"disk","TTL":"1h"}`, writes, ""},
+		{"PUT /v1/agent/check/deregister/{id}", "disk", "", writes, ""},
+		{"PUT /v1/agent/service/register", "", `{"Name":"db"}`, writes, ""},
+		{"PUT /v1/agent/service/maintenance/{id}", "db", "", writes, ""},
+		{"PUT /v1/agent/service/deregister/{id}", "db", "", writes, ""},
+		{"PUT /v1/agent/maintenance", "", "", writes, ""},
+		{"PUT /v1/agent/join/{address}", server.GossipAddress(), "", writes, ""},
+		{"PUT /v1/agent/force-leave/{node}", "nobody", "", "403 403 403 404", ""},
+		{"PUT /v1/agent/reload", "", "", writes, ""},
+		{"PUT /v1/agent/token/{slot}", "agent_recovery", `{"Token":"rescue"}`, writes, ""},
+
+		{"PUT /v1/acl/bootstrap", "", "", "403 403 403 403", ""},
+		{"GET /v1/acl/tokens", "", "", reads, spare.AccessorID},
+		{"GET /v1/acl/token/self", "", "", "200 403 200 200", "AccessorID"},
+		{"GET /v1/acl/token/{accessor}", spare.AccessorID, "", reads, spare.AccessorID},
+		{"PUT /v1/acl/token", "", "{}", writes, ""},
+		{"PUT /v1/acl/token/{accessor}/clone", spare.AccessorID, "", writes, ""},
+		{"PUT /v1/acl/token/{accessor}", spare.AccessorID, "{}", writes, ""},
+		{"DELETE /v1/acl/token/{accessor}", spare.AccessorID, "", writes, ""},
+		{"GET /v1/acl/policies", "", "", reads, policy.ID},
+		{"GET /v1/acl/policy/name/{name}", policy.Name, "", reads, policy.ID},
+		{"GET /v1/acl/policy/{id}", policy.ID, "", reads, policy.Name},
+		{"PUT /v1/acl/policy", "", `{"Name":"new"}`, writes, ""},
+		{"PUT /v1/acl/policy/{id}", policy.ID, `{"Name":"renamed"}`, writes, ""},
+		{"DELETE /v1/acl/policy/{id}", policy.ID, "", writes, ""},
+		{"GET /v1/acl/roles", "", "", reads, role.ID},
+		{"GET /v1/acl/role/name/{name}", role.Name, "", reads, role.ID},
+		{"GET /v1/acl/role/{id}", role.ID, "", reads, role.Name},
+		{"PUT /v1/acl/role", "", `{"Name":"new"}`, writes, ""},
+		{"PUT /v1/acl/role/{id}", role.ID, `{"Name":"renamed"}`, writes, ""},
+		{"DELETE /v1/acl/role/{id}", role.ID, "", writes, ""},
+
+		{"GET /v1/operator/keyring", "", "", reads, keyText(1)},
+		{"POST /v1/operator/keyring", "", key(2), writes, ""},
+		{"PUT /v1/operator/keyring", "", key(2), writes, ""},
+		{"DELETE /v1/operator/keyring", "", key(1), writes, ""},
+		{"GET /debug/pprof/", "", "", reads, "heap"},
+		{"GET /debug/pprof/{profile}", "heap", "", reads, ""},
+		{"PUT /v1/agent/leave", "", "", writes, ""},
+	}
+
+	unlisted, variable := httpapi.Routes(), regexp.MustCompile(`\{\w+\}`)
+	for _, row := range rows {
+		if !slices.Contains(unlisted, row.route) {
+			t.Errorf("%s is not a route, or has two rows", row.route)
+		}
+		unlisted = slices.DeleteFunc(unlisted, func(route string) bool { return route == row.route })
+		line := variable.ReplaceAllLiteralString(row.route, row.subject)
+		if strings.Contains(line, "maintenance") {
+			line += "?enable=true"
+		}
+		var got []string
+		for _, token := range tokens {
+			answer := send(t.Context(), node, token, line, row.body)
+			if answer.status == 200 && !strings.Contains(answer.body, row.shows) {
+				got = append(got, "hidden")
+			} else {
+				got = append(got, strconv.Itoa(answer.status))
+			}
+		}
+		if strings.Join(got, " ") != row.want {
+			t.Errorf("%s: got %v, want [%s]", row.route, got, row.want)
+		}
+	}
+	for _, route := range unlisted {
+		t.Errorf("%s has no row", route)
+	}
+}
