@@ -20,6 +20,9 @@ import (
 
 const probeInterval = api.Duration(time.Second)
 
+// syncOutputSoon is for checks that can reach a status with one output and then change only that.
+func syncOutputSoon(c *config.Config) { c.CheckUpdateInterval = 50 * time.Millisecond }
+
 // waitForCheck waits until asked reads in the catalog that a check has a status, and an output with some words.
 func waitForCheck(t *testing.T, asked *agenttest.Node, id, status, words string) {
 	t.Helper()
@@ -33,7 +36,7 @@ func waitForCheck(t *testing.T, asked *agenttest.Node, id, status, words string)
 
 func TestHTTPAndTCPChecksReachTheCatalog(t *testing.T) {
 	t.Parallel()
-	c := agenttest.Start(t, agenttest.Options{Clients: 1})
+	c := agenttest.Start(t, agenttest.Options{Clients: 1, Configure: syncOutputSoon})
 	here, there := c.Clients[0], c.Servers[0]
 	var code atomic.Int32
 	code.Store(http.StatusOK)
@@ -65,7 +68,7 @@ func TestScriptChecksRunOnlyWhereEnabled(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("needs a POSIX shell")
 	}
-	node, dir := agenttest.Start(t, agenttest.Options{}).Servers[0], t.TempDir()
+	node, dir := agenttest.Start(t, agenttest.Options{Configure: syncOutputSoon}).Servers[0], t.TempDir()
 	script := func(name string) api.CheckRegistration {
 		return api.CheckRegistration{Name: name, Interval: probeInterval, Args: []string{"sh", "-c", `touch "$0"; echo it ran`, filepath.Join(dir, name)}}
 	}
@@ -114,7 +117,7 @@ func TestAliasFollowsAService(t *testing.T) {
 	for name, aliasNode := range map[string]string{"on its own node": "", "on another node": "client-1"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := agenttest.Start(t, agenttest.Options{Clients: 1})
+			c := agenttest.Start(t, agenttest.Options{Clients: 1, Configure: syncOutputSoon})
 			host, server, follower := c.Clients[0], c.Servers[0], c.Servers[0]
 			if aliasNode == "" {
 				follower = host
@@ -142,7 +145,7 @@ func TestAliasFollowsAService(t *testing.T) {
 
 func TestAliasFollowsANode(t *testing.T) {
 	t.Parallel()
-	c := agenttest.Start(t, agenttest.Options{Clients: 1})
+	c := agenttest.Start(t, agenttest.Options{Clients: 1, Configure: syncOutputSoon})
 	host, server := c.Clients[0], c.Servers[0]
 	for id, node := range map[string]string{"alias": host.Config.NodeName, "lost": "no-such-node"} {
 		must(t, server.Client.Agent().RegisterCheck(t.Context(), api.CheckRegistration{Name: id, AliasNode: node}))
@@ -150,11 +153,5 @@ func TestAliasFollowsANode(t *testing.T) {
 	waitForCheck(t, server, "alias", api.StatusPassing, "")
 	host.Stop()
 	waitForCheck(t, server, "alias", api.StatusCritical, api.SerfCheckID)
-
-	// A change of output alone is not synced at once, so the agent is asked.
-	checks, err := server.Client.Agent().Checks(t.Context(), api.Query{})
-	must(t, err)
-	if got := checks["lost"]; got.Status != api.StatusCritical || !strings.Contains(got.Output, "not in the catalog") {
-		t.Errorf("the alias of an unknown node is %+v", got)
-	}
+	waitForCheck(t, server, "lost", api.StatusCritical, "not in the catalog")
 }
