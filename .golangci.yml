@@ -52,7 +52,7 @@ linters:
             - github.com/muster-registry/muster/api
             - github.com/muster-registry/muster/catalog/pb
         checks-and-rpc:
-          files: ["${base-path}/checks/*.go", "${base-path}/server/rpc/*.go", "!$test"]
+          files: ["${base-path}/checks/*.go", "${base-path}/server/{rpc,feed,raftstore}/*.go", "!$test"]
           list-mode: lax
           deny:
             - pkg: github.com/muster-registry/muster/agent
@@ -77,6 +77,7 @@ linters:
             - "${base-path}/agent/views/*.go"
             - "${base-path}/agent/tokens/*.go"
             - "${base-path}/agent/config/*.go"
+            - "${base-path}/agent/metrics/*.go"
             - "!$test"
           list-mode: lax
           deny:

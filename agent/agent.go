@@ -17,6 +17,7 @@ import (
 	"github.com/muster-registry/muster/agent/certs"
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/agent/gossip"
+	"github.com/muster-registry/muster/agent/metrics"
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog/pb"
@@ -58,6 +59,7 @@ type Agent struct {
 	server   *server.Server // nil on a client
 	joiner   *joiner
 	web      web
+	metrics  *metrics.Metrics
 
 	serverPort uint16
 	stopSync   func()
@@ -80,6 +82,7 @@ var errLeft = errors.New("left the cluster")
 func Start(c *config.Config, options Options) (*Agent, error) {
 	a := &Agent{config: c, options: options, logger: cmp.Or(options.Logger, slog.Default()), clock: clock.New(), stopWatches: func() {}}
 	a.latest.Store(c)
+	a.metrics = metrics.New(a.reading)
 	a.stopped, a.stop = context.WithCancelCause(context.Background())
 	a.close, a.setOverHTTP = sync.OnceValue(a.closeAll), map[tokens.Slot]bool{}
 	for _, step := range []func() error{a.prepare, a.openState, a.startCluster, a.startState, a.startLinks, a.startWeb} {
@@ -191,6 +194,12 @@ func (a *Agent) openState() (err error) {
 	}
 	a.nodeID = cmp.Or(c.NodeID, a.local.Identity().NodeId)
 	a.loadTokens(c)
+	// Nothing reads this file. It is where operators look for the ID when they must recover quorum.
+	if path := filepath.Join(a.dataDir, "node-id"); c.Server {
+		if err := os.WriteFile(path, []byte(a.nodeID), 0o600); err != nil {
+			a.logger.Warn("cannot write the node's ID to a file", "error", err)
+		}
+	}
 	return nil
 }
 

@@ -55,7 +55,7 @@ func (a *Agent) startServer() error {
 	options := serverOptions(c)
 	options.ID, options.Dir, options.Address = a.nodeID, a.dataDir, netip.AddrPortFrom(c.AdvertiseAddr, a.serverPort)
 	options.Listener, options.Port.Security, options.Dialer = listener, &a.certs, a.dialer()
-	options.Peers, options.Clock, options.Logger = a.client, a.clock, a.logger
+	options.Peers, options.Clock, options.Logger, options.Committed = a.client, a.clock, a.logger, a.metrics.Committed
 	if a.server, err = server.Start(options); err != nil {
 		return err
 	}

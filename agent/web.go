@@ -40,7 +40,7 @@ func (a *Agent) HTTPAddresses() []string { return a.web.addresses }
 func (a *Agent) startWeb() error {
 	c := a.config
 	a.web.handler = httpapi.New(httpapi.Options{
-		Config: c, Agent: a, Local: a.local, Views: a.views, Servers: a.client, Tokens: a.resolver, Logger: a.logger,
+		Config: c, Agent: a, Local: a.local, Views: a.views, Servers: a.client, Tokens: a.resolver, Metrics: a.metrics, Logger: a.logger,
 	})
 	requests, endRequests := context.WithCancel(context.Background())
 	server := &http.Server{

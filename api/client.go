@@ -99,8 +99,9 @@ type request struct {
 	path   string // after /v1/, already escaped
 	params url.Values
 	query  Query
-	body   any   // sent as JSON unless nil
-	accept []int // statuses besides 200 that may carry an answer
+	body   any       // sent as JSON unless nil
+	stream io.Reader // sent as it is, if there is no body
+	accept []int     // statuses besides 200 that may carry an answer
 }
 
 // route joins a fixed prefix and a name that may hold any character.
@@ -181,7 +182,7 @@ func (c *Client) exchange(ctx context.Context, r request) (http.Header, []byte, 
 }
 
 func (c *Client) build(ctx context.Context, r request) (*http.Request, error) {
-	var body io.Reader
+	body := r.stream
 	if r.body != nil {
 		encoded, err := json.Marshal(r.body)
 		if err != nil {
@@ -197,7 +198,7 @@ func (c *Client) build(ctx context.Context, r request) (*http.Request, error) {
 	maps.Copy(params, r.params)
 	req.URL.RawQuery = params.Encode()
 
-	if body != nil {
+	if r.body != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
 	if token := cmp.Or(r.query.Token, c.token); token != "" {

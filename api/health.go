@@ -28,3 +28,8 @@ func (h Health) Node(ctx context.Context, node string, q Query) ([]HealthCheck, 
 func (h Health) State(ctx context.Context, status string, q Query) ([]HealthCheck, QueryMeta, error) {
 	return read[[]HealthCheck](ctx, h.c, route("health/state", status), q)
 }
+
+// Instances lists every instance of every service, with its checks.
+func (h Health) Instances(ctx context.Context, q Query) ([]ServiceEntry, QueryMeta, error) {
+	return read[[]ServiceEntry](ctx, h.c, "health/instances", q)
+}

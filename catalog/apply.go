@@ -31,7 +31,7 @@ func (t *Txn) Skip(index uint64) { t.Index = index }
 
 // Apply applies one entry. If it returns an error, only the index has moved.
 func (t *Txn) Apply(index uint64, command *pb.Command) error {
-	t.Index = index
+	t.Index, t.time = index, command.Time
 	defer t.finishEntry()
 	switch change := command.Change.(type) {
 	case *pb.Command_Genesis:
@@ -52,6 +52,8 @@ func (t *Txn) Apply(index uint64, command *pb.Command) error {
 		t.depart(change.Departures)
 	case *pb.Command_Acl:
 		return t.changeACL(change.Acl)
+	case *pb.Command_Drain:
+		return t.changeDrain(change.Drain)
 	default:
 		return ErrUnknownCommand
 	}
@@ -189,6 +191,7 @@ func (t *Txn) mark(mark *pb.Mark) {
 	check := proto.CloneOf(old)
 	check.Expiry = mark.Expiry
 	t.storeCheck(name, check)
+	t.remember(name, check)
 	t.editSession(name, func(session *pb.Session) { session.HighestVersion = max(session.HighestVersion, version) })
 }
 

@@ -29,6 +29,12 @@ func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
 		for check := range s.checks.values(k[0]) {
 			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Check{Check: check}})
 		}
+		for history := range s.histories.values(k[0]) {
+			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_History{History: history}})
+		}
+	}
+	for drain := range s.Drains() {
+		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Drain{Drain: drain}})
 	}
 	for policy := range s.Policies() {
 		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Policy{Policy: policy}})
@@ -43,6 +49,24 @@ func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
 	return err
 }
 
+// Reborn returns the same records as the start of a new epoch, at an index of at least index.
+func (s *State) Reborn(epoch, index uint64) *State {
+	reborn := *s
+	reborn.Epoch, reborn.Index = epoch, max(s.Index, index)
+	return &reborn
+}
+
+// Census counts the records of each kind.
+type Census struct{ Nodes, Services, Checks, Drains, Tokens, Policies, Roles int }
+
+// Census takes no longer for a large catalog than for a small one.
+func (s *State) Census() Census {
+	return Census{
+		Nodes: s.nodes.tree.Len(), Services: s.services.tree.Len(), Checks: s.checks.tree.Len(), Drains: s.drains.tree.Len(),
+		Tokens: s.tokens.tree.Len(), Policies: s.policies.byID.tree.Len(), Roles: s.roles.byID.tree.Len(),
+	}
+}
+
 // Restore builds a State from the records of a Snapshot. Every topic then has the snapshot's index.
 func Restore(records iter.Seq2[*pb.SnapshotRecord, error]) (*State, error) {
 	t := New().Begin()
@@ -52,7 +76,7 @@ func Restore(records iter.Seq2[*pb.SnapshotRecord, error]) (*State, error) {
 		if err != nil {
 			return nil, err
 		}
-		onNode := record.GetSession() != nil || record.GetService() != nil || record.GetCheck() != nil
+		onNode := record.GetSession() != nil || record.GetService() != nil || record.GetCheck() != nil || record.GetHistory() != nil
 		if (record.GetHeader() != nil) != (count == 0) || onNode && node == "" {
 			return nil, fmt.Errorf("record %d is out of order", count)
 		}
@@ -71,6 +95,10 @@ func Restore(records iter.Seq2[*pb.SnapshotRecord, error]) (*State, error) {
 			t.storeService(node, r.Service)
 		case *pb.SnapshotRecord_Check:
 			t.storeCheck(node, r.Check)
+		case *pb.SnapshotRecord_History:
+			t.histories.set(key{node, r.History.CheckId}, r.History)
+		case *pb.SnapshotRecord_Drain:
+			t.drains.set(key{Fold(r.Drain.Node), r.Drain.ServiceId}, r.Drain)
 		case *pb.SnapshotRecord_Policy:
 			t.policies.set(r.Policy)
 		case *pb.SnapshotRecord_Role:

@@ -40,6 +40,8 @@ type State struct {
 	serviceIndex  table[uint64]      // folded service name
 	nameCounts    table[int]         // service name
 	tagCounts     table[int]         // service name, tag
+	histories     table[*pb.History] // node, check ID
+	drains        table[*pb.Drain]   // node, service ID or ""
 
 	tokens         table[*pb.Token] // accessor
 	tokensBySecret table[*pb.Token]
@@ -61,6 +63,7 @@ func New() *State {
 		services: newTable[*pb.Service](), checks: newTable[*pb.Check](), serviceChecks: newTable[*pb.Check](),
 		instances: newTable[struct{}](), serviceIndex: newTable[uint64](),
 		nameCounts: newTable[int](), tagCounts: newTable[int](),
+		histories: newTable[*pb.History](), drains: newTable[*pb.Drain](),
 		tokens: newTable[*pb.Token](), tokensBySecret: newTable[*pb.Token](),
 		policies: newNamedTable[*pb.Policy](), roles: newNamedTable[*pb.Role](),
 	}
@@ -72,6 +75,7 @@ func (s *State) fork() State {
 	next.services, next.checks, next.serviceChecks = s.services.fork(), s.checks.fork(), s.serviceChecks.fork()
 	next.instances, next.serviceIndex = s.instances.fork(), s.serviceIndex.fork()
 	next.nameCounts, next.tagCounts = s.nameCounts.fork(), s.tagCounts.fork()
+	next.histories, next.drains = s.histories.fork(), s.drains.fork()
 	next.tokens, next.tokensBySecret = s.tokens.fork(), s.tokensBySecret.fork()
 	next.policies, next.roles = s.policies.fork(), s.roles.fork()
 	return next

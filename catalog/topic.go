@@ -160,15 +160,25 @@ func (s *State) Entry(topic Topic, entryKey string) *pb.Entry {
 		return entry
 	}
 	if topic.Kind == pb.TopicKind_TOPIC_SERVICE || topic.Kind == pb.TopicKind_TOPIC_INSTANCES {
-		entry.Checks = slices.Collect(s.serviceChecks.values(name, ""))
+		entry.Checks = s.appendChecks(nil, name, nil)
 	}
-	entry.Checks = slices.AppendSeq(entry.Checks, s.serviceChecks.values(name, serviceID))
+	entry.Checks = s.appendChecks(entry.Checks, name, service)
 	if row.session.GetFailedAt() != 0 {
 		for i, check := range entry.Checks {
 			entry.Checks[i] = onFailedNode(check)
 		}
 	}
 	return entry
+}
+
+// appendChecks adds the checks of a service or, if that is nil, of the node itself.
+func (s *State) appendChecks(checks []*pb.Check, node string, service *pb.Service) []*pb.Check {
+	checks = slices.AppendSeq(checks, s.serviceChecks.values(node, service.GetId()))
+	// Another service may have taken over the ID, and whoever drained the old one had no say over it.
+	if drain := s.drains.get(key{node, service.GetId()}); drain != nil && Fold(drain.ServiceName) == Fold(service.GetName()) {
+		checks = append(checks, drainCheck(drain))
+	}
+	return checks
 }
 
 func onFailedNode(check *pb.Check) *pb.Check {

@@ -12,6 +12,7 @@ import (
 type Txn struct {
 	State
 	changes Changes
+	time    int64 // of the current entry
 	// The nodes whose own record or checks changed in the current entry. All their services change with them.
 	wholeNodes map[string]struct{}
 }
@@ -251,6 +252,7 @@ func (t *Txn) putCheck(node string, check *pb.Check) {
 		t.removeCheck(node, check.Id)
 	}
 	t.storeCheck(node, check)
+	t.remember(node, check)
 }
 
 func (t *Txn) storeCheck(node string, check *pb.Check) {
@@ -269,6 +271,7 @@ func (t *Txn) removeCheck(node, id string) {
 	}
 	t.countItem(node, -1)
 	t.checks.remove(key{node, id})
+	t.histories.remove(key{node, id})
 	t.serviceChecks.remove(key{node, check.ServiceId, id})
 	t.checkChanged(node, check, nil)
 }

@@ -83,6 +83,9 @@ func ValidateCheck(c *pb.Check) error {
 	if c.Id == "" || strings.ContainsRune(c.Id, 0) {
 		return Invalidf("a check needs a Name or an ID, with no NUL in it")
 	}
+	if IsDrainCheck(c.Id) {
+		return Invalidf("check ID %.64q is reserved", c.Id)
+	}
 	return cmp.Or(validText("the check's ID", c.Id, limit), validText("the check's name", c.Name, limit),
 		validText("ServiceID", c.ServiceId, MaxNameBytes), validText("Notes", c.Notes, MaxNotesBytes),
 		validText("Output", c.Output, MaxOutputBytes))

@@ -98,6 +98,7 @@ func (s *State) board(now time.Time, f *flight, it *item) bool {
 		entry.Edit, wanted = &pb.Edit{Edit: &pb.Edit_RemoveCheck{RemoveCheck: c.Id}}, nil
 		if it.held == 0 {
 			s.tracker.unqueue(it)
+			it.waitingSince = time.Time{}
 			return true
 		}
 	}
@@ -137,7 +138,7 @@ func (s *State) describe(it *item) (*pb.Item, *pb.Held) {
 			return &pb.Item{Edit: &pb.Edit{Edit: &pb.Edit_RemoveService{RemoveService: id}}}, nil
 		}
 		edit := &pb.Edit{Edit: &pb.Edit_Service{Service: service.Service}}
-		return &pb.Item{Token: cmp.Or(service.Token, tokens.Registration(service.FromConfig)), Edit: edit},
+		return &pb.Item{Token: cmp.Or(service.Token, tokens.Registration(service.FromConfig)), AccessorId: service.AccessorId, Edit: edit},
 			&pb.Held{Hash: catalog.HashService(service.Service)}
 	case pb.ItemKind_CHECK:
 		c := s.live.checks[id]
@@ -146,7 +147,8 @@ func (s *State) describe(it *item) (*pb.Item, *pb.Held) {
 		}
 		wanted := record(c.LocalCheck, c.result)
 		wanted.LeaseFloor = s.running[id].floor
-		return &pb.Item{Token: cmp.Or(c.Token, tokens.Registration(c.FromConfig)), Edit: &pb.Edit{Edit: &pb.Edit_Check{Check: wanted}}},
+		edit := &pb.Edit{Edit: &pb.Edit_Check{Check: wanted}}
+		return &pb.Item{Token: cmp.Or(c.Token, tokens.Registration(c.FromConfig)), AccessorId: c.AccessorId, Edit: edit},
 			&pb.Held{Hash: catalog.HashCheck(wanted), Status: wanted.Status}
 	default:
 		return &pb.Item{Token: tokens.Agent(), Edit: &pb.Edit{Edit: &pb.Edit_Node{Node: s.node}}}, &pb.Held{Hash: catalog.HashNode(s.node)}
@@ -188,7 +190,7 @@ func (s *State) refused(now time.Time, it *item, refusal *pb.Refusal) {
 	if it.refusal != refusal.Reason {
 		s.options.Logger.Warn("the servers refused an item", "kind", kindWord(it.key.kind), "id", cmp.Or(it.key.id, s.options.NodeName), "reason", refusal.Reason)
 	}
-	it.held, it.heldStatus = refusal.Held, refusal.HeldStatus
+	it.held, it.heldStatus, it.waitingSince = refusal.Held, refusal.HeldStatus, time.Time{}
 	it.refusal, it.attempts, it.lastAttempt = refusal.Reason, it.attempts+1, now
 	s.tracker.postpone(it.key, now.Add(it.backoff()))
 }
@@ -196,6 +198,11 @@ func (s *State) refused(now time.Time, it *item, refusal *pb.Refusal) {
 // synced notes that the catalog has taken an item, and forgets one that is gone from both sides.
 func (s *State) synced(now time.Time, it *item) {
 	it.refusal, it.attempts, it.lastSynced = "", 0, now
+	if _, changedSince := s.tracker.ready[it]; changedSince {
+		it.waitingSince = now
+	} else {
+		it.waitingSince = time.Time{}
+	}
 	if s.tracker.queued(it) {
 		return
 	}

@@ -63,6 +63,9 @@ func (s *State) publishCheck(now time.Time, id string, c *check) {
 
 func (s *State) dirty(key itemKey) {
 	s.tracker.dirty(key)
+	if it := s.tracker.items[key]; it.waitingSince.IsZero() {
+		it.waitingSince = time.Now()
+	}
 	s.wakeSync.Wake()
 }
 

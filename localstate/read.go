@@ -69,6 +69,32 @@ func (s *State) Count() (services, checks int) {
 	return len(s.live.services), len(s.live.checks)
 }
 
+// Stats are a State's figures at one moment.
+type Stats struct {
+	Services, Checks int
+	// Pending and Refused count the items that wait for a server, and those that it turned down.
+	Pending, Refused int
+	// SyncLag is how long the oldest pending item has waited.
+	SyncLag time.Duration
+	// Expiries counts the TTLs that have run out since the start.
+	Expiries uint64
+}
+
+// Stats looks at every item.
+func (s *State) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stats := Stats{Services: len(s.live.services), Checks: len(s.live.checks), Expiries: s.expiries}
+	for _, it := range s.tracker.items {
+		if it.refusal != "" {
+			stats.Refused++
+		} else if !it.waitingSince.IsZero() {
+			stats.Pending, stats.SyncLag = stats.Pending+1, max(stats.SyncLag, time.Since(it.waitingSince))
+		}
+	}
+	return stats
+}
+
 func (s *State) checkStates(ids []string) []CheckState {
 	now, states := time.Now(), make([]CheckState, len(ids))
 	for i, id := range ids {

@@ -30,6 +30,14 @@ type Caller struct {
 	Unresolved bool
 }
 
+// accessor names the token that the caller sent, where that is known.
+func (c Caller) accessor() string {
+	if c.Token == "" || c.Unresolved {
+		return ""
+	}
+	return c.Rights.Accessor()
+}
+
 // Service is a service to register, with the checks that were defined with it.
 type Service struct {
 	Definition *pb.LocalService
@@ -89,6 +97,10 @@ func (s *State) AddService(ctx context.Context, caller Caller, service Service, 
 	if err := caller.Rights.Require(acl.Service, def.Name, acl.Write); err != nil {
 		return err
 	}
+	service.Definition.AccessorId = caller.accessor()
+	for _, c := range service.Checks {
+		c.Definition.AccessorId = caller.accessor()
+	}
 	return s.change(ctx, func(e *edit) error {
 		if e.draft.services[def.Id] != nil {
 			if err := e.authorize(caller, def.Id); err != nil {
@@ -104,7 +116,7 @@ func (s *State) AddService(ctx context.Context, caller Caller, service Service, 
 			case c.Token != service.Definition.Token && c.Token == e.draft.services[def.Id].Token:
 				// A check that shared the service's token follows it, so that registering again cures a dead token.
 				moved := proto.CloneOf(c.LocalCheck)
-				moved.Token = service.Definition.Token
+				moved.Token, moved.AccessorId = service.Definition.Token, caller.accessor()
 				e.setCheck(id, &check{moved, c.result})
 			}
 		}
@@ -141,6 +153,7 @@ func (s *State) AddCheck(ctx context.Context, caller Caller, c Check) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
+	c.Definition.AccessorId = caller.accessor()
 	return s.change(ctx, func(e *edit) error {
 		if err := e.authorize(caller, c.Definition.ServiceId); err != nil {
 			return err

@@ -72,7 +72,7 @@ type State struct {
 	settings, draftSettings *pb.LocalSettings
 	pending                 *group
 	closed                  bool
-	sequence                uint64
+	sequence, expiries      uint64
 	running                 map[string]*running // by check ID
 	timers                  *btree.BTreeG[timer]
 	node                    *pb.Node

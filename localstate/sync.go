@@ -106,7 +106,8 @@ func (l *syncLoop) send(ctx context.Context) error {
 
 // Hear acts on a change in a link's news. old is nil for a new link.
 func (s *State) Hear(old, news *pb.News) {
-	if rpc.ACLsChanged(old, news) {
+	// Only the leader remembers what it refused, so a new one must be shown.
+	if rpc.ACLsChanged(old, news) || news.Leader != "" && news.Leader != old.GetLeader() {
 		s.RetryRefused()
 	}
 	if news.Ready && (old.GetEpoch() != news.Epoch || old.GetDisturbed() != news.Disturbed || old.GetRegistered() && !news.Registered) {

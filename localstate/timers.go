@@ -78,6 +78,7 @@ func (s *State) fireTimers() time.Duration {
 		c := s.live.checks[first.check]
 		if c.result.status != pb.Status_CRITICAL {
 			s.options.Logger.Warn("check missed its TTL", "check", c.Id)
+			s.expiries++
 			s.publishCheck(now, c.Id, c)
 			continue
 		}

@@ -39,6 +39,7 @@ type item struct {
 	forced       bool      // to be sent even if the hashes agree
 	due          time.Time // its place in tracker.later, if not zero
 	removalToken string
+	waitingSince time.Time // since when it has been ready or in flight, if not zero
 
 	refusal                 string
 	attempts                int

@@ -14,17 +14,21 @@ import (
 	"github.com/muster-registry/muster/internal/wake"
 )
 
-// pilot keeps Raft's members in step with gossip while this server leads. Autopilot promotes the stable and removes the dead.
-func (s *Server) pilot(ctx context.Context) {
+func (s *Server) newPilot() *pilot {
 	p := &pilot{Server: s}
 	p.autopilot = autopilot.New(s.raft, p, autopilot.WithLogger(logs.Hclog(s.logger.With("part", "autopilot"))),
 		autopilot.WithUpdateInterval(500*time.Millisecond), autopilot.WithReconcileInterval(time.Second))
+	return p
+}
+
+// run keeps Raft's members in step with gossip while this server leads. Autopilot promotes the stable and removes the dead.
+func (p *pilot) run(ctx context.Context) {
 	p.autopilot.Start(ctx)
 	defer func() { <-p.autopilot.Stop() }()
 	for ctx.Err() == nil {
-		changed := s.membersChanged.Next()
-		if err := p.reconcile(); err != nil && s.inOffice() != nil {
-			s.logger.Warn("cannot update Raft's members", "error", err)
+		changed := p.membersChanged.Next()
+		if err := p.reconcile(); err != nil && p.inOffice() != nil {
+			p.logger.Warn("cannot update Raft's members", "error", err)
 		}
 		wake.Wait(ctx, changed, 5*time.Second)
 	}

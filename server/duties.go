@@ -31,6 +31,7 @@ func (s *Server) commitMarks() error {
 		if err := s.propose(&pb.Command{Change: &pb.Command_Marks{Marks: &pb.Marks{Marks: marks}}}); err != nil {
 			return err
 		}
+		s.expiries.Add(uint64(expired))
 		s.logger.Info("recorded the state of leases", "expired", expired, "revived", len(marks)-expired, "first_node", marks[0].Owner.Node)
 		if len(marks) < maxPerEntry {
 			return nil

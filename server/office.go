@@ -15,7 +15,8 @@ import (
 
 // office is one term as leader, from the moment that the catalog holds all that was committed before it.
 type office struct {
-	term uint64
+	term  uint64
+	pilot *pilot
 
 	confirming    chan struct{} // held by the one caller that is asking the voters
 	confirmedFrom time.Time     // a majority has confirmed the term since this time
@@ -52,7 +53,7 @@ func (s *Server) watchLeadership(ctx context.Context) {
 }
 
 func (s *Server) lead(ctx context.Context) {
-	o := &office{term: s.raft.CurrentTerm(), confirming: make(chan struct{}, 1)}
+	o := &office{term: s.raft.CurrentTerm(), pilot: s.newPilot(), confirming: make(chan struct{}, 1)}
 	for err := s.takeOffice(); err != nil; err = s.takeOffice() {
 		s.logger.Warn("cannot take office as leader yet", "error", err)
 		if !wake.Wait(ctx, nil, 100*time.Millisecond) {
@@ -64,7 +65,7 @@ func (s *Server) lead(ctx context.Context) {
 	s.becomeReady()
 
 	var duties sync.WaitGroup
-	duties.Go(func() { s.pilot(ctx) })
+	duties.Go(func() { o.pilot.run(ctx) })
 	duties.Go(func() { s.repeat(ctx, "commit expiries", markEvery, s.commitMarks) })
 	duties.Go(func() { s.repeat(ctx, "record departed nodes", departuresEvery, s.commitDepartures) })
 	duties.Go(func() { s.repeat(ctx, "delete expired tokens", time.Minute, s.deleteExpiredTokens) })

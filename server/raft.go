@@ -46,6 +46,9 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 		}
 	}()
 
+	if err := s.recoverQuorum(config, dir); err != nil {
+		return err
+	}
 	known, err := raft.HasExistingState(s.store, s.store, s.store.Snapshots)
 	if err == nil && !known && s.options.Bootstrap {
 		alone := raft.Configuration{Servers: []raft.Server{{ID: config.LocalID, Address: s.transport.LocalAddr()}}}
@@ -74,6 +77,8 @@ func configuration(r *raft.Raft) []raft.Server { return r.GetConfiguration().Con
 // propose commits a command and returns the catalog's verdict on it. It does not take a context:
 // Raft answers within an election timeout or so, and a caller that left could not say what happened.
 func (s *Server) propose(command *pb.Command) error {
+	started := time.Now()
+	command.Time = started.UnixNano()
 	data, err := raftstore.Format.Seal(nil, command)
 	if err != nil {
 		return err
@@ -93,6 +98,7 @@ func (s *Server) propose(command *pb.Command) error {
 	case err != nil:
 		return err
 	}
+	s.options.Committed(time.Since(started))
 	verdict, _ := future.Response().(error)
 	return verdict
 }

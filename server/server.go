@@ -50,9 +50,11 @@ type Options struct {
 	Port     rpc.PortOptions
 	Dialer   rpc.Dialer
 	// Peers is this node's client, whose links to the other servers carry questions and relayed calls.
-	Peers  *rpc.Client
-	Clock  clock.Clock
-	Logger *slog.Logger
+	Peers *rpc.Client
+	// Committed is told how long each Raft entry took to commit and apply.
+	Committed func(time.Duration)
+	Clock     clock.Clock
+	Logger    *slog.Logger
 }
 
 // ACLOptions are the access control settings.
@@ -91,6 +93,8 @@ type Server struct {
 	bulletin       bulletin
 	flights        flights
 	callers        callers
+	refusals       refusals
+	expiries       atomic.Uint64
 }
 
 // Start opens the Raft state and serves the port.
@@ -155,10 +159,17 @@ func (s *Server) Leader() (address string, self bool) {
 	return string(leader), string(id) == s.options.ID
 }
 
+// Ready reports whether the server has caught up since it started.
+func (s *Server) Ready() bool { return s.ready.Load() }
+
+// Expiries counts the leases whose expiry this server has committed as leader.
+func (s *Server) Expiries() uint64 { return s.expiries.Load() }
+
 // keepHouse drops idle feeds, and takes the snapshots that Raft, which only counts entries, would not.
 func (s *Server) keepHouse(ctx context.Context) {
 	for wake.Wait(ctx, nil, 5*time.Second) {
 		s.hub.Sweep()
+		s.refusals.sweep()
 		if s.fsm.logBytes.Load() < snapshotAfterBytes {
 			continue
 		}

@@ -104,6 +104,7 @@ func (s *Server) applyBatch(holder string, batch *pb.Batch) (*pb.BatchResult, er
 	}
 
 	command, accepted := s.review(state, holder, batch)
+	s.noteRefusals(state, batch, command.Refusals)
 	if !accepted {
 		return &pb.BatchResult{LastBatch: batch.After, Refusals: command.Refusals}, nil
 	}

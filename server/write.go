@@ -47,6 +47,9 @@ func (s *Server) write(ctx context.Context, request *pb.WriteRequest) (*pb.Write
 		err = s.deregister(state, who, write.Deregister)
 	case *pb.WriteRequest_ForceLeave:
 		err = s.forceLeave(ctx, state, who, write.ForceLeave)
+	case *pb.WriteRequest_Drain:
+		drain, err := s.drain(state, who, write.Drain)
+		return &pb.WriteReply{Drain: drain}, err
 	default:
 		err = catalog.Invalidf("this server does not know that kind of write")
 	}

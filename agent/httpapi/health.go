@@ -16,6 +16,11 @@ func (c *call) healthService() error {
 	return c.serveTopic(topic, withPassing|withTags|withNodeMeta|withNear, "instances", c.encodeInstances)
 }
 
+func (c *call) healthInstances() error {
+	topic := catalog.NewTopic(pb.TopicKind_TOPIC_INSTANCES, "", true)
+	return c.serveTopic(topic, withPassing|withTags|withNodeMeta|withNear, "instances", c.encodeInstances)
+}
+
 // encodeInstances joins each instance's own JSON, so that a change to one encodes only that one.
 func (s *server) encodeInstances(entries []*views.Entry, filter string) ([]byte, error) {
 	matches, err := compileFilter[api.ServiceEntry](filter)

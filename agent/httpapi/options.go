@@ -6,6 +6,7 @@ import (
 	"log/slog"
 
 	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/metrics"
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
@@ -22,6 +23,7 @@ type Options struct {
 	Views   *views.Views
 	Servers *rpc.Client
 	Tokens  *tokens.Resolver
+	Metrics *metrics.Metrics
 	Logger  *slog.Logger
 }
 
@@ -29,6 +31,8 @@ type Options struct {
 type Agent interface {
 	Self() api.Self
 	Members() []api.Member
+	// Ready returns nil if the agent can answer a default read.
+	Ready() error
 	// Join contacts a member at a host name or address, with an optional port.
 	Join(ctx context.Context, address string) error
 	// Leave takes the node out of the cluster. The agent then stops, once its replies are sent.

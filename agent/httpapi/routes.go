@@ -49,6 +49,8 @@ var routes = []route{
 	{get, "/v1/agent/members", byItem, (*call).members},
 	{get, "/v1/agent/self", needs(acl.Agent, acl.Read), (*call).self},
 	{get, "/v1/agent/host", needs(acl.Operator, acl.Read), (*call).host},
+	{get, "/v1/agent/metrics", needs(acl.Agent, acl.Read), (*call).metrics},
+	{get, "/v1/agent/ready", public, (*call).ready},
 	{get, "/v1/agent/version", public, (*call).version},
 	{put, "/v1/agent/join/{address}", needs(acl.Agent, acl.Write), (*call).join},
 	{put, "/v1/agent/leave", needs(acl.Agent, acl.Write), (*call).leave},
@@ -59,6 +61,10 @@ var routes = []route{
 	{get, "/v1/health/checks/{service}", byServers, (*call).healthChecks},
 	{get, "/v1/health/node/{node}", byServers, (*call).healthNode},
 	{get, "/v1/health/state/{state}", byServers, (*call).healthState},
+	{get, "/v1/health/instances", byServers, (*call).healthInstances},
+	{get, "/v1/health/why/{service}", byServers, (*call).why},
+	{get, "/v1/health/history/service/{service}", byServers, history(pb.TopicKind_TOPIC_SERVICE)},
+	{get, "/v1/health/history/node/{node}", byServers, history(pb.TopicKind_TOPIC_NODE)},
 
 	{get, "/v1/catalog/nodes", byServers, (*call).catalogNodes},
 	{get, "/v1/catalog/node/{node}", byServers, (*call).catalogNode},
@@ -66,6 +72,9 @@ var routes = []route{
 	{get, "/v1/catalog/datacenters", public, (*call).datacenters},
 	{put, "/v1/catalog/register", byServers, (*call).catalogRegister},
 	{put, "/v1/catalog/deregister", byServers, (*call).catalogDeregister},
+	{put, "/v1/catalog/drain", byServers, changeDrain(false)},
+	{put, "/v1/catalog/undrain", byServers, changeDrain(true)},
+	{get, "/v1/catalog/drains", byServers, (*call).drains},
 
 	{get, "/v1/status/leader", public, (*call).leader},
 	{get, "/v1/status/peers", public, (*call).peers},
@@ -95,6 +104,12 @@ var routes = []route{
 	{post, "/v1/operator/keyring", needs(acl.Keyring, acl.Write), changeKey(KeyringInstall)},
 	{put, "/v1/operator/keyring", needs(acl.Keyring, acl.Write), changeKey(KeyringUse)},
 	{del, "/v1/operator/keyring", needs(acl.Keyring, acl.Write), changeKey(KeyringRemove)},
+	{get, "/v1/operator/raft/configuration", byServers, (*call).raftConfiguration},
+	{del, "/v1/operator/raft/peer", byServers, (*call).removePeer},
+	{post, "/v1/operator/raft/transfer-leader", byServers, (*call).transferLeader},
+	{get, "/v1/operator/autopilot/health", byServers, (*call).autopilotHealth},
+	{get, "/v1/snapshot", byServers, (*call).saveSnapshot},
+	{put, "/v1/snapshot", byServers, (*call).restoreSnapshot},
 
 	{get, "/debug/pprof/", needs(acl.Operator, acl.Read), (*call).profile},
 	{get, "/debug/pprof/{profile}", needs(acl.Operator, acl.Read), (*call).profile},
@@ -131,14 +146,15 @@ var absent = []struct {
 	{"templated policies", []string{"acl/templated-policy", "acl/templated-policies"}},
 	{"ACL replication", []string{"acl/replication"}},
 	{"legacy ACLs", []string{"acl/create", "acl/update", "acl/destroy", "acl/info", "acl/clone", "acl/list", "acl/rules"}},
-	{"such route", []string{"agent/metrics", "agent/monitor", "snapshot", "operator", "internal"}},
+	{"such route", []string{"agent/metrics", "agent/monitor", "operator", "internal"}},
 }
 
 // noRoute explains a path that no route matches.
-func noRoute(path string) error {
+func (s *server) noRoute(path string) error {
 	for _, a := range absent {
 		for _, prefix := range a.paths {
 			if strings.HasPrefix(path+"/", "/v1/"+prefix+"/") {
+				s.Metrics.NotImplemented("/v1/" + prefix)
 				return statusf(http.StatusNotImplemented, "/v1/%s is not implemented: Muster has no %s", prefix, a.feature)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/gorilla/mux"
 
@@ -51,7 +52,7 @@ func New(options Options) http.Handler {
 		endpoints[r.path].routes = append(endpoints[r.path].routes, r)
 	}
 	s.router.NotFoundHandler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		writeError(w, noRoute(r.URL.Path))
+		writeError(w, s.noRoute(r.URL.Path))
 	})
 	return s
 }
@@ -99,9 +100,16 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	route := &e.routes[i]
 	c := &call{server: e.server, w: w, r: r, ctx: r.Context()}
-	if err := c.run(route); err != nil {
+	started := time.Now()
+	err := c.run(route)
+	e.Metrics.Request(route.method, route.path, c.query.Has("index") || c.query.Has("hash"), time.Since(started))
+	if err != nil {
+		status := writeError(w, err)
+		if status == http.StatusNotImplemented {
+			e.Metrics.NotImplemented(route.path)
+		}
 		// The route's pattern is logged, never the URL, which may hold a token.
-		if status := writeError(w, err); status == http.StatusInternalServerError && c.ctx.Err() == nil {
+		if status == http.StatusInternalServerError && c.ctx.Err() == nil {
 			e.Logger.Error("request failed", "method", route.method, "route", route.path, "from", r.RemoteAddr, "error", err)
 		} else {
 			e.Logger.Debug("request refused", "method", route.method, "route", route.path, "from", r.RemoteAddr, "status", status, "error", err)

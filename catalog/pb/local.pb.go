@@ -80,7 +80,9 @@ type LocalService struct {
 	Service *Service               `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
 	Token   string                 `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	// A reload removes it once no configuration file defines it.
-	FromConfig    bool `protobuf:"varint,3,opt,name=from_config,json=fromConfig,proto3" json:"from_config,omitempty"`
+	FromConfig bool `protobuf:"varint,3,opt,name=from_config,json=fromConfig,proto3" json:"from_config,omitempty"`
+	// The token's, if it was known at registration. It names a token that has since been deleted.
+	AccessorId    string `protobuf:"bytes,4,opt,name=accessor_id,json=accessorId,proto3" json:"accessor_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -136,6 +138,13 @@ func (x *LocalService) GetFromConfig() bool {
 	return false
 }
 
+func (x *LocalService) GetAccessorId() string {
+	if x != nil {
+		return x.AccessorId
+	}
+	return ""
+}
+
 type LocalCheck struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -145,6 +154,7 @@ type LocalCheck struct {
 	Definition    *CheckDefinition       `protobuf:"bytes,5,opt,name=definition,proto3" json:"definition,omitempty"`
 	Token         string                 `protobuf:"bytes,6,opt,name=token,proto3" json:"token,omitempty"`
 	FromConfig    bool                   `protobuf:"varint,7,opt,name=from_config,json=fromConfig,proto3" json:"from_config,omitempty"`
+	AccessorId    string                 `protobuf:"bytes,8,opt,name=accessor_id,json=accessorId,proto3" json:"accessor_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,6 +236,13 @@ func (x *LocalCheck) GetFromConfig() bool {
 		return x.FromConfig
 	}
 	return false
+}
+
+func (x *LocalCheck) GetAccessorId() string {
+	if x != nil {
+		return x.AccessorId
+	}
+	return ""
 }
 
 type LocalResult struct {
@@ -377,12 +394,14 @@ const file_local_proto_rawDesc = "" +
 	"\vlocal.proto\x12\x06muster\x1a\rrecords.proto\"@\n" +
 	"\rLocalIdentity\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\x12\x16\n" +
-	"\x06secret\x18\x02 \x01(\fR\x06secret\"p\n" +
+	"\x06secret\x18\x02 \x01(\fR\x06secret\"\x91\x01\n" +
 	"\fLocalService\x12)\n" +
 	"\aservice\x18\x01 \x01(\v2\x0f.muster.ServiceR\aservice\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x12\x1f\n" +
 	"\vfrom_config\x18\x03 \x01(\bR\n" +
-	"fromConfig\"\xd5\x01\n" +
+	"fromConfig\x12\x1f\n" +
+	"\vaccessor_id\x18\x04 \x01(\tR\n" +
+	"accessorId\"\xf6\x01\n" +
 	"\n" +
 	"LocalCheck\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -395,7 +414,9 @@ const file_local_proto_rawDesc = "" +
 	"definition\x12\x14\n" +
 	"\x05token\x18\x06 \x01(\tR\x05token\x12\x1f\n" +
 	"\vfrom_config\x18\a \x01(\bR\n" +
-	"fromConfig\"\xc0\x01\n" +
+	"fromConfig\x12\x1f\n" +
+	"\vaccessor_id\x18\b \x01(\tR\n" +
+	"accessorId\"\xc0\x01\n" +
 	"\vLocalResult\x12&\n" +
 	"\x06status\x18\x01 \x01(\x0e2\x0e.muster.StatusR\x06status\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\tR\x06output\x12\x12\n" +

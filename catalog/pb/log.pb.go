@@ -35,7 +35,10 @@ type Command struct {
 	//	*Command_Marks
 	//	*Command_Departures
 	//	*Command_Acl
-	Change        isCommand_Change `protobuf_oneof:"change"`
+	//	*Command_Drain
+	Change isCommand_Change `protobuf_oneof:"change"`
+	// By the leader's clock. It only dates the history.
+	Time          int64 `protobuf:"varint,8,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -140,6 +143,22 @@ func (x *Command) GetAcl() *ACLChange {
 	return nil
 }
 
+func (x *Command) GetDrain() *DrainChange {
+	if x != nil {
+		if x, ok := x.Change.(*Command_Drain); ok {
+			return x.Drain
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
 type isCommand_Change interface {
 	isCommand_Change()
 }
@@ -172,6 +191,10 @@ type Command_Acl struct {
 	Acl *ACLChange `protobuf:"bytes,7,opt,name=acl,proto3,oneof"`
 }
 
+type Command_Drain struct {
+	Drain *DrainChange `protobuf:"bytes,9,opt,name=drain,proto3,oneof"`
+}
+
 func (*Command_Genesis) isCommand_Change() {}
 
 func (*Command_Sync) isCommand_Change() {}
@@ -185,6 +208,8 @@ func (*Command_Marks) isCommand_Change() {}
 func (*Command_Departures) isCommand_Change() {}
 
 func (*Command_Acl) isCommand_Change() {}
+
+func (*Command_Drain) isCommand_Change() {}
 
 // Genesis gives a catalog its epoch, unless it has one.
 type Genesis struct {
@@ -648,6 +673,58 @@ func (x *Deregistration) GetCheckId() string {
 	return ""
 }
 
+type DrainChange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Drain         *Drain                 `protobuf:"bytes,1,opt,name=drain,proto3" json:"drain,omitempty"`
+	Undo          bool                   `protobuf:"varint,2,opt,name=undo,proto3" json:"undo,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainChange) Reset() {
+	*x = DrainChange{}
+	mi := &file_log_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainChange) ProtoMessage() {}
+
+func (x *DrainChange) ProtoReflect() protoreflect.Message {
+	mi := &file_log_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainChange.ProtoReflect.Descriptor instead.
+func (*DrainChange) Descriptor() ([]byte, []int) {
+	return file_log_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DrainChange) GetDrain() *Drain {
+	if x != nil {
+		return x.Drain
+	}
+	return nil
+}
+
+func (x *DrainChange) GetUndo() bool {
+	if x != nil {
+		return x.Undo
+	}
+	return false
+}
+
 type Marks struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Marks         []*Mark                `protobuf:"bytes,1,rep,name=marks,proto3" json:"marks,omitempty"`
@@ -657,7 +734,7 @@ type Marks struct {
 
 func (x *Marks) Reset() {
 	*x = Marks{}
-	mi := &file_log_proto_msgTypes[7]
+	mi := &file_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +746,7 @@ func (x *Marks) String() string {
 func (*Marks) ProtoMessage() {}
 
 func (x *Marks) ProtoReflect() protoreflect.Message {
-	mi := &file_log_proto_msgTypes[7]
+	mi := &file_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +759,7 @@ func (x *Marks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Marks.ProtoReflect.Descriptor instead.
 func (*Marks) Descriptor() ([]byte, []int) {
-	return file_log_proto_rawDescGZIP(), []int{7}
+	return file_log_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Marks) GetMarks() []*Mark {
@@ -709,7 +786,7 @@ type Mark struct {
 
 func (x *Mark) Reset() {
 	*x = Mark{}
-	mi := &file_log_proto_msgTypes[8]
+	mi := &file_log_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -721,7 +798,7 @@ func (x *Mark) String() string {
 func (*Mark) ProtoMessage() {}
 
 func (x *Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_log_proto_msgTypes[8]
+	mi := &file_log_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -734,7 +811,7 @@ func (x *Mark) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mark.ProtoReflect.Descriptor instead.
 func (*Mark) Descriptor() ([]byte, []int) {
-	return file_log_proto_rawDescGZIP(), []int{8}
+	return file_log_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Mark) GetOwner() *Owner {
@@ -784,7 +861,7 @@ type Departures struct {
 
 func (x *Departures) Reset() {
 	*x = Departures{}
-	mi := &file_log_proto_msgTypes[9]
+	mi := &file_log_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -796,7 +873,7 @@ func (x *Departures) String() string {
 func (*Departures) ProtoMessage() {}
 
 func (x *Departures) ProtoReflect() protoreflect.Message {
-	mi := &file_log_proto_msgTypes[9]
+	mi := &file_log_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -809,7 +886,7 @@ func (x *Departures) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departures.ProtoReflect.Descriptor instead.
 func (*Departures) Descriptor() ([]byte, []int) {
-	return file_log_proto_rawDescGZIP(), []int{9}
+	return file_log_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Departures) GetFailed() []*Owner {
@@ -854,7 +931,7 @@ type ACLChange struct {
 
 func (x *ACLChange) Reset() {
 	*x = ACLChange{}
-	mi := &file_log_proto_msgTypes[10]
+	mi := &file_log_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -866,7 +943,7 @@ func (x *ACLChange) String() string {
 func (*ACLChange) ProtoMessage() {}
 
 func (x *ACLChange) ProtoReflect() protoreflect.Message {
-	mi := &file_log_proto_msgTypes[10]
+	mi := &file_log_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -879,7 +956,7 @@ func (x *ACLChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLChange.ProtoReflect.Descriptor instead.
 func (*ACLChange) Descriptor() ([]byte, []int) {
-	return file_log_proto_rawDescGZIP(), []int{10}
+	return file_log_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ACLChange) GetChange() isACLChange_Change {
@@ -1007,7 +1084,7 @@ type Bootstrap struct {
 
 func (x *Bootstrap) Reset() {
 	*x = Bootstrap{}
-	mi := &file_log_proto_msgTypes[11]
+	mi := &file_log_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1019,7 +1096,7 @@ func (x *Bootstrap) String() string {
 func (*Bootstrap) ProtoMessage() {}
 
 func (x *Bootstrap) ProtoReflect() protoreflect.Message {
-	mi := &file_log_proto_msgTypes[11]
+	mi := &file_log_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1032,7 +1109,7 @@ func (x *Bootstrap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bootstrap.ProtoReflect.Descriptor instead.
 func (*Bootstrap) Descriptor() ([]byte, []int) {
-	return file_log_proto_rawDescGZIP(), []int{11}
+	return file_log_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Bootstrap) GetResetIndex() uint64 {
@@ -1056,6 +1133,8 @@ type SnapshotRecord struct {
 	//	*SnapshotRecord_Role
 	//	*SnapshotRecord_Token
 	//	*SnapshotRecord_Trailer
+	//	*SnapshotRecord_History
+	//	*SnapshotRecord_Drain
 	Record        isSnapshotRecord_Record `protobuf_oneof:"record"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1063,7 +1142,7 @@ type SnapshotRecord struct {
 
 func (x *SnapshotRecord) Reset() {
 	*x = SnapshotRecord{}
-	mi := &file_log_proto_msgTypes[12]
+	mi := &file_log_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1154,7 @@ func (x *SnapshotRecord) String() string {
 func (*SnapshotRecord) ProtoMessage() {}
 
 func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_log_proto_msgTypes[12]
+	mi := &file_log_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1167,7 @@ func (x *SnapshotRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRecord.ProtoReflect.Descriptor instead.
 func (*SnapshotRecord) Descriptor() ([]byte, []int) {
-	return file_log_proto_rawDescGZIP(), []int{12}
+	return file_log_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SnapshotRecord) GetRecord() isSnapshotRecord_Record {
@@ -1179,6 +1258,24 @@ func (x *SnapshotRecord) GetTrailer() uint64 {
 	return 0
 }
 
+func (x *SnapshotRecord) GetHistory() *History {
+	if x != nil {
+		if x, ok := x.Record.(*SnapshotRecord_History); ok {
+			return x.History
+		}
+	}
+	return nil
+}
+
+func (x *SnapshotRecord) GetDrain() *Drain {
+	if x != nil {
+		if x, ok := x.Record.(*SnapshotRecord_Drain); ok {
+			return x.Drain
+		}
+	}
+	return nil
+}
+
 type isSnapshotRecord_Record interface {
 	isSnapshotRecord_Record()
 }
@@ -1188,7 +1285,7 @@ type SnapshotRecord_Header struct {
 }
 
 type SnapshotRecord_Node struct {
-	// The sessions, services and checks that follow a node belong to it.
+	// The session, services, checks and histories that follow a node belong to it.
 	Node *Node `protobuf:"bytes,2,opt,name=node,proto3,oneof"`
 }
 
@@ -1221,6 +1318,14 @@ type SnapshotRecord_Trailer struct {
 	Trailer uint64 `protobuf:"varint,9,opt,name=trailer,proto3,oneof"`
 }
 
+type SnapshotRecord_History struct {
+	History *History `protobuf:"bytes,10,opt,name=history,proto3,oneof"`
+}
+
+type SnapshotRecord_Drain struct {
+	Drain *Drain `protobuf:"bytes,11,opt,name=drain,proto3,oneof"`
+}
+
 func (*SnapshotRecord_Header) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Node) isSnapshotRecord_Record() {}
@@ -1239,6 +1344,10 @@ func (*SnapshotRecord_Token) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Trailer) isSnapshotRecord_Record() {}
 
+func (*SnapshotRecord_History) isSnapshotRecord_Record() {}
+
+func (*SnapshotRecord_Drain) isSnapshotRecord_Record() {}
+
 type SnapshotHeader struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Index          uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
@@ -1251,7 +1360,7 @@ type SnapshotHeader struct {
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_log_proto_msgTypes[13]
+	mi := &file_log_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1372,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_log_proto_msgTypes[13]
+	mi := &file_log_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1385,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_log_proto_rawDescGZIP(), []int{13}
+	return file_log_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SnapshotHeader) GetIndex() uint64 {
@@ -1311,7 +1420,7 @@ var File_log_proto protoreflect.FileDescriptor
 
 const file_log_proto_rawDesc = "" +
 	"\n" +
-	"\tlog.proto\x12\x06muster\x1a\tacl.proto\x1a\rrecords.proto\"\xdd\x02\n" +
+	"\tlog.proto\x12\x06muster\x1a\tacl.proto\x1a\rrecords.proto\"\x9e\x03\n" +
 	"\aCommand\x12+\n" +
 	"\agenesis\x18\x01 \x01(\v2\x0f.muster.GenesisH\x00R\agenesis\x12)\n" +
 	"\x04sync\x18\x02 \x01(\v2\x13.muster.SyncCommandH\x00R\x04sync\x122\n" +
@@ -1323,7 +1432,9 @@ const file_log_proto_rawDesc = "" +
 	"\n" +
 	"departures\x18\x06 \x01(\v2\x12.muster.DeparturesH\x00R\n" +
 	"departures\x12%\n" +
-	"\x03acl\x18\a \x01(\v2\x11.muster.ACLChangeH\x00R\x03aclB\b\n" +
+	"\x03acl\x18\a \x01(\v2\x11.muster.ACLChangeH\x00R\x03acl\x12+\n" +
+	"\x05drain\x18\t \x01(\v2\x13.muster.DrainChangeH\x00R\x05drain\x12\x12\n" +
+	"\x04time\x18\b \x01(\x03R\x04timeB\b\n" +
 	"\x06change\"\x1f\n" +
 	"\aGenesis\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\"\xfb\x01\n" +
@@ -1355,7 +1466,10 @@ const file_log_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
 	"\n" +
 	"service_id\x18\x02 \x01(\tR\tserviceId\x12\x19\n" +
-	"\bcheck_id\x18\x03 \x01(\tR\acheckId\"+\n" +
+	"\bcheck_id\x18\x03 \x01(\tR\acheckId\"F\n" +
+	"\vDrainChange\x12#\n" +
+	"\x05drain\x18\x01 \x01(\v2\r.muster.DrainR\x05drain\x12\x12\n" +
+	"\x04undo\x18\x02 \x01(\bR\x04undo\"+\n" +
 	"\x05Marks\x12\"\n" +
 	"\x05marks\x18\x01 \x03(\v2\f.muster.MarkR\x05marks\"\xa7\x01\n" +
 	"\x04Mark\x12#\n" +
@@ -1382,7 +1496,7 @@ const file_log_proto_rawDesc = "" +
 	"\x06change\",\n" +
 	"\tBootstrap\x12\x1f\n" +
 	"\vreset_index\x18\x01 \x01(\x04R\n" +
-	"resetIndex\"\x82\x03\n" +
+	"resetIndex\"\xd6\x03\n" +
 	"\x0eSnapshotRecord\x120\n" +
 	"\x06header\x18\x01 \x01(\v2\x16.muster.SnapshotHeaderH\x00R\x06header\x12\"\n" +
 	"\x04node\x18\x02 \x01(\v2\f.muster.NodeH\x00R\x04node\x12+\n" +
@@ -1392,7 +1506,10 @@ const file_log_proto_rawDesc = "" +
 	"\x06policy\x18\x06 \x01(\v2\x0e.muster.PolicyH\x00R\x06policy\x12\"\n" +
 	"\x04role\x18\a \x01(\v2\f.muster.RoleH\x00R\x04role\x12%\n" +
 	"\x05token\x18\b \x01(\v2\r.muster.TokenH\x00R\x05token\x12\x1a\n" +
-	"\atrailer\x18\t \x01(\x04H\x00R\atrailerB\b\n" +
+	"\atrailer\x18\t \x01(\x04H\x00R\atrailer\x12+\n" +
+	"\ahistory\x18\n" +
+	" \x01(\v2\x0f.muster.HistoryH\x00R\ahistory\x12%\n" +
+	"\x05drain\x18\v \x01(\v2\r.muster.DrainH\x00R\x05drainB\b\n" +
 	"\x06record\"\x82\x01\n" +
 	"\x0eSnapshotHeader\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x14\n" +
@@ -1412,7 +1529,7 @@ func file_log_proto_rawDescGZIP() []byte {
 	return file_log_proto_rawDescData
 }
 
-var file_log_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_log_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_log_proto_goTypes = []any{
 	(*Command)(nil),        // 0: muster.Command
 	(*Genesis)(nil),        // 1: muster.Genesis
@@ -1421,62 +1538,69 @@ var file_log_proto_goTypes = []any{
 	(*Owner)(nil),          // 4: muster.Owner
 	(*Registration)(nil),   // 5: muster.Registration
 	(*Deregistration)(nil), // 6: muster.Deregistration
-	(*Marks)(nil),          // 7: muster.Marks
-	(*Mark)(nil),           // 8: muster.Mark
-	(*Departures)(nil),     // 9: muster.Departures
-	(*ACLChange)(nil),      // 10: muster.ACLChange
-	(*Bootstrap)(nil),      // 11: muster.Bootstrap
-	(*SnapshotRecord)(nil), // 12: muster.SnapshotRecord
-	(*SnapshotHeader)(nil), // 13: muster.SnapshotHeader
-	(*Refusal)(nil),        // 14: muster.Refusal
-	(*Node)(nil),           // 15: muster.Node
-	(*Service)(nil),        // 16: muster.Service
-	(*Check)(nil),          // 17: muster.Check
-	(*Expiry)(nil),         // 18: muster.Expiry
-	(*Token)(nil),          // 19: muster.Token
-	(*Policy)(nil),         // 20: muster.Policy
-	(*Role)(nil),           // 21: muster.Role
-	(*Session)(nil),        // 22: muster.Session
+	(*DrainChange)(nil),    // 7: muster.DrainChange
+	(*Marks)(nil),          // 8: muster.Marks
+	(*Mark)(nil),           // 9: muster.Mark
+	(*Departures)(nil),     // 10: muster.Departures
+	(*ACLChange)(nil),      // 11: muster.ACLChange
+	(*Bootstrap)(nil),      // 12: muster.Bootstrap
+	(*SnapshotRecord)(nil), // 13: muster.SnapshotRecord
+	(*SnapshotHeader)(nil), // 14: muster.SnapshotHeader
+	(*Refusal)(nil),        // 15: muster.Refusal
+	(*Node)(nil),           // 16: muster.Node
+	(*Service)(nil),        // 17: muster.Service
+	(*Check)(nil),          // 18: muster.Check
+	(*Drain)(nil),          // 19: muster.Drain
+	(*Expiry)(nil),         // 20: muster.Expiry
+	(*Token)(nil),          // 21: muster.Token
+	(*Policy)(nil),         // 22: muster.Policy
+	(*Role)(nil),           // 23: muster.Role
+	(*Session)(nil),        // 24: muster.Session
+	(*History)(nil),        // 25: muster.History
 }
 var file_log_proto_depIdxs = []int32{
 	1,  // 0: muster.Command.genesis:type_name -> muster.Genesis
 	2,  // 1: muster.Command.sync:type_name -> muster.SyncCommand
 	5,  // 2: muster.Command.register:type_name -> muster.Registration
 	6,  // 3: muster.Command.deregister:type_name -> muster.Deregistration
-	7,  // 4: muster.Command.marks:type_name -> muster.Marks
-	9,  // 5: muster.Command.departures:type_name -> muster.Departures
-	10, // 6: muster.Command.acl:type_name -> muster.ACLChange
-	3,  // 7: muster.SyncCommand.edits:type_name -> muster.Edit
-	14, // 8: muster.SyncCommand.refusals:type_name -> muster.Refusal
-	4,  // 9: muster.SyncCommand.replaces:type_name -> muster.Owner
-	15, // 10: muster.Edit.node:type_name -> muster.Node
-	16, // 11: muster.Edit.service:type_name -> muster.Service
-	17, // 12: muster.Edit.check:type_name -> muster.Check
-	15, // 13: muster.Registration.node:type_name -> muster.Node
-	16, // 14: muster.Registration.service:type_name -> muster.Service
-	17, // 15: muster.Registration.checks:type_name -> muster.Check
-	8,  // 16: muster.Marks.marks:type_name -> muster.Mark
-	4,  // 17: muster.Mark.owner:type_name -> muster.Owner
-	18, // 18: muster.Mark.expiry:type_name -> muster.Expiry
-	4,  // 19: muster.Departures.failed:type_name -> muster.Owner
-	4,  // 20: muster.Departures.left:type_name -> muster.Owner
-	19, // 21: muster.ACLChange.token:type_name -> muster.Token
-	20, // 22: muster.ACLChange.policy:type_name -> muster.Policy
-	21, // 23: muster.ACLChange.role:type_name -> muster.Role
-	11, // 24: muster.ACLChange.bootstrap:type_name -> muster.Bootstrap
-	13, // 25: muster.SnapshotRecord.header:type_name -> muster.SnapshotHeader
-	15, // 26: muster.SnapshotRecord.node:type_name -> muster.Node
-	22, // 27: muster.SnapshotRecord.session:type_name -> muster.Session
-	16, // 28: muster.SnapshotRecord.service:type_name -> muster.Service
-	17, // 29: muster.SnapshotRecord.check:type_name -> muster.Check
-	20, // 30: muster.SnapshotRecord.policy:type_name -> muster.Policy
-	21, // 31: muster.SnapshotRecord.role:type_name -> muster.Role
-	19, // 32: muster.SnapshotRecord.token:type_name -> muster.Token
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	8,  // 4: muster.Command.marks:type_name -> muster.Marks
+	10, // 5: muster.Command.departures:type_name -> muster.Departures
+	11, // 6: muster.Command.acl:type_name -> muster.ACLChange
+	7,  // 7: muster.Command.drain:type_name -> muster.DrainChange
+	3,  // 8: muster.SyncCommand.edits:type_name -> muster.Edit
+	15, // 9: muster.SyncCommand.refusals:type_name -> muster.Refusal
+	4,  // 10: muster.SyncCommand.replaces:type_name -> muster.Owner
+	16, // 11: muster.Edit.node:type_name -> muster.Node
+	17, // 12: muster.Edit.service:type_name -> muster.Service
+	18, // 13: muster.Edit.check:type_name -> muster.Check
+	16, // 14: muster.Registration.node:type_name -> muster.Node
+	17, // 15: muster.Registration.service:type_name -> muster.Service
+	18, // 16: muster.Registration.checks:type_name -> muster.Check
+	19, // 17: muster.DrainChange.drain:type_name -> muster.Drain
+	9,  // 18: muster.Marks.marks:type_name -> muster.Mark
+	4,  // 19: muster.Mark.owner:type_name -> muster.Owner
+	20, // 20: muster.Mark.expiry:type_name -> muster.Expiry
+	4,  // 21: muster.Departures.failed:type_name -> muster.Owner
+	4,  // 22: muster.Departures.left:type_name -> muster.Owner
+	21, // 23: muster.ACLChange.token:type_name -> muster.Token
+	22, // 24: muster.ACLChange.policy:type_name -> muster.Policy
+	23, // 25: muster.ACLChange.role:type_name -> muster.Role
+	12, // 26: muster.ACLChange.bootstrap:type_name -> muster.Bootstrap
+	14, // 27: muster.SnapshotRecord.header:type_name -> muster.SnapshotHeader
+	16, // 28: muster.SnapshotRecord.node:type_name -> muster.Node
+	24, // 29: muster.SnapshotRecord.session:type_name -> muster.Session
+	17, // 30: muster.SnapshotRecord.service:type_name -> muster.Service
+	18, // 31: muster.SnapshotRecord.check:type_name -> muster.Check
+	22, // 32: muster.SnapshotRecord.policy:type_name -> muster.Policy
+	23, // 33: muster.SnapshotRecord.role:type_name -> muster.Role
+	21, // 34: muster.SnapshotRecord.token:type_name -> muster.Token
+	25, // 35: muster.SnapshotRecord.history:type_name -> muster.History
+	19, // 36: muster.SnapshotRecord.drain:type_name -> muster.Drain
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_log_proto_init() }
@@ -1494,6 +1618,7 @@ func file_log_proto_init() {
 		(*Command_Marks)(nil),
 		(*Command_Departures)(nil),
 		(*Command_Acl)(nil),
+		(*Command_Drain)(nil),
 	}
 	file_log_proto_msgTypes[3].OneofWrappers = []any{
 		(*Edit_Node)(nil),
@@ -1502,7 +1627,7 @@ func file_log_proto_init() {
 		(*Edit_RemoveService)(nil),
 		(*Edit_RemoveCheck)(nil),
 	}
-	file_log_proto_msgTypes[10].OneofWrappers = []any{
+	file_log_proto_msgTypes[11].OneofWrappers = []any{
 		(*ACLChange_Token)(nil),
 		(*ACLChange_Policy)(nil),
 		(*ACLChange_Role)(nil),
@@ -1510,7 +1635,7 @@ func file_log_proto_init() {
 		(*ACLChange_DeletePolicy)(nil),
 		(*ACLChange_DeleteRole)(nil),
 	}
-	file_log_proto_msgTypes[12].OneofWrappers = []any{
+	file_log_proto_msgTypes[13].OneofWrappers = []any{
 		(*SnapshotRecord_Header)(nil),
 		(*SnapshotRecord_Node)(nil),
 		(*SnapshotRecord_Session)(nil),
@@ -1520,6 +1645,8 @@ func file_log_proto_init() {
 		(*SnapshotRecord_Role)(nil),
 		(*SnapshotRecord_Token)(nil),
 		(*SnapshotRecord_Trailer)(nil),
+		(*SnapshotRecord_History)(nil),
+		(*SnapshotRecord_Drain)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1527,7 +1654,7 @@ func file_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_log_proto_rawDesc), len(file_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1126,6 +1126,224 @@ func (x *Session) GetFailedAt() int64 {
 	return 0
 }
 
+// Transition is a change in a check's status.
+type Transition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By the leader's clock.
+	Time   int64  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
+	Status Status `protobuf:"varint,2,opt,name=status,proto3,enum=muster.Status" json:"status,omitempty"`
+	// Only the start of it.
+	Output string `protobuf:"bytes,3,opt,name=output,proto3" json:"output,omitempty"`
+	// The server that expired the check, if one did.
+	ExpiredBy     string `protobuf:"bytes,4,opt,name=expired_by,json=expiredBy,proto3" json:"expired_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Transition) Reset() {
+	*x = Transition{}
+	mi := &file_records_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Transition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Transition) ProtoMessage() {}
+
+func (x *Transition) ProtoReflect() protoreflect.Message {
+	mi := &file_records_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Transition.ProtoReflect.Descriptor instead.
+func (*Transition) Descriptor() ([]byte, []int) {
+	return file_records_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Transition) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Transition) GetStatus() Status {
+	if x != nil {
+		return x.Status
+	}
+	return Status_STATUS_UNSET
+}
+
+func (x *Transition) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
+func (x *Transition) GetExpiredBy() string {
+	if x != nil {
+		return x.ExpiredBy
+	}
+	return ""
+}
+
+type History struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	CheckId string                 `protobuf:"bytes,1,opt,name=check_id,json=checkId,proto3" json:"check_id,omitempty"`
+	// Oldest first.
+	Transitions   []*Transition `protobuf:"bytes,2,rep,name=transitions,proto3" json:"transitions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *History) Reset() {
+	*x = History{}
+	mi := &file_records_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *History) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*History) ProtoMessage() {}
+
+func (x *History) ProtoReflect() protoreflect.Message {
+	mi := &file_records_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use History.ProtoReflect.Descriptor instead.
+func (*History) Descriptor() ([]byte, []int) {
+	return file_records_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *History) GetCheckId() string {
+	if x != nil {
+		return x.CheckId
+	}
+	return ""
+}
+
+func (x *History) GetTransitions() []*Transition {
+	if x != nil {
+		return x.Transitions
+	}
+	return nil
+}
+
+// Drain takes an instance, or with no service a whole node, out of service. It does not go with what it names.
+type Drain struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	ServiceName   string                 `protobuf:"bytes,2,opt,name=service_name,json=serviceName,proto3" json:"service_name,omitempty"`
+	ServiceId     string                 `protobuf:"bytes,3,opt,name=service_id,json=serviceId,proto3" json:"service_id,omitempty"`
+	Reason        string                 `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	AccessorId    string                 `protobuf:"bytes,5,opt,name=accessor_id,json=accessorId,proto3" json:"accessor_id,omitempty"`
+	Time          int64                  `protobuf:"varint,6,opt,name=time,proto3" json:"time,omitempty"`
+	Index         uint64                 `protobuf:"varint,7,opt,name=index,proto3" json:"index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drain) Reset() {
+	*x = Drain{}
+	mi := &file_records_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drain) ProtoMessage() {}
+
+func (x *Drain) ProtoReflect() protoreflect.Message {
+	mi := &file_records_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drain.ProtoReflect.Descriptor instead.
+func (*Drain) Descriptor() ([]byte, []int) {
+	return file_records_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Drain) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Drain) GetServiceName() string {
+	if x != nil {
+		return x.ServiceName
+	}
+	return ""
+}
+
+func (x *Drain) GetServiceId() string {
+	if x != nil {
+		return x.ServiceId
+	}
+	return ""
+}
+
+func (x *Drain) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Drain) GetAccessorId() string {
+	if x != nil {
+		return x.AccessorId
+	}
+	return ""
+}
+
+func (x *Drain) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *Drain) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
 var File_records_proto protoreflect.FileDescriptor
 
 const file_records_proto_rawDesc = "" +
@@ -1240,7 +1458,27 @@ const file_records_proto_rawDesc = "" +
 	"\brefusals\x18\x02 \x03(\v2\x0f.muster.RefusalR\brefusals\x12'\n" +
 	"\x0fhighest_version\x18\x03 \x01(\x04R\x0ehighestVersion\x12\x1c\n" +
 	"\tdisturbed\x18\x04 \x01(\x04R\tdisturbed\x12\x1b\n" +
-	"\tfailed_at\x18\x05 \x01(\x03R\bfailedAt*B\n" +
+	"\tfailed_at\x18\x05 \x01(\x03R\bfailedAt\"\x7f\n" +
+	"\n" +
+	"Transition\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x03R\x04time\x12&\n" +
+	"\x06status\x18\x02 \x01(\x0e2\x0e.muster.StatusR\x06status\x12\x16\n" +
+	"\x06output\x18\x03 \x01(\tR\x06output\x12\x1d\n" +
+	"\n" +
+	"expired_by\x18\x04 \x01(\tR\texpiredBy\"Z\n" +
+	"\aHistory\x12\x19\n" +
+	"\bcheck_id\x18\x01 \x01(\tR\acheckId\x124\n" +
+	"\vtransitions\x18\x02 \x03(\v2\x12.muster.TransitionR\vtransitions\"\xc0\x01\n" +
+	"\x05Drain\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12!\n" +
+	"\fservice_name\x18\x02 \x01(\tR\vserviceName\x12\x1d\n" +
+	"\n" +
+	"service_id\x18\x03 \x01(\tR\tserviceId\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1f\n" +
+	"\vaccessor_id\x18\x05 \x01(\tR\n" +
+	"accessorId\x12\x12\n" +
+	"\x04time\x18\x06 \x01(\x03R\x04time\x12\x14\n" +
+	"\x05index\x18\a \x01(\x04R\x05index*B\n" +
 	"\x06Status\x12\x10\n" +
 	"\fSTATUS_UNSET\x10\x00\x12\v\n" +
 	"\aPASSING\x10\x01\x12\v\n" +
@@ -1276,7 +1514,7 @@ func file_records_proto_rawDescGZIP() []byte {
 }
 
 var file_records_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_records_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_records_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_records_proto_goTypes = []any{
 	(Status)(0),             // 0: muster.Status
 	(CheckType)(0),          // 1: muster.CheckType
@@ -1290,34 +1528,39 @@ var file_records_proto_goTypes = []any{
 	(*CheckDefinition)(nil), // 9: muster.CheckDefinition
 	(*Refusal)(nil),         // 10: muster.Refusal
 	(*Session)(nil),         // 11: muster.Session
-	nil,                     // 12: muster.Node.TaggedAddressesEntry
-	nil,                     // 13: muster.Node.MetaEntry
-	nil,                     // 14: muster.Service.MetaEntry
-	nil,                     // 15: muster.Service.TaggedAddressesEntry
-	nil,                     // 16: muster.CheckDefinition.HeaderEntry
+	(*Transition)(nil),      // 12: muster.Transition
+	(*History)(nil),         // 13: muster.History
+	(*Drain)(nil),           // 14: muster.Drain
+	nil,                     // 15: muster.Node.TaggedAddressesEntry
+	nil,                     // 16: muster.Node.MetaEntry
+	nil,                     // 17: muster.Service.MetaEntry
+	nil,                     // 18: muster.Service.TaggedAddressesEntry
+	nil,                     // 19: muster.CheckDefinition.HeaderEntry
 }
 var file_records_proto_depIdxs = []int32{
-	12, // 0: muster.Node.tagged_addresses:type_name -> muster.Node.TaggedAddressesEntry
-	13, // 1: muster.Node.meta:type_name -> muster.Node.MetaEntry
-	14, // 2: muster.Service.meta:type_name -> muster.Service.MetaEntry
-	15, // 3: muster.Service.tagged_addresses:type_name -> muster.Service.TaggedAddressesEntry
+	15, // 0: muster.Node.tagged_addresses:type_name -> muster.Node.TaggedAddressesEntry
+	16, // 1: muster.Node.meta:type_name -> muster.Node.MetaEntry
+	17, // 2: muster.Service.meta:type_name -> muster.Service.MetaEntry
+	18, // 3: muster.Service.tagged_addresses:type_name -> muster.Service.TaggedAddressesEntry
 	6,  // 4: muster.Service.agent_tags:type_name -> muster.Strings
 	0,  // 5: muster.Check.status:type_name -> muster.Status
 	1,  // 6: muster.Check.type:type_name -> muster.CheckType
 	9,  // 7: muster.Check.definition:type_name -> muster.CheckDefinition
 	8,  // 8: muster.Check.expiry:type_name -> muster.Expiry
 	1,  // 9: muster.CheckDefinition.type:type_name -> muster.CheckType
-	16, // 10: muster.CheckDefinition.header:type_name -> muster.CheckDefinition.HeaderEntry
+	19, // 10: muster.CheckDefinition.header:type_name -> muster.CheckDefinition.HeaderEntry
 	2,  // 11: muster.Refusal.kind:type_name -> muster.ItemKind
 	0,  // 12: muster.Refusal.held_status:type_name -> muster.Status
 	10, // 13: muster.Session.refusals:type_name -> muster.Refusal
-	5,  // 14: muster.Service.TaggedAddressesEntry.value:type_name -> muster.ServiceAddress
-	6,  // 15: muster.CheckDefinition.HeaderEntry.value:type_name -> muster.Strings
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	0,  // 14: muster.Transition.status:type_name -> muster.Status
+	12, // 15: muster.History.transitions:type_name -> muster.Transition
+	5,  // 16: muster.Service.TaggedAddressesEntry.value:type_name -> muster.ServiceAddress
+	6,  // 17: muster.CheckDefinition.HeaderEntry.value:type_name -> muster.Strings
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_records_proto_init() }
@@ -1331,7 +1574,7 @@ func file_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_records_proto_rawDesc), len(file_records_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   14,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -802,7 +802,9 @@ type Item struct {
 	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	Edit  *Edit                  `protobuf:"bytes,2,opt,name=edit,proto3" json:"edit,omitempty"`
 	// A service's checks, which must enter the catalog with it.
-	Checks        []*Item `protobuf:"bytes,3,rep,name=checks,proto3" json:"checks,omitempty"`
+	Checks []*Item `protobuf:"bytes,3,rep,name=checks,proto3" json:"checks,omitempty"`
+	// See LocalService.accessor_id. It is only ever shown.
+	AccessorId    string `protobuf:"bytes,4,opt,name=accessor_id,json=accessorId,proto3" json:"accessor_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -856,6 +858,13 @@ func (x *Item) GetChecks() []*Item {
 		return x.Checks
 	}
 	return nil
+}
+
+func (x *Item) GetAccessorId() string {
+	if x != nil {
+		return x.AccessorId
+	}
+	return ""
 }
 
 type SyncReply struct {
@@ -1643,6 +1652,77 @@ func (x *Answer) GetRewound() bool {
 	return false
 }
 
+// Explanation is a topic's whole answer, and what led to it.
+type Explanation struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Answer  *Answer                `protobuf:"bytes,1,opt,name=answer,proto3" json:"answer,omitempty"`
+	Details []*CheckDetail         `protobuf:"bytes,2,rep,name=details,proto3" json:"details,omitempty"`
+	// Those that name the topic's service or the nodes of its entries.
+	Drains []*Drain `protobuf:"bytes,3,rep,name=drains,proto3" json:"drains,omitempty"`
+	// Only the leader knows of these.
+	Stuck         []*Stuck `protobuf:"bytes,4,rep,name=stuck,proto3" json:"stuck,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Explanation) Reset() {
+	*x = Explanation{}
+	mi := &file_rpc_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Explanation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Explanation) ProtoMessage() {}
+
+func (x *Explanation) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
+func (*Explanation) Descriptor() ([]byte, []int) {
+	return file_rpc_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Explanation) GetAnswer() *Answer {
+	if x != nil {
+		return x.Answer
+	}
+	return nil
+}
+
+func (x *Explanation) GetDetails() []*CheckDetail {
+	if x != nil {
+		return x.Details
+	}
+	return nil
+}
+
+func (x *Explanation) GetDrains() []*Drain {
+	if x != nil {
+		return x.Drains
+	}
+	return nil
+}
+
+func (x *Explanation) GetStuck() []*Stuck {
+	if x != nil {
+		return x.Stuck
+	}
+	return nil
+}
+
 type FollowUp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Clock int64                  `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
@@ -1655,7 +1735,7 @@ type FollowUp struct {
 
 func (x *FollowUp) Reset() {
 	*x = FollowUp{}
-	mi := &file_rpc_proto_msgTypes[18]
+	mi := &file_rpc_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1747,7 @@ func (x *FollowUp) String() string {
 func (*FollowUp) ProtoMessage() {}
 
 func (x *FollowUp) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[18]
+	mi := &file_rpc_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +1760,7 @@ func (x *FollowUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowUp.ProtoReflect.Descriptor instead.
 func (*FollowUp) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{18}
+	return file_rpc_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FollowUp) GetClock() int64 {
@@ -1714,7 +1794,7 @@ type FollowDown struct {
 
 func (x *FollowDown) Reset() {
 	*x = FollowDown{}
-	mi := &file_rpc_proto_msgTypes[19]
+	mi := &file_rpc_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +1806,7 @@ func (x *FollowDown) String() string {
 func (*FollowDown) ProtoMessage() {}
 
 func (x *FollowDown) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[19]
+	mi := &file_rpc_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +1819,7 @@ func (x *FollowDown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowDown.ProtoReflect.Descriptor instead.
 func (*FollowDown) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{19}
+	return file_rpc_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FollowDown) GetUpdates() []*Update {
@@ -1760,7 +1840,7 @@ type Update struct {
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_rpc_proto_msgTypes[20]
+	mi := &file_rpc_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1772,7 +1852,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[20]
+	mi := &file_rpc_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +1865,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{20}
+	return file_rpc_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Update) GetSubscription() uint64 {
@@ -1812,6 +1892,7 @@ type WriteRequest struct {
 	//	*WriteRequest_Deregister
 	//	*WriteRequest_ForceLeave
 	//	*WriteRequest_Acl
+	//	*WriteRequest_Drain
 	Write         isWriteRequest_Write `protobuf_oneof:"write"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1819,7 +1900,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_rpc_proto_msgTypes[21]
+	mi := &file_rpc_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1831,7 +1912,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[21]
+	mi := &file_rpc_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1844,7 +1925,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{21}
+	return file_rpc_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WriteRequest) GetToken() string {
@@ -1904,6 +1985,15 @@ func (x *WriteRequest) GetAcl() *ACLWrite {
 	return nil
 }
 
+func (x *WriteRequest) GetDrain() *DrainChange {
+	if x != nil {
+		if x, ok := x.Write.(*WriteRequest_Drain); ok {
+			return x.Drain
+		}
+	}
+	return nil
+}
+
 type isWriteRequest_Write interface {
 	isWriteRequest_Write()
 }
@@ -1925,6 +2015,11 @@ type WriteRequest_Acl struct {
 	Acl *ACLWrite `protobuf:"bytes,6,opt,name=acl,proto3,oneof"`
 }
 
+type WriteRequest_Drain struct {
+	// The node may be left out if the service ID is on only one.
+	Drain *DrainChange `protobuf:"bytes,7,opt,name=drain,proto3,oneof"`
+}
+
 func (*WriteRequest_Register) isWriteRequest_Write() {}
 
 func (*WriteRequest_Deregister) isWriteRequest_Write() {}
@@ -1932,6 +2027,8 @@ func (*WriteRequest_Deregister) isWriteRequest_Write() {}
 func (*WriteRequest_ForceLeave) isWriteRequest_Write() {}
 
 func (*WriteRequest_Acl) isWriteRequest_Write() {}
+
+func (*WriteRequest_Drain) isWriteRequest_Write() {}
 
 type ACLWrite struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1948,7 +2045,7 @@ type ACLWrite struct {
 
 func (x *ACLWrite) Reset() {
 	*x = ACLWrite{}
-	mi := &file_rpc_proto_msgTypes[22]
+	mi := &file_rpc_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1960,7 +2057,7 @@ func (x *ACLWrite) String() string {
 func (*ACLWrite) ProtoMessage() {}
 
 func (x *ACLWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[22]
+	mi := &file_rpc_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1973,7 +2070,7 @@ func (x *ACLWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLWrite.ProtoReflect.Descriptor instead.
 func (*ACLWrite) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{22}
+	return file_rpc_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ACLWrite) GetChange() *ACLChange {
@@ -2008,13 +2105,14 @@ type WriteReply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The record that an ACL put stored.
 	Records       *ACLRecords `protobuf:"bytes,1,opt,name=records,proto3" json:"records,omitempty"`
+	Drain         *Drain      `protobuf:"bytes,2,opt,name=drain,proto3" json:"drain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WriteReply) Reset() {
 	*x = WriteReply{}
-	mi := &file_rpc_proto_msgTypes[23]
+	mi := &file_rpc_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2026,7 +2124,7 @@ func (x *WriteReply) String() string {
 func (*WriteReply) ProtoMessage() {}
 
 func (x *WriteReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[23]
+	mi := &file_rpc_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2039,12 +2137,19 @@ func (x *WriteReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteReply.ProtoReflect.Descriptor instead.
 func (*WriteReply) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{23}
+	return file_rpc_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WriteReply) GetRecords() *ACLRecords {
 	if x != nil {
 		return x.Records
+	}
+	return nil
+}
+
+func (x *WriteReply) GetDrain() *Drain {
+	if x != nil {
+		return x.Drain
 	}
 	return nil
 }
@@ -2059,7 +2164,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_rpc_proto_msgTypes[24]
+	mi := &file_rpc_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2176,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[24]
+	mi := &file_rpc_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2189,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{24}
+	return file_rpc_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ResolveRequest) GetToken() string {
@@ -2113,7 +2218,7 @@ type ResolveReply struct {
 
 func (x *ResolveReply) Reset() {
 	*x = ResolveReply{}
-	mi := &file_rpc_proto_msgTypes[25]
+	mi := &file_rpc_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2125,7 +2230,7 @@ func (x *ResolveReply) String() string {
 func (*ResolveReply) ProtoMessage() {}
 
 func (x *ResolveReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[25]
+	mi := &file_rpc_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2138,7 +2243,7 @@ func (x *ResolveReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveReply.ProtoReflect.Descriptor instead.
 func (*ResolveReply) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{25}
+	return file_rpc_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ResolveReply) GetRights() *Rights {
@@ -2169,7 +2274,7 @@ type ACLQuery struct {
 
 func (x *ACLQuery) Reset() {
 	*x = ACLQuery{}
-	mi := &file_rpc_proto_msgTypes[26]
+	mi := &file_rpc_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2181,7 +2286,7 @@ func (x *ACLQuery) String() string {
 func (*ACLQuery) ProtoMessage() {}
 
 func (x *ACLQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[26]
+	mi := &file_rpc_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2194,7 +2299,7 @@ func (x *ACLQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLQuery.ProtoReflect.Descriptor instead.
 func (*ACLQuery) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{26}
+	return file_rpc_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ACLQuery) GetToken() string {
@@ -2244,7 +2349,7 @@ type ACLRecords struct {
 
 func (x *ACLRecords) Reset() {
 	*x = ACLRecords{}
-	mi := &file_rpc_proto_msgTypes[27]
+	mi := &file_rpc_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2256,7 +2361,7 @@ func (x *ACLRecords) String() string {
 func (*ACLRecords) ProtoMessage() {}
 
 func (x *ACLRecords) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[27]
+	mi := &file_rpc_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2269,7 +2374,7 @@ func (x *ACLRecords) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLRecords.ProtoReflect.Descriptor instead.
 func (*ACLRecords) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{27}
+	return file_rpc_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ACLRecords) GetTokens() []*Token {
@@ -2308,7 +2413,7 @@ type PingRequest struct {
 
 func (x *PingRequest) Reset() {
 	*x = PingRequest{}
-	mi := &file_rpc_proto_msgTypes[28]
+	mi := &file_rpc_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2320,7 +2425,7 @@ func (x *PingRequest) String() string {
 func (*PingRequest) ProtoMessage() {}
 
 func (x *PingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[28]
+	mi := &file_rpc_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2333,7 +2438,7 @@ func (x *PingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingRequest.ProtoReflect.Descriptor instead.
 func (*PingRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{28}
+	return file_rpc_proto_rawDescGZIP(), []int{29}
 }
 
 type Pong struct {
@@ -2352,7 +2457,7 @@ type Pong struct {
 
 func (x *Pong) Reset() {
 	*x = Pong{}
-	mi := &file_rpc_proto_msgTypes[29]
+	mi := &file_rpc_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2364,7 +2469,7 @@ func (x *Pong) String() string {
 func (*Pong) ProtoMessage() {}
 
 func (x *Pong) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[29]
+	mi := &file_rpc_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2377,7 +2482,7 @@ func (x *Pong) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pong.ProtoReflect.Descriptor instead.
 func (*Pong) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{29}
+	return file_rpc_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Pong) GetTerm() uint64 {
@@ -2427,7 +2532,7 @@ type LeaseQuestion struct {
 
 func (x *LeaseQuestion) Reset() {
 	*x = LeaseQuestion{}
-	mi := &file_rpc_proto_msgTypes[30]
+	mi := &file_rpc_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2439,7 +2544,7 @@ func (x *LeaseQuestion) String() string {
 func (*LeaseQuestion) ProtoMessage() {}
 
 func (x *LeaseQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[30]
+	mi := &file_rpc_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2452,7 +2557,7 @@ func (x *LeaseQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseQuestion.ProtoReflect.Descriptor instead.
 func (*LeaseQuestion) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{30}
+	return file_rpc_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *LeaseQuestion) GetClock() int64 {
@@ -2480,7 +2585,7 @@ type LeaseAnswer struct {
 
 func (x *LeaseAnswer) Reset() {
 	*x = LeaseAnswer{}
-	mi := &file_rpc_proto_msgTypes[31]
+	mi := &file_rpc_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2597,7 @@ func (x *LeaseAnswer) String() string {
 func (*LeaseAnswer) ProtoMessage() {}
 
 func (x *LeaseAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[31]
+	mi := &file_rpc_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2505,7 +2610,7 @@ func (x *LeaseAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseAnswer.ProtoReflect.Descriptor instead.
 func (*LeaseAnswer) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{31}
+	return file_rpc_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *LeaseAnswer) GetSettled() bool {
@@ -2536,7 +2641,7 @@ type LeaseReport struct {
 
 func (x *LeaseReport) Reset() {
 	*x = LeaseReport{}
-	mi := &file_rpc_proto_msgTypes[32]
+	mi := &file_rpc_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +2653,7 @@ func (x *LeaseReport) String() string {
 func (*LeaseReport) ProtoMessage() {}
 
 func (x *LeaseReport) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[32]
+	mi := &file_rpc_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +2666,7 @@ func (x *LeaseReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseReport.ProtoReflect.Descriptor instead.
 func (*LeaseReport) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{32}
+	return file_rpc_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *LeaseReport) GetHolder() string {
@@ -2596,7 +2701,7 @@ var File_rpc_proto protoreflect.FileDescriptor
 
 const file_rpc_proto_rawDesc = "" +
 	"\n" +
-	"\trpc.proto\x12\x06muster\x1a\tacl.proto\x1a\tlog.proto\x1a\rrecords.proto\"X\n" +
+	"\trpc.proto\x12\x06muster\x1a\tacl.proto\x1a\tlog.proto\x1a\roperate.proto\x1a\rrecords.proto\"X\n" +
 	"\n" +
 	"Credential\x12\x1e\n" +
 	"\n" +
@@ -2655,11 +2760,13 @@ const file_rpc_proto_rawDesc = "" +
 	"\x05items\x18\x05 \x03(\v2\f.muster.ItemR\x05items\x12\x18\n" +
 	"\arecover\x18\x06 \x01(\bR\arecover\x12\x14\n" +
 	"\x05leave\x18\a \x01(\bR\x05leave\x12\x18\n" +
-	"\arelayed\x18\b \x01(\bR\arelayed\"d\n" +
+	"\arelayed\x18\b \x01(\bR\arelayed\"\x85\x01\n" +
 	"\x04Item\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12 \n" +
 	"\x04edit\x18\x02 \x01(\v2\f.muster.EditR\x04edit\x12$\n" +
-	"\x06checks\x18\x03 \x03(\v2\f.muster.ItemR\x06checks\"8\n" +
+	"\x06checks\x18\x03 \x03(\v2\f.muster.ItemR\x06checks\x12\x1f\n" +
+	"\vaccessor_id\x18\x04 \x01(\tR\n" +
+	"accessorId\"8\n" +
 	"\tSyncReply\x12+\n" +
 	"\x06result\x18\x01 \x01(\v2\x13.muster.BatchResultR\x06result\"u\n" +
 	"\vBatchResult\x12\x1a\n" +
@@ -2727,7 +2834,12 @@ const file_rpc_proto_rawDesc = "" +
 	"\fknown_leader\x18\r \x01(\bR\vknownLeader\x12!\n" +
 	"\flast_contact\x18\x0e \x01(\x03R\vlastContact\x12\x1a\n" +
 	"\bisolated\x18\x0f \x01(\bR\bisolated\x12\x18\n" +
-	"\arewound\x18\x10 \x01(\bR\arewound\"\xce\x01\n" +
+	"\arewound\x18\x10 \x01(\bR\arewound\"\xb0\x01\n" +
+	"\vExplanation\x12&\n" +
+	"\x06answer\x18\x01 \x01(\v2\x0e.muster.AnswerR\x06answer\x12-\n" +
+	"\adetails\x18\x02 \x03(\v2\x13.muster.CheckDetailR\adetails\x12%\n" +
+	"\x06drains\x18\x03 \x03(\v2\r.muster.DrainR\x06drains\x12#\n" +
+	"\x05stuck\x18\x04 \x03(\v2\r.muster.StuckR\x05stuck\"\xce\x01\n" +
 	"\bFollowUp\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12=\n" +
 	"\tsubscribe\x18\x02 \x03(\v2\x1f.muster.FollowUp.SubscribeEntryR\tsubscribe\x12 \n" +
@@ -2740,7 +2852,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\aupdates\x18\x01 \x03(\v2\x0e.muster.UpdateR\aupdates\"T\n" +
 	"\x06Update\x12\"\n" +
 	"\fsubscription\x18\x01 \x01(\x04R\fsubscription\x12&\n" +
-	"\x06answer\x18\x02 \x01(\v2\x0e.muster.AnswerR\x06answer\"\xfe\x01\n" +
+	"\x06answer\x18\x02 \x01(\v2\x0e.muster.AnswerR\x06answer\"\xab\x02\n" +
 	"\fWriteRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
 	"\arelayed\x18\x02 \x01(\bR\arelayed\x122\n" +
@@ -2750,16 +2862,18 @@ const file_rpc_proto_rawDesc = "" +
 	"deregister\x12!\n" +
 	"\vforce_leave\x18\x05 \x01(\tH\x00R\n" +
 	"forceLeave\x12$\n" +
-	"\x03acl\x18\x06 \x01(\v2\x10.muster.ACLWriteH\x00R\x03aclB\a\n" +
+	"\x03acl\x18\x06 \x01(\v2\x10.muster.ACLWriteH\x00R\x03acl\x12+\n" +
+	"\x05drain\x18\a \x01(\v2\x13.muster.DrainChangeH\x00R\x05drainB\a\n" +
 	"\x05write\"\x8a\x01\n" +
 	"\bACLWrite\x12)\n" +
 	"\x06change\x18\x01 \x01(\v2\x11.muster.ACLChangeR\x06change\x12\x16\n" +
 	"\x06update\x18\x02 \x01(\bR\x06update\x12%\n" +
 	"\x0eexpiration_ttl\x18\x03 \x01(\x03R\rexpirationTtl\x12\x14\n" +
-	"\x05clone\x18\x04 \x01(\tR\x05clone\":\n" +
+	"\x05clone\x18\x04 \x01(\tR\x05clone\"_\n" +
 	"\n" +
 	"WriteReply\x12,\n" +
-	"\arecords\x18\x01 \x01(\v2\x12.muster.ACLRecordsR\arecords\"@\n" +
+	"\arecords\x18\x01 \x01(\v2\x12.muster.ACLRecordsR\arecords\x12#\n" +
+	"\x05drain\x18\x02 \x01(\v2\r.muster.DrainR\x05drain\"@\n" +
 	"\x0eResolveRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
 	"\arelayed\x18\x02 \x01(\bR\arelayed\"U\n" +
@@ -2823,7 +2937,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\x06TOKENS\x10\x01\x12\f\n" +
 	"\bPOLICIES\x10\x02\x12\t\n" +
 	"\x05ROLES\x10\x03\x12\b\n" +
-	"\x04SELF\x10\x042\xea\x03\n" +
+	"\x04SELF\x10\x042\xc8\x05\n" +
 	"\bRegistry\x12,\n" +
 	"\x04Link\x12\x0e.muster.LinkUp\x1a\x10.muster.LinkDown(\x010\x01\x12*\n" +
 	"\x04Sync\x12\r.muster.Batch\x1a\x11.muster.SyncReply0\x01\x12-\n" +
@@ -2832,7 +2946,11 @@ const file_rpc_proto_rawDesc = "" +
 	"\x06Follow\x12\x10.muster.FollowUp\x1a\x12.muster.FollowDown(\x010\x01\x121\n" +
 	"\x05Write\x12\x14.muster.WriteRequest\x1a\x12.muster.WriteReply\x127\n" +
 	"\aResolve\x12\x16.muster.ResolveRequest\x1a\x14.muster.ResolveReply\x12/\n" +
-	"\aReadACL\x12\x10.muster.ACLQuery\x1a\x12.muster.ACLRecords\x12)\n" +
+	"\aReadACL\x12\x10.muster.ACLQuery\x1a\x12.muster.ACLRecords\x12-\n" +
+	"\aExplain\x12\r.muster.Query\x1a\x13.muster.Explanation\x129\n" +
+	"\aOperate\x12\x17.muster.OperatorRequest\x1a\x15.muster.OperatorReply\x128\n" +
+	"\fSaveSnapshot\x12\x17.muster.SnapshotRequest\x1a\r.muster.Chunk0\x01\x128\n" +
+	"\x0fRestoreSnapshot\x12\r.muster.Chunk\x1a\x14.muster.RestoreReply(\x01\x12)\n" +
 	"\x04Ping\x12\x13.muster.PingRequest\x1a\f.muster.Pong\x121\n" +
 	"\x03Ask\x12\x15.muster.LeaseQuestion\x1a\x13.muster.LeaseAnswerB.Z,github.com/muster-registry/muster/catalog/pbb\x06proto3"
 
@@ -2849,63 +2967,73 @@ func file_rpc_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_rpc_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_rpc_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_rpc_proto_goTypes = []any{
-	(TopicKind)(0),         // 0: muster.TopicKind
-	(Consistency)(0),       // 1: muster.Consistency
-	(ACLKind)(0),           // 2: muster.ACLKind
-	(*Credential)(nil),     // 3: muster.Credential
-	(*Lease)(nil),          // 4: muster.Lease
-	(*LinkUp)(nil),         // 5: muster.LinkUp
-	(*LinkDown)(nil),       // 6: muster.LinkDown
-	(*News)(nil),           // 7: muster.News
-	(*Peer)(nil),           // 8: muster.Peer
-	(*Batch)(nil),          // 9: muster.Batch
-	(*Item)(nil),           // 10: muster.Item
-	(*SyncReply)(nil),      // 11: muster.SyncReply
-	(*BatchResult)(nil),    // 12: muster.BatchResult
-	(*Digest)(nil),         // 13: muster.Digest
-	(*Comparison)(nil),     // 14: muster.Comparison
-	(*Held)(nil),           // 15: muster.Held
-	(*Topic)(nil),          // 16: muster.Topic
-	(*Cursor)(nil),         // 17: muster.Cursor
-	(*Query)(nil),          // 18: muster.Query
-	(*Entry)(nil),          // 19: muster.Entry
-	(*Answer)(nil),         // 20: muster.Answer
-	(*FollowUp)(nil),       // 21: muster.FollowUp
-	(*FollowDown)(nil),     // 22: muster.FollowDown
-	(*Update)(nil),         // 23: muster.Update
-	(*WriteRequest)(nil),   // 24: muster.WriteRequest
-	(*ACLWrite)(nil),       // 25: muster.ACLWrite
-	(*WriteReply)(nil),     // 26: muster.WriteReply
-	(*ResolveRequest)(nil), // 27: muster.ResolveRequest
-	(*ResolveReply)(nil),   // 28: muster.ResolveReply
-	(*ACLQuery)(nil),       // 29: muster.ACLQuery
-	(*ACLRecords)(nil),     // 30: muster.ACLRecords
-	(*PingRequest)(nil),    // 31: muster.PingRequest
-	(*Pong)(nil),           // 32: muster.Pong
-	(*LeaseQuestion)(nil),  // 33: muster.LeaseQuestion
-	(*LeaseAnswer)(nil),    // 34: muster.LeaseAnswer
-	(*LeaseReport)(nil),    // 35: muster.LeaseReport
-	nil,                    // 36: muster.FollowUp.SubscribeEntry
-	nil,                    // 37: muster.LeaseQuestion.HoldersEntry
-	(Status)(0),            // 38: muster.Status
-	(*Edit)(nil),           // 39: muster.Edit
-	(*Refusal)(nil),        // 40: muster.Refusal
-	(ItemKind)(0),          // 41: muster.ItemKind
-	(*Node)(nil),           // 42: muster.Node
-	(*Service)(nil),        // 43: muster.Service
-	(*Check)(nil),          // 44: muster.Check
-	(*Registration)(nil),   // 45: muster.Registration
-	(*Deregistration)(nil), // 46: muster.Deregistration
-	(*ACLChange)(nil),      // 47: muster.ACLChange
-	(*Rights)(nil),         // 48: muster.Rights
-	(*Token)(nil),          // 49: muster.Token
-	(*Policy)(nil),         // 50: muster.Policy
-	(*Role)(nil),           // 51: muster.Role
+	(TopicKind)(0),          // 0: muster.TopicKind
+	(Consistency)(0),        // 1: muster.Consistency
+	(ACLKind)(0),            // 2: muster.ACLKind
+	(*Credential)(nil),      // 3: muster.Credential
+	(*Lease)(nil),           // 4: muster.Lease
+	(*LinkUp)(nil),          // 5: muster.LinkUp
+	(*LinkDown)(nil),        // 6: muster.LinkDown
+	(*News)(nil),            // 7: muster.News
+	(*Peer)(nil),            // 8: muster.Peer
+	(*Batch)(nil),           // 9: muster.Batch
+	(*Item)(nil),            // 10: muster.Item
+	(*SyncReply)(nil),       // 11: muster.SyncReply
+	(*BatchResult)(nil),     // 12: muster.BatchResult
+	(*Digest)(nil),          // 13: muster.Digest
+	(*Comparison)(nil),      // 14: muster.Comparison
+	(*Held)(nil),            // 15: muster.Held
+	(*Topic)(nil),           // 16: muster.Topic
+	(*Cursor)(nil),          // 17: muster.Cursor
+	(*Query)(nil),           // 18: muster.Query
+	(*Entry)(nil),           // 19: muster.Entry
+	(*Answer)(nil),          // 20: muster.Answer
+	(*Explanation)(nil),     // 21: muster.Explanation
+	(*FollowUp)(nil),        // 22: muster.FollowUp
+	(*FollowDown)(nil),      // 23: muster.FollowDown
+	(*Update)(nil),          // 24: muster.Update
+	(*WriteRequest)(nil),    // 25: muster.WriteRequest
+	(*ACLWrite)(nil),        // 26: muster.ACLWrite
+	(*WriteReply)(nil),      // 27: muster.WriteReply
+	(*ResolveRequest)(nil),  // 28: muster.ResolveRequest
+	(*ResolveReply)(nil),    // 29: muster.ResolveReply
+	(*ACLQuery)(nil),        // 30: muster.ACLQuery
+	(*ACLRecords)(nil),      // 31: muster.ACLRecords
+	(*PingRequest)(nil),     // 32: muster.PingRequest
+	(*Pong)(nil),            // 33: muster.Pong
+	(*LeaseQuestion)(nil),   // 34: muster.LeaseQuestion
+	(*LeaseAnswer)(nil),     // 35: muster.LeaseAnswer
+	(*LeaseReport)(nil),     // 36: muster.LeaseReport
+	nil,                     // 37: muster.FollowUp.SubscribeEntry
+	nil,                     // 38: muster.LeaseQuestion.HoldersEntry
+	(Status)(0),             // 39: muster.Status
+	(*Edit)(nil),            // 40: muster.Edit
+	(*Refusal)(nil),         // 41: muster.Refusal
+	(ItemKind)(0),           // 42: muster.ItemKind
+	(*Node)(nil),            // 43: muster.Node
+	(*Service)(nil),         // 44: muster.Service
+	(*Check)(nil),           // 45: muster.Check
+	(*CheckDetail)(nil),     // 46: muster.CheckDetail
+	(*Drain)(nil),           // 47: muster.Drain
+	(*Stuck)(nil),           // 48: muster.Stuck
+	(*Registration)(nil),    // 49: muster.Registration
+	(*Deregistration)(nil),  // 50: muster.Deregistration
+	(*DrainChange)(nil),     // 51: muster.DrainChange
+	(*ACLChange)(nil),       // 52: muster.ACLChange
+	(*Rights)(nil),          // 53: muster.Rights
+	(*Token)(nil),           // 54: muster.Token
+	(*Policy)(nil),          // 55: muster.Policy
+	(*Role)(nil),            // 56: muster.Role
+	(*OperatorRequest)(nil), // 57: muster.OperatorRequest
+	(*SnapshotRequest)(nil), // 58: muster.SnapshotRequest
+	(*Chunk)(nil),           // 59: muster.Chunk
+	(*OperatorReply)(nil),   // 60: muster.OperatorReply
+	(*RestoreReply)(nil),    // 61: muster.RestoreReply
 }
 var file_rpc_proto_depIdxs = []int32{
-	38, // 0: muster.Lease.status:type_name -> muster.Status
+	39, // 0: muster.Lease.status:type_name -> muster.Status
 	3,  // 1: muster.LinkUp.credential:type_name -> muster.Credential
 	4,  // 2: muster.LinkUp.leases:type_name -> muster.Lease
 	7,  // 3: muster.LinkDown.news:type_name -> muster.News
@@ -2913,65 +3041,79 @@ var file_rpc_proto_depIdxs = []int32{
 	8,  // 5: muster.News.servers:type_name -> muster.Peer
 	3,  // 6: muster.Batch.credential:type_name -> muster.Credential
 	10, // 7: muster.Batch.items:type_name -> muster.Item
-	39, // 8: muster.Item.edit:type_name -> muster.Edit
+	40, // 8: muster.Item.edit:type_name -> muster.Edit
 	10, // 9: muster.Item.checks:type_name -> muster.Item
 	12, // 10: muster.SyncReply.result:type_name -> muster.BatchResult
-	40, // 11: muster.BatchResult.refusals:type_name -> muster.Refusal
+	41, // 11: muster.BatchResult.refusals:type_name -> muster.Refusal
 	3,  // 12: muster.Digest.credential:type_name -> muster.Credential
 	15, // 13: muster.Comparison.held:type_name -> muster.Held
-	41, // 14: muster.Held.kind:type_name -> muster.ItemKind
-	38, // 15: muster.Held.status:type_name -> muster.Status
+	42, // 14: muster.Held.kind:type_name -> muster.ItemKind
+	39, // 15: muster.Held.status:type_name -> muster.Status
 	0,  // 16: muster.Topic.kind:type_name -> muster.TopicKind
 	16, // 17: muster.Query.topic:type_name -> muster.Topic
 	1,  // 18: muster.Query.consistency:type_name -> muster.Consistency
 	17, // 19: muster.Query.cursor:type_name -> muster.Cursor
-	42, // 20: muster.Entry.node:type_name -> muster.Node
-	43, // 21: muster.Entry.service:type_name -> muster.Service
-	44, // 22: muster.Entry.checks:type_name -> muster.Check
+	43, // 20: muster.Entry.node:type_name -> muster.Node
+	44, // 21: muster.Entry.service:type_name -> muster.Service
+	45, // 22: muster.Entry.checks:type_name -> muster.Check
 	17, // 23: muster.Answer.cursor:type_name -> muster.Cursor
 	19, // 24: muster.Answer.entries:type_name -> muster.Entry
-	36, // 25: muster.FollowUp.subscribe:type_name -> muster.FollowUp.SubscribeEntry
-	23, // 26: muster.FollowDown.updates:type_name -> muster.Update
-	20, // 27: muster.Update.answer:type_name -> muster.Answer
-	45, // 28: muster.WriteRequest.register:type_name -> muster.Registration
-	46, // 29: muster.WriteRequest.deregister:type_name -> muster.Deregistration
-	25, // 30: muster.WriteRequest.acl:type_name -> muster.ACLWrite
-	47, // 31: muster.ACLWrite.change:type_name -> muster.ACLChange
-	30, // 32: muster.WriteReply.records:type_name -> muster.ACLRecords
-	48, // 33: muster.ResolveReply.rights:type_name -> muster.Rights
-	2,  // 34: muster.ACLQuery.kind:type_name -> muster.ACLKind
-	49, // 35: muster.ACLRecords.tokens:type_name -> muster.Token
-	50, // 36: muster.ACLRecords.policies:type_name -> muster.Policy
-	51, // 37: muster.ACLRecords.roles:type_name -> muster.Role
-	37, // 38: muster.LeaseQuestion.holders:type_name -> muster.LeaseQuestion.HoldersEntry
-	35, // 39: muster.LeaseAnswer.reports:type_name -> muster.LeaseReport
-	4,  // 40: muster.LeaseReport.leases:type_name -> muster.Lease
-	18, // 41: muster.FollowUp.SubscribeEntry.value:type_name -> muster.Query
-	5,  // 42: muster.Registry.Link:input_type -> muster.LinkUp
-	9,  // 43: muster.Registry.Sync:input_type -> muster.Batch
-	13, // 44: muster.Registry.Compare:input_type -> muster.Digest
-	18, // 45: muster.Registry.Fetch:input_type -> muster.Query
-	21, // 46: muster.Registry.Follow:input_type -> muster.FollowUp
-	24, // 47: muster.Registry.Write:input_type -> muster.WriteRequest
-	27, // 48: muster.Registry.Resolve:input_type -> muster.ResolveRequest
-	29, // 49: muster.Registry.ReadACL:input_type -> muster.ACLQuery
-	31, // 50: muster.Registry.Ping:input_type -> muster.PingRequest
-	33, // 51: muster.Registry.Ask:input_type -> muster.LeaseQuestion
-	6,  // 52: muster.Registry.Link:output_type -> muster.LinkDown
-	11, // 53: muster.Registry.Sync:output_type -> muster.SyncReply
-	14, // 54: muster.Registry.Compare:output_type -> muster.Comparison
-	20, // 55: muster.Registry.Fetch:output_type -> muster.Answer
-	22, // 56: muster.Registry.Follow:output_type -> muster.FollowDown
-	26, // 57: muster.Registry.Write:output_type -> muster.WriteReply
-	28, // 58: muster.Registry.Resolve:output_type -> muster.ResolveReply
-	30, // 59: muster.Registry.ReadACL:output_type -> muster.ACLRecords
-	32, // 60: muster.Registry.Ping:output_type -> muster.Pong
-	34, // 61: muster.Registry.Ask:output_type -> muster.LeaseAnswer
-	52, // [52:62] is the sub-list for method output_type
-	42, // [42:52] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	20, // 25: muster.Explanation.answer:type_name -> muster.Answer
+	46, // 26: muster.Explanation.details:type_name -> muster.CheckDetail
+	47, // 27: muster.Explanation.drains:type_name -> muster.Drain
+	48, // 28: muster.Explanation.stuck:type_name -> muster.Stuck
+	37, // 29: muster.FollowUp.subscribe:type_name -> muster.FollowUp.SubscribeEntry
+	24, // 30: muster.FollowDown.updates:type_name -> muster.Update
+	20, // 31: muster.Update.answer:type_name -> muster.Answer
+	49, // 32: muster.WriteRequest.register:type_name -> muster.Registration
+	50, // 33: muster.WriteRequest.deregister:type_name -> muster.Deregistration
+	26, // 34: muster.WriteRequest.acl:type_name -> muster.ACLWrite
+	51, // 35: muster.WriteRequest.drain:type_name -> muster.DrainChange
+	52, // 36: muster.ACLWrite.change:type_name -> muster.ACLChange
+	31, // 37: muster.WriteReply.records:type_name -> muster.ACLRecords
+	47, // 38: muster.WriteReply.drain:type_name -> muster.Drain
+	53, // 39: muster.ResolveReply.rights:type_name -> muster.Rights
+	2,  // 40: muster.ACLQuery.kind:type_name -> muster.ACLKind
+	54, // 41: muster.ACLRecords.tokens:type_name -> muster.Token
+	55, // 42: muster.ACLRecords.policies:type_name -> muster.Policy
+	56, // 43: muster.ACLRecords.roles:type_name -> muster.Role
+	38, // 44: muster.LeaseQuestion.holders:type_name -> muster.LeaseQuestion.HoldersEntry
+	36, // 45: muster.LeaseAnswer.reports:type_name -> muster.LeaseReport
+	4,  // 46: muster.LeaseReport.leases:type_name -> muster.Lease
+	18, // 47: muster.FollowUp.SubscribeEntry.value:type_name -> muster.Query
+	5,  // 48: muster.Registry.Link:input_type -> muster.LinkUp
+	9,  // 49: muster.Registry.Sync:input_type -> muster.Batch
+	13, // 50: muster.Registry.Compare:input_type -> muster.Digest
+	18, // 51: muster.Registry.Fetch:input_type -> muster.Query
+	22, // 52: muster.Registry.Follow:input_type -> muster.FollowUp
+	25, // 53: muster.Registry.Write:input_type -> muster.WriteRequest
+	28, // 54: muster.Registry.Resolve:input_type -> muster.ResolveRequest
+	30, // 55: muster.Registry.ReadACL:input_type -> muster.ACLQuery
+	18, // 56: muster.Registry.Explain:input_type -> muster.Query
+	57, // 57: muster.Registry.Operate:input_type -> muster.OperatorRequest
+	58, // 58: muster.Registry.SaveSnapshot:input_type -> muster.SnapshotRequest
+	59, // 59: muster.Registry.RestoreSnapshot:input_type -> muster.Chunk
+	32, // 60: muster.Registry.Ping:input_type -> muster.PingRequest
+	34, // 61: muster.Registry.Ask:input_type -> muster.LeaseQuestion
+	6,  // 62: muster.Registry.Link:output_type -> muster.LinkDown
+	11, // 63: muster.Registry.Sync:output_type -> muster.SyncReply
+	14, // 64: muster.Registry.Compare:output_type -> muster.Comparison
+	20, // 65: muster.Registry.Fetch:output_type -> muster.Answer
+	23, // 66: muster.Registry.Follow:output_type -> muster.FollowDown
+	27, // 67: muster.Registry.Write:output_type -> muster.WriteReply
+	29, // 68: muster.Registry.Resolve:output_type -> muster.ResolveReply
+	31, // 69: muster.Registry.ReadACL:output_type -> muster.ACLRecords
+	21, // 70: muster.Registry.Explain:output_type -> muster.Explanation
+	60, // 71: muster.Registry.Operate:output_type -> muster.OperatorReply
+	59, // 72: muster.Registry.SaveSnapshot:output_type -> muster.Chunk
+	61, // 73: muster.Registry.RestoreSnapshot:output_type -> muster.RestoreReply
+	33, // 74: muster.Registry.Ping:output_type -> muster.Pong
+	35, // 75: muster.Registry.Ask:output_type -> muster.LeaseAnswer
+	62, // [62:76] is the sub-list for method output_type
+	48, // [48:62] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_rpc_proto_init() }
@@ -2981,12 +3123,14 @@ func file_rpc_proto_init() {
 	}
 	file_acl_proto_init()
 	file_log_proto_init()
+	file_operate_proto_init()
 	file_records_proto_init()
-	file_rpc_proto_msgTypes[21].OneofWrappers = []any{
+	file_rpc_proto_msgTypes[22].OneofWrappers = []any{
 		(*WriteRequest_Register)(nil),
 		(*WriteRequest_Deregister)(nil),
 		(*WriteRequest_ForceLeave)(nil),
 		(*WriteRequest_Acl)(nil),
+		(*WriteRequest_Drain)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2994,7 +3138,7 @@ func file_rpc_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_proto_rawDesc), len(file_rpc_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   35,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

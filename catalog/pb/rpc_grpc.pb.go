@@ -23,16 +23,20 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Registry_Link_FullMethodName    = "/muster.Registry/Link"
-	Registry_Sync_FullMethodName    = "/muster.Registry/Sync"
-	Registry_Compare_FullMethodName = "/muster.Registry/Compare"
-	Registry_Fetch_FullMethodName   = "/muster.Registry/Fetch"
-	Registry_Follow_FullMethodName  = "/muster.Registry/Follow"
-	Registry_Write_FullMethodName   = "/muster.Registry/Write"
-	Registry_Resolve_FullMethodName = "/muster.Registry/Resolve"
-	Registry_ReadACL_FullMethodName = "/muster.Registry/ReadACL"
-	Registry_Ping_FullMethodName    = "/muster.Registry/Ping"
-	Registry_Ask_FullMethodName     = "/muster.Registry/Ask"
+	Registry_Link_FullMethodName            = "/muster.Registry/Link"
+	Registry_Sync_FullMethodName            = "/muster.Registry/Sync"
+	Registry_Compare_FullMethodName         = "/muster.Registry/Compare"
+	Registry_Fetch_FullMethodName           = "/muster.Registry/Fetch"
+	Registry_Follow_FullMethodName          = "/muster.Registry/Follow"
+	Registry_Write_FullMethodName           = "/muster.Registry/Write"
+	Registry_Resolve_FullMethodName         = "/muster.Registry/Resolve"
+	Registry_ReadACL_FullMethodName         = "/muster.Registry/ReadACL"
+	Registry_Explain_FullMethodName         = "/muster.Registry/Explain"
+	Registry_Operate_FullMethodName         = "/muster.Registry/Operate"
+	Registry_SaveSnapshot_FullMethodName    = "/muster.Registry/SaveSnapshot"
+	Registry_RestoreSnapshot_FullMethodName = "/muster.Registry/RestoreSnapshot"
+	Registry_Ping_FullMethodName            = "/muster.Registry/Ping"
+	Registry_Ask_FullMethodName             = "/muster.Registry/Ask"
 )
 
 // RegistryClient is the client API for Registry service.
@@ -50,6 +54,11 @@ type RegistryClient interface {
 	Write(ctx context.Context, in *WriteRequest, opts ...grpc.CallOption) (*WriteReply, error)
 	Resolve(ctx context.Context, in *ResolveRequest, opts ...grpc.CallOption) (*ResolveReply, error)
 	ReadACL(ctx context.Context, in *ACLQuery, opts ...grpc.CallOption) (*ACLRecords, error)
+	Explain(ctx context.Context, in *Query, opts ...grpc.CallOption) (*Explanation, error)
+	Operate(ctx context.Context, in *OperatorRequest, opts ...grpc.CallOption) (*OperatorReply, error)
+	SaveSnapshot(ctx context.Context, in *SnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
+	// RestoreSnapshot must be sent to the leader.
+	RestoreSnapshot(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Chunk, RestoreReply], error)
 	Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*Pong, error)
 	// Ask is for servers only.
 	Ask(ctx context.Context, in *LeaseQuestion, opts ...grpc.CallOption) (*LeaseAnswer, error)
@@ -158,6 +167,58 @@ func (c *registryClient) ReadACL(ctx context.Context, in *ACLQuery, opts ...grpc
 	return out, nil
 }
 
+func (c *registryClient) Explain(ctx context.Context, in *Query, opts ...grpc.CallOption) (*Explanation, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Explanation)
+	err := c.cc.Invoke(ctx, Registry_Explain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *registryClient) Operate(ctx context.Context, in *OperatorRequest, opts ...grpc.CallOption) (*OperatorReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(OperatorReply)
+	err := c.cc.Invoke(ctx, Registry_Operate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *registryClient) SaveSnapshot(ctx context.Context, in *SnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Registry_ServiceDesc.Streams[3], Registry_SaveSnapshot_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SnapshotRequest, Chunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Registry_SaveSnapshotClient = grpc.ServerStreamingClient[Chunk]
+
+func (c *registryClient) RestoreSnapshot(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Chunk, RestoreReply], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Registry_ServiceDesc.Streams[4], Registry_RestoreSnapshot_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Chunk, RestoreReply]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Registry_RestoreSnapshotClient = grpc.ClientStreamingClient[Chunk, RestoreReply]
+
 func (c *registryClient) Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*Pong, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Pong)
@@ -193,6 +254,11 @@ type RegistryServer interface {
 	Write(context.Context, *WriteRequest) (*WriteReply, error)
 	Resolve(context.Context, *ResolveRequest) (*ResolveReply, error)
 	ReadACL(context.Context, *ACLQuery) (*ACLRecords, error)
+	Explain(context.Context, *Query) (*Explanation, error)
+	Operate(context.Context, *OperatorRequest) (*OperatorReply, error)
+	SaveSnapshot(*SnapshotRequest, grpc.ServerStreamingServer[Chunk]) error
+	// RestoreSnapshot must be sent to the leader.
+	RestoreSnapshot(grpc.ClientStreamingServer[Chunk, RestoreReply]) error
 	Ping(context.Context, *PingRequest) (*Pong, error)
 	// Ask is for servers only.
 	Ask(context.Context, *LeaseQuestion) (*LeaseAnswer, error)
@@ -229,6 +295,18 @@ func (UnimplementedRegistryServer) Resolve(context.Context, *ResolveRequest) (*R
 }
 func (UnimplementedRegistryServer) ReadACL(context.Context, *ACLQuery) (*ACLRecords, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadACL not implemented")
+}
+func (UnimplementedRegistryServer) Explain(context.Context, *Query) (*Explanation, error) {
+	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
+}
+func (UnimplementedRegistryServer) Operate(context.Context, *OperatorRequest) (*OperatorReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method Operate not implemented")
+}
+func (UnimplementedRegistryServer) SaveSnapshot(*SnapshotRequest, grpc.ServerStreamingServer[Chunk]) error {
+	return status.Error(codes.Unimplemented, "method SaveSnapshot not implemented")
+}
+func (UnimplementedRegistryServer) RestoreSnapshot(grpc.ClientStreamingServer[Chunk, RestoreReply]) error {
+	return status.Error(codes.Unimplemented, "method RestoreSnapshot not implemented")
 }
 func (UnimplementedRegistryServer) Ping(context.Context, *PingRequest) (*Pong, error) {
 	return nil, status.Error(codes.Unimplemented, "method Ping not implemented")
@@ -372,6 +450,60 @@ func _Registry_ReadACL_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Registry_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Query)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RegistryServer).Explain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Registry_Explain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RegistryServer).Explain(ctx, req.(*Query))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Registry_Operate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(OperatorRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RegistryServer).Operate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Registry_Operate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RegistryServer).Operate(ctx, req.(*OperatorRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Registry_SaveSnapshot_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(SnapshotRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RegistryServer).SaveSnapshot(m, &grpc.GenericServerStream[SnapshotRequest, Chunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Registry_SaveSnapshotServer = grpc.ServerStreamingServer[Chunk]
+
+func _Registry_RestoreSnapshot_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RegistryServer).RestoreSnapshot(&grpc.GenericServerStream[Chunk, RestoreReply]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Registry_RestoreSnapshotServer = grpc.ClientStreamingServer[Chunk, RestoreReply]
+
 func _Registry_Ping_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PingRequest)
 	if err := dec(in); err != nil {
@@ -436,6 +568,14 @@ var Registry_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Registry_ReadACL_Handler,
 		},
 		{
+			MethodName: "Explain",
+			Handler:    _Registry_Explain_Handler,
+		},
+		{
+			MethodName: "Operate",
+			Handler:    _Registry_Operate_Handler,
+		},
+		{
 			MethodName: "Ping",
 			Handler:    _Registry_Ping_Handler,
 		},
@@ -460,6 +600,16 @@ var Registry_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "Follow",
 			Handler:       _Registry_Follow_Handler,
 			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "SaveSnapshot",
+			Handler:       _Registry_SaveSnapshot_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "RestoreSnapshot",
+			Handler:       _Registry_RestoreSnapshot_Handler,
 			ClientStreams: true,
 		},
 	},

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/urfave/cli/v3"
 
 	"github.com/muster-registry/muster/agent"
@@ -70,6 +71,8 @@ func runAgent(ctx context.Context, cmd *cli.Command) (err error) {
 		}
 		defer func() { err = errors.Join(err, os.Remove(c.PIDFile)) }()
 	}
+	// Not once there is a leader: the first server of a cluster would never get there before the others start.
+	notifySystemd(log.Logger, daemon.SdNotifyReady)
 	err = obey(ctx, a, c, signals, log.Logger)
 	if err = errors.Join(err, a.Err(), a.Close()); err == nil {
 		log.Info("agent stopped")
@@ -91,6 +94,7 @@ func obey(ctx context.Context, a *agent.Agent, c *config.Config, signals chan os
 				_ = a.Reload(ctx) // the agent logs a failure, and goes on as it was
 				continue
 			}
+			notifySystemd(logger, daemon.SdNotifyStopping)
 			// A second signal ends the process at once.
 			signal.Reset(os.Interrupt, syscall.SIGTERM)
 			if received == syscall.SIGTERM && c.LeaveOnTerminate || received == os.Interrupt && !c.SkipLeaveOnInterrupt {
@@ -98,6 +102,13 @@ func obey(ctx context.Context, a *agent.Agent, c *config.Config, signals chan os
 			}
 			return nil
 		}
+	}
+}
+
+// notifySystemd does nothing unless systemd started the agent with Type=notify.
+func notifySystemd(logger *slog.Logger, state string) {
+	if _, err := daemon.SdNotify(false, state); err != nil {
+		logger.Warn("cannot notify systemd", "error", err)
 	}
 }
 

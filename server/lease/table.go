@@ -159,6 +159,14 @@ func (t *Table) Highest(name string) uint64 {
 	return 0
 }
 
+// LastHeartbeat is the time that came with a lease, by its agent's wall clock, or 0.
+func (t *Table) LastHeartbeat(key Key) int64 {
+	if e := t.lookUp(key); e != nil {
+		return e.lastHeartbeat
+	}
+	return 0
+}
+
 // Silent reports whether it is certain that no server has heard from an agent for SilentAfter.
 func (t *Table) Silent(name string) bool {
 	h := t.holders[name]

@@ -75,8 +75,13 @@ func (c *Client) ReadACL(ctx context.Context, query *pb.ACLQuery) (*pb.ACLRecord
 	}}.run(ctx, c)
 }
 
-// Write sends a write to a server that has just been heard from, and again only if it was surely not proposed.
+// Write makes a change that is not this agent's own.
 func (c *Client) Write(ctx context.Context, request *pb.WriteRequest) (*pb.WriteReply, error) {
+	return once(ctx, c, func(ctx context.Context, l *Link) (*pb.WriteReply, error) { return l.Write(ctx, request) })
+}
+
+// once sends a call to a server that has just been heard from, and again only if it was surely not acted on.
+func once[T any](ctx context.Context, c *Client, call func(context.Context, *Link) (T, error)) (none T, err error) {
 	trying, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
 	// The last try still gets time for its answer.
@@ -87,16 +92,16 @@ func (c *Client) Write(ctx context.Context, request *pb.WriteRequest) (*pb.Write
 			return l, l.Confirm(ctx)
 		}}.run(trying, c)
 		if err != nil {
-			return nil, err
+			return none, err
 		}
-		reply, err := l.Write(ctx, request)
+		reply, err := call(ctx, l)
 		switch {
 		case err == nil || Final(err):
 			return reply, err
 		case !NotProposed(err):
-			return nil, fmt.Errorf("%w: %s: %w", ErrUncertain, l.Server.Name, err)
+			return none, fmt.Errorf("%w: %s: %w", ErrUncertain, l.Server.Name, err)
 		case !wake.Wait(trying, c.Changed(), retryAfter):
-			return nil, c.Unavailable(fmt.Errorf("%s: %w", l.Server.Name, err))
+			return none, c.Unavailable(fmt.Errorf("%s: %w", l.Server.Name, err))
 		}
 	}
 }

@@ -33,6 +33,8 @@ type Client struct {
 	gossiped []string   // addresses of servers, as gossip has them
 	told     []*pb.Peer // and as the best-informed server last had them
 	links    map[*Link]struct{}
+	stats    Stats
+	leader   string // the last one heard of
 	lastName string
 	lastTime time.Time
 }
@@ -184,6 +186,20 @@ func (c *Client) newestLocked() (newest *pb.News) {
 		}
 	}
 	return newest
+}
+
+// Stats count a Client's failovers since it started.
+type Stats struct {
+	LeaderChanges, LostLinks uint64
+	// Hedges are the calls that went to another server because one was silent.
+	Hedges uint64
+}
+
+// Stats returns the counts so far.
+func (c *Client) Stats() Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.stats
 }
 
 // LastContact names the server that was last heard from, and when. The time is zero if none ever was.

@@ -67,6 +67,9 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 		for i, l := range c.Links() {
 			// A server that has become the best is worth asking whatever else is in flight.
 			if _, already := asked[l]; !already && (wantOneMore || i == 0 || h.atOnce || fallback != nil) {
+				if inFlight > 0 {
+					c.countHedge()
+				}
 				ask(l)
 				if wantOneMore = false; fallback == nil {
 					timer.Reset(hedgeAfter)
@@ -112,6 +115,12 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 			return none, c.Unavailable(lastErr)
 		}
 	}
+}
+
+func (c *Client) countHedge() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stats.Hedges++
 }
 
 // Unavailable explains, as an ErrUnavailable, why a call has had no answer. lastErr may be nil.

@@ -143,6 +143,7 @@ func (l *Link) close() {
 	defer c.mu.Unlock()
 	c.issuer.Close(l.outbox)
 	delete(c.links, l)
+	c.stats.LostLinks++
 	c.changed.Wake()
 }
 
@@ -188,7 +189,13 @@ func (l *Link) receive(down *pb.LinkDown) {
 	if down.News != nil {
 		l.news, c.links[l] = down.News, struct{}{}
 		c.issuer.Outrank(now, down.News.HighestVersion)
-		c.told = c.newestLocked().Servers
+		newest := c.newestLocked()
+		if c.told = newest.Servers; newest.Leader != "" && newest.Leader != c.leader {
+			if c.leader != "" {
+				c.stats.LeaderChanges++
+			}
+			c.leader = newest.Leader
+		}
 		c.wakeDialer.Wake()
 	}
 	c.mu.Unlock()

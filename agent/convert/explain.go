@@ -1,0 +1,141 @@
+package convert
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+// moment is the zero time for 0.
+func moment(nanos int64) time.Time {
+	if nanos == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, nanos).UTC()
+}
+
+// Drain renders a drain.
+func Drain(d *pb.Drain) api.Drain {
+	return api.Drain{Node: d.Node, Service: d.ServiceName, ServiceID: d.ServiceId, Reason: d.Reason, AccessorID: d.AccessorId, Time: moment(d.Time)}
+}
+
+type detailKey struct{ entry, check string }
+
+func detailsOf(e *pb.Explanation) map[detailKey]*pb.CheckDetail {
+	details := make(map[detailKey]*pb.CheckDetail, len(e.Details))
+	for _, detail := range e.Details {
+		details[detailKey{detail.Entry, detail.CheckId}] = detail
+	}
+	return details
+}
+
+// History lists each check of an explanation once, by node.
+func History(e *pb.Explanation) []api.CheckHistory {
+	list, details := []api.CheckHistory{}, detailsOf(e)
+	for _, entry := range e.Answer.Entries {
+		for _, check := range entry.Checks {
+			detail := details[detailKey{entry.Key, check.Id}]
+			history := api.CheckHistory{
+				Node: entry.Node.Name, CheckID: check.Id, Name: check.Name, ServiceID: check.ServiceId, Status: check.Status.Word(),
+				LastHeartbeat: moment(detail.GetLastHeartbeat()), Transitions: []api.Transition{},
+			}
+			if check.ServiceId != "" {
+				history.ServiceName = entry.Service.GetName()
+			}
+			for _, t := range detail.GetHistory() {
+				history.Transitions = append(history.Transitions, api.Transition{Time: moment(t.Time), Status: t.Status.Word(), Output: t.Output, ExpiredBy: t.ExpiredBy})
+			}
+			list = append(list, history)
+		}
+	}
+	order := func(a, b api.CheckHistory) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.CheckID, b.CheckID))
+	}
+	slices.SortFunc(list, order)
+	return slices.CompactFunc(list, func(a, b api.CheckHistory) bool { return order(a, b) == 0 })
+}
+
+// Why gives the reasons for each instance in the explanation of a service.
+func Why(service string, e *pb.Explanation) api.Explanation {
+	type place struct{ node, id string }
+	instances := map[place]*api.ExplainedInstance{}
+	at := func(node, id string) *api.ExplainedInstance {
+		p := place{catalog.Fold(node), id}
+		if instances[p] == nil {
+			instances[p] = &api.ExplainedInstance{Node: node, ID: id, Reasons: []api.Reason{}}
+		}
+		return instances[p]
+	}
+	nodeDrains, details := map[string]*pb.Drain{}, detailsOf(e)
+	for _, drain := range e.Drains {
+		if drain.ServiceId == "" {
+			nodeDrains[catalog.Fold(drain.Node)] = drain
+		} else {
+			instance := at(drain.Node, drain.ServiceId)
+			instance.Reasons = append(instance.Reasons, drained(drain))
+		}
+	}
+	for _, entry := range e.Answer.Entries {
+		instance := at(entry.Node.Name, entry.Service.Id)
+		instance.Served = !slices.ContainsFunc(entry.Checks, func(c *pb.Check) bool { return c.Status != pb.Status_PASSING })
+		if drain := nodeDrains[catalog.Fold(entry.Node.Name)]; drain != nil {
+			instance.Reasons = append(instance.Reasons, drained(drain))
+		}
+		instance.Reasons = append(instance.Reasons, checkReasons(entry, details)...)
+	}
+	for _, stuck := range e.Stuck {
+		instance := at(stuck.Node, stuck.ServiceId)
+		instance.Reasons = append(instance.Reasons, api.Reason{
+			Kind: api.ReasonSyncRefused, CheckID: stuck.CheckId, Since: moment(stuck.Since), AccessorID: stuck.AccessorId, Detail: stuck.Reason,
+		})
+	}
+
+	explanation := api.Explanation{Service: service, KnownLeader: e.Answer.KnownLeader, Instances: []api.ExplainedInstance{}}
+	for _, instance := range instances {
+		explanation.Instances = append(explanation.Instances, *instance)
+	}
+	slices.SortFunc(explanation.Instances, func(a, b api.ExplainedInstance) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID))
+	})
+	return explanation
+}
+
+func drained(drain *pb.Drain) api.Reason {
+	return api.Reason{Kind: api.ReasonDrained, Since: moment(drain.Time), AccessorID: drain.AccessorId, Detail: drain.Reason}
+}
+
+func checkReasons(entry *pb.Entry, details map[detailKey]*pb.CheckDetail) (reasons []api.Reason) {
+	nodeFailed := entry.Node.Holder != "" && slices.ContainsFunc(entry.Checks, func(c *pb.Check) bool {
+		return c.Id == catalog.SerfCheckID && c.Status == pb.Status_CRITICAL
+	})
+	for _, check := range entry.Checks {
+		if check.Status == pb.Status_PASSING || catalog.IsDrainCheck(check.Id) {
+			continue
+		}
+		detail := details[detailKey{entry.Key, check.Id}]
+		reason := api.Reason{
+			Kind: api.ReasonCheck, CheckID: check.Id, Status: check.Status.Word(), Detail: check.Output,
+			LastHeartbeat: moment(detail.GetLastHeartbeat()), ExpiredBy: detail.GetExpiry().GetServer(),
+		}
+		// A lease can be ahead of the history, which then does not say since when.
+		if history := detail.GetHistory(); len(history) > 0 && history[len(history)-1].Status == check.Status {
+			reason.Since = moment(history[len(history)-1].Time)
+		}
+		switch {
+		case reason.ExpiredBy != "":
+			reason.Kind = api.ReasonExpired
+		case nodeFailed && check.Id == catalog.SerfCheckID:
+			reason.Kind = api.ReasonNodeFailed
+		case nodeFailed && reason.Since.IsZero():
+			continue // it only reads critical because of the node
+		case check.Type == pb.CheckType_MAINTENANCE:
+			reason.Kind, reason.Detail = api.ReasonMaintenance, check.Notes
+		}
+		reasons = append(reasons, reason)
+	}
+	return reasons
+}

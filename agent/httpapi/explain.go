@@ -1,0 +1,60 @@
+package httpapi
+
+import (
+	"github.com/muster-registry/muster/agent/convert"
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+func (c *call) explain(kind pb.TopicKind) (*pb.Explanation, error) {
+	explanation, err := c.Servers.Explain(c.ctx, &pb.Topic{Kind: kind, Name: c.subject}, c.token())
+	if explanation.GetAnswer().GetFiltered() {
+		c.markFiltered()
+	}
+	return explanation, err
+}
+
+func (c *call) why() error {
+	explanation, err := c.explain(pb.TopicKind_TOPIC_SERVICE)
+	if err != nil {
+		return err
+	}
+	return c.reply(convert.Why(c.subject, explanation))
+}
+
+func history(kind pb.TopicKind) step {
+	return func(c *call) error {
+		explanation, err := c.explain(kind)
+		if err != nil {
+			return err
+		}
+		return c.reply(convert.History(explanation))
+	}
+}
+
+func changeDrain(undo bool) step {
+	return func(c *call) error {
+		body, err := decode[api.Drain](c)
+		if err != nil {
+			return err
+		}
+		drain := &pb.Drain{Node: body.Node, ServiceName: body.Service, ServiceId: body.ServiceID, Reason: body.Reason}
+		reply, err := c.Servers.Write(c.ctx, &pb.WriteRequest{Token: c.token(), Write: &pb.WriteRequest_Drain{Drain: &pb.DrainChange{Drain: drain, Undo: undo}}})
+		if err != nil {
+			return err
+		}
+		return c.reply(convert.Drain(reply.Drain))
+	}
+}
+
+func (c *call) drains() error {
+	reply, err := c.operate(pb.Operation_LIST_DRAINS, "")
+	if err != nil {
+		return err
+	}
+	drains := []api.Drain{}
+	for _, drain := range reply.Drains {
+		drains = append(drains, convert.Drain(drain))
+	}
+	return c.reply(drains)
+}

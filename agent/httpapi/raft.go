@@ -1,0 +1,87 @@
+package httpapi
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/muster-registry/muster/agent/views"
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/version"
+)
+
+func (c *call) operate(operation pb.Operation, server string) (*pb.OperatorReply, error) {
+	if err := validText("the server's ID or address", server, maxSubjectBytes); err != nil {
+		return nil, err
+	}
+	return c.Servers.Operate(c.ctx, &pb.OperatorRequest{Token: c.token(), Operation: operation, Server: server})
+}
+
+func (c *call) raftConfiguration() error {
+	reply, err := c.operate(pb.Operation_LIST_PEERS, "")
+	if err != nil {
+		return err
+	}
+	configuration := api.RaftConfiguration{Servers: []api.RaftServer{}, Index: views.PublicIndex(reply.Index)}
+	for _, peer := range reply.Peers {
+		configuration.Servers = append(configuration.Servers, api.RaftServer{
+			ID: peer.Id, Node: cmp.Or(peer.Name, "(unknown)"), Address: peer.Address, Leader: peer.Leader, Voter: peer.Voter, ProtocolVersion: "3",
+		})
+	}
+	return c.reply(configuration)
+}
+
+func (c *call) removePeer() error {
+	id, address := c.query.Get("id"), c.query.Get("address")
+	if (id == "") == (address == "") {
+		return catalog.Invalidf("name the server with either ?id= or ?address=")
+	}
+	_, err := c.operate(pb.Operation_REMOVE_PEER, id+address)
+	return err
+}
+
+func (c *call) transferLeader() error {
+	if _, err := c.operate(pb.Operation_TRANSFER_LEADER, c.query.Get("id")); err != nil {
+		return err
+	}
+	return c.reply(api.LeaderTransfer{Success: true})
+}
+
+func (c *call) autopilotHealth() error {
+	reply, err := c.operate(pb.Operation_PEER_HEALTH, "")
+	if err != nil {
+		return err
+	}
+	health := api.AutopilotHealth{Healthy: reply.Healthy, FailureTolerance: int(reply.FailureTolerance)}
+	for _, peer := range reply.Peers {
+		health.Servers = append(health.Servers, api.ServerHealth{
+			ID: peer.Id, Name: peer.Name, Address: peer.Address, SerfStatus: peer.GossipStatus, Version: version.ConsulAPI,
+			Leader: peer.Leader, Voter: peer.Voter, Healthy: peer.Healthy, LastContact: api.Duration(peer.LastContact),
+			LastTerm: peer.LastTerm, LastIndex: peer.LastIndex, StableSince: time.Unix(0, peer.StableSince).UTC().Truncate(time.Second),
+		})
+	}
+	if !health.Healthy {
+		return c.replyWith(http.StatusTooManyRequests, health) // as in Consul, so that an HTTP check of it warns
+	}
+	return c.reply(health)
+}
+
+func (c *call) saveSnapshot() error {
+	archive, index, err := c.Servers.SaveSnapshot(c.ctx, &pb.SnapshotRequest{Token: c.token(), Stale: c.query.Has("stale")})
+	if err != nil {
+		return err
+	}
+	c.w.Header().Set(headerIndex, strconv.FormatUint(views.PublicIndex(index), 10))
+	c.w.Header().Set("Content-Type", "application/x-gzip")
+	if _, err := io.Copy(c.w, archive); err != nil {
+		c.Logger.Warn("a snapshot was cut short", "error", err)
+		panic(http.ErrAbortHandler) // the 200 has left, so only a broken connection can tell the client
+	}
+	return nil
+}
+
+func (c *call) restoreSnapshot() error { return c.Servers.RestoreSnapshot(c.ctx, c.token(), c.r.Body) }

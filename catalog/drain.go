@@ -1,0 +1,76 @@
+package catalog
+
+import (
+	"cmp"
+	"iter"
+	"strings"
+
+	"github.com/muster-registry/muster/catalog/pb"
+)
+
+const (
+	// A drain shows as a critical check with this ID, followed for an instance by a colon and the instance's ID.
+	drainCheckID = "_drain"
+	// MaxDrains bounds them, since nothing but an undo removes one.
+	MaxDrains = 10_000
+)
+
+// IsDrainCheck reports whether a check stands for a drain.
+func IsDrainCheck(id string) bool {
+	return id == drainCheckID || strings.HasPrefix(id, drainCheckID+":")
+}
+
+// Drain finds the drain of an instance or, with no service ID, of a node.
+func (s *State) Drain(node, serviceID string) *pb.Drain {
+	return s.drains.get(key{Fold(node), serviceID})
+}
+
+// Drains yields every drain, by node.
+func (s *State) Drains() iter.Seq[*pb.Drain] { return s.drains.values() }
+
+// NodesWith lists the nodes that have an instance of a service under an ID.
+func (s *State) NodesWith(service, id string) (nodes []string) {
+	for k := range s.instances.rows(Fold(service)) {
+		if k[2] == id {
+			nodes = append(nodes, s.Node(k[1]).Name)
+		}
+	}
+	return nodes
+}
+
+// ValidateDrain is like ValidateNode.
+func ValidateDrain(d *pb.Drain) error {
+	if (d.GetServiceName() == "") != (d.GetServiceId() == "") || d.GetNode() == "" && d.GetServiceId() == "" {
+		return Invalidf("name a Node, or a Service and a ServiceID")
+	}
+	return validText("Reason", d.Reason, MaxTagBytes)
+}
+
+func drainCheck(drain *pb.Drain) *pb.Check {
+	check := &pb.Check{
+		Id: drainCheckID, Name: "Drained", ServiceId: drain.ServiceId, Status: pb.Status_CRITICAL, Type: pb.CheckType_MAINTENANCE,
+		Notes: drain.Reason, Output: cmp.Or(drain.Reason, "Drained, and no reason was given"), CreateIndex: drain.Index, ModifyIndex: drain.Index,
+	}
+	if drain.ServiceId != "" {
+		check.Id += ":" + drain.ServiceId
+	}
+	return check
+}
+
+func (t *Txn) changeDrain(change *pb.DrainChange) error {
+	drain := change.Drain
+	node := Fold(drain.Node)
+	switch k := (key{node, drain.ServiceId}); {
+	case change.Undo:
+		t.drains.remove(k)
+	case t.drains.get(k) == nil && t.drains.tree.Len() >= MaxDrains:
+		return Invalidf("there are %d drains, which is the limit; undo those that are no longer needed", MaxDrains)
+	default:
+		drain.Time, drain.Index = t.time, t.Index
+		t.drains.set(k, drain)
+	}
+	if service := t.Service(node, drain.ServiceId); service != nil || drain.ServiceId == "" && t.Node(node) != nil {
+		t.touch(node, service)
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/internal/wake"
+)
+
+// redrawEvery keeps a busy catalog from scrolling a watch past reading.
+const redrawEvery = 250 * time.Millisecond
+
+func healthCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "health",
+		Usage:     "Show the health of all services, or of each instance of one",
+		ArgsUsage: "[SERVICE]",
+		Description: `Examples:
+  muster health
+  muster health -watch web
+  muster health -format=json web`,
+		Flags:  queryFlags(&cli.BoolFlag{Name: "watch", Usage: "print the table again whenever it changes"}, formatFlag()),
+		Action: showHealth,
+	}
+}
+
+type serviceHealth struct {
+	Service                    string
+	Passing, Warning, Critical int
+}
+
+type instanceHealth struct {
+	ID, Node, Address, Status string
+	// Check and Output are those of the worst check, unless all pass.
+	Check, Output string `json:",omitempty"`
+}
+
+// A healthReport reads one state, as a table and as the value for JSON.
+type healthReport[T any] func(ctx context.Context, q api.Query) (rows [][]string, value []T, index uint64, err error)
+
+func showHealth(ctx context.Context, cmd *cli.Command) error {
+	if cmd.NArg() > 1 {
+		return usageError(cmd, "name at most one service")
+	}
+	client, err := newClient(cmd)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if service := cmd.Args().First(); service != "" {
+		return withAddressHint(report(ctx, cmd, instanceReport(client, service)))
+	}
+	return withAddressHint(report(ctx, cmd, serviceReport(client)))
+}
+
+func report[T any](ctx context.Context, cmd *cli.Command, read healthReport[T]) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	query := api.Query{Datacenter: cmd.String("datacenter"), Stale: cmd.Bool("stale"), Wait: commandTimeout / 2}
+	var shown [][]string
+	for first := true; ; first = false {
+		asking, cancel := context.WithTimeout(ctx, commandTimeout)
+		rows, value, index, err := read(asking, query)
+		cancel()
+		switch query.Index = index; {
+		case err != nil && first:
+			return fmt.Errorf("read the health: %w", err)
+		case ctx.Err() != nil:
+			return nil
+		case err != nil:
+			if shown != nil {
+				warn(cmd, "the table above may be out of date; trying again: %v", err)
+			}
+			shown = nil
+		case !slices.EqualFunc(rows, shown, slices.Equal):
+			if shown = rows; wantsJSON(cmd) {
+				err = printJSON(cmd, value)
+			} else if cmd.Bool("watch") {
+				err = cmp.Or(say(cmd, "%s", time.Now().Format(time.TimeOnly)), printTable(cmd, append(slices.Clip(rows), nil)))
+			} else {
+				err = printTable(cmd, rows)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if !cmd.Bool("watch") || !wake.Wait(ctx, nil, redrawEvery) {
+			return nil
+		}
+	}
+}
+
+func instanceReport(client *api.Client, service string) healthReport[instanceHealth] {
+	return func(ctx context.Context, q api.Query) ([][]string, []instanceHealth, uint64, error) {
+		entries, meta, err := client.Health().Service(ctx, service, q)
+		rows, instances := [][]string{{"ID", "Node", "Address", "Status", "Check", "Output"}}, []instanceHealth{}
+		for _, entry := range entries {
+			worst := worstCheck(entry.Checks)
+			i := instanceHealth{
+				ID: entry.Service.ID, Node: entry.Node.Node, Status: worst.Status, Check: worst.CheckID, Output: worst.Output,
+				Address: net.JoinHostPort(cmp.Or(entry.Service.Address, entry.Node.Address), strconv.Itoa(entry.Service.Port)),
+			}
+			firstLine, _, _ := strings.Cut(strings.TrimSpace(i.Output), "\n")
+			rows, instances = append(rows, []string{i.ID, i.Node, i.Address, i.Status, i.Check, fmt.Sprintf("%.100s", firstLine)}), append(instances, i)
+		}
+		return rows, instances, meta.Index, err
+	}
+}
+
+func serviceReport(client *api.Client) healthReport[serviceHealth] {
+	return func(ctx context.Context, q api.Query) ([][]string, []serviceHealth, uint64, error) {
+		entries, meta, err := client.Health().Instances(ctx, q)
+		byName := map[string]serviceHealth{}
+		for _, entry := range entries {
+			counts := byName[entry.Service.Service]
+			switch counts.Service = entry.Service.Service; worstCheck(entry.Checks).Status {
+			case api.StatusPassing:
+				counts.Passing++
+			case api.StatusWarning:
+				counts.Warning++
+			default:
+				counts.Critical++
+			}
+			byName[counts.Service] = counts
+		}
+		rows, services := [][]string{{"Service", "Passing", "Warning", "Critical"}}, []serviceHealth{}
+		for _, name := range slices.Sorted(maps.Keys(byName)) {
+			s := byName[name]
+			rows, services = append(rows, []string{name, strconv.Itoa(s.Passing), strconv.Itoa(s.Warning), strconv.Itoa(s.Critical)}), append(services, s)
+		}
+		return rows, services, meta.Index, err
+	}
+}
+
+// worstCheck has only a Status if all pass.
+func worstCheck(checks []api.HealthCheck) api.HealthCheck {
+	worst := api.HealthCheck{Status: api.StatusPassing}
+	for _, check := range checks {
+		if check.Status != api.StatusPassing && worst.Status != api.StatusCritical {
+			worst = check
+		}
+	}
+	return worst
+}

@@ -1,0 +1,108 @@
+package server
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/server/feed"
+	"github.com/muster-registry/muster/server/raftstore"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+// mayBackUp requires acl:write, because a snapshot holds every token's secret.
+func (s *Server) mayBackUp(token string) error {
+	who, err := s.authenticate(s.Catalog(), token)
+	if err != nil {
+		return err
+	}
+	return who.Require(acl.ACL, "", acl.Write)
+}
+
+// SaveSnapshot streams an archive of the catalog. Writes go on meanwhile.
+func (s *service) SaveSnapshot(request *pb.SnapshotRequest, stream pb.Registry_SaveSnapshotServer) error {
+	switch o := s.inOffice(); {
+	case request.Stale && !s.ready.Load():
+		return errNotCaughtUp
+	case request.Stale:
+	case o == nil || s.confirm(stream.Context(), o) != nil:
+		return rpc.ErrNotLeader
+	}
+	if err := s.mayBackUp(request.Token); err != nil {
+		return err
+	}
+	state := s.Catalog()
+	if err := stream.Send(&pb.Chunk{Index: state.Index}); err != nil {
+		return err
+	}
+	chunks := bufio.NewWriterSize(rpc.ChunkWriter(stream.Send), rpc.ChunkBytes)
+	return errors.Join(raftstore.WriteArchive(chunks, state), chunks.Flush())
+}
+
+// RestoreSnapshot replaces the catalog. Nothing is touched until the whole archive has been read and checked.
+func (s *service) RestoreSnapshot(stream pb.Registry_RestoreSnapshotServer) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	if s.inOffice() == nil {
+		return rpc.ErrNotLeader
+	}
+	if err := s.mayBackUp(first.Token); err != nil {
+		return err
+	}
+	saved, err := raftstore.ReadArchive(rpc.ChunkReader(stream.Recv))
+	if err != nil {
+		return catalog.Invalidf("nothing was restored: %w", err)
+	}
+
+	// A new epoch makes every agent compare its node with the catalog, and repair the difference.
+	state := saved.Reborn(rand.Uint64()|1, s.raft.LastIndex())
+	var encoded bytes.Buffer
+	if err := raftstore.WriteSnapshot(&encoded, state); err != nil {
+		return err
+	}
+	s.logger.Warn("replacing the catalog with a snapshot", "saved_at_index", saved.Index)
+	meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: state.Index, Size: int64(encoded.Len())}
+	if err := s.raft.Restore(meta, &encoded, rpc.Patience); err != nil {
+		return err
+	}
+	if err := s.createBuiltInACLs(); err != nil {
+		return err
+	}
+	return stream.SendAndClose(&pb.RestoreReply{})
+}
+
+// recoverQuorum replaces Raft's members with those in peers.json, if an operator has put one in dir.
+func (s *Server) recoverQuorum(config *raft.Config, dir string) error {
+	path := filepath.Join(dir, "peers.json")
+	peers, err := raftstore.ReadPeers(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(peers.Servers, func(peer raft.Server) bool { return peer.ID == config.LocalID }) {
+		return fmt.Errorf("%s does not list this server, whose ID is %s", path, config.LocalID)
+	}
+	// Recovery replays the log into a state machine that is of no use afterwards.
+	spare := newLeases(s.options.Clock, s.options.Name)
+	spare.hub = feed.NewHub(s.options.Clock, spare)
+	scratch := newFSM(spare.hub, spare, &s.bulletin)
+	if err := raft.RecoverCluster(config, scratch, s.store, s.store, s.store.Snapshots, s.transport, peers); err != nil {
+		return fmt.Errorf("recover from %s: %w", path, err)
+	}
+	s.logger.Warn("recovered Raft's members from a file, which is now deleted", "file", path, "servers", len(peers.Servers))
+	return os.Remove(path)
+}
