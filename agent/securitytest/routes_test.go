@@ -47,6 +47,10 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 	must(t, err)
 	register(t, node, management, "web")
 	waitPassing(t, node, "web", 1)
+	agenttest.Eventually(t, "the server is healthy", func() bool {
+		health, err := node.Client.Operator().AutopilotHealth(t.Context(), api.Query{})
+		return err == nil && health.Healthy
+	})
 	policy, key := spare.Policies[0], func(fill byte) string { return `{"Key":"` + keyText(fill) + `"}` }
 
 	// Rows run in order, and only the last token changes anything.
@@ -55,6 +59,13 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		{"GET /v1/health/checks/{service}", "web", "", filtered, "web"},
 		{"GET /v1/health/node/{node}", "client-1", "", filtered, "client-1"},
 		{"GET /v1/health/state/{state}", "any", "", filtered, "client-1"},
+		{"GET /v1/health/instances", "", "", filtered, "web"},
+		{"GET /v1/health/why/{service}", "web", "", filtered, "client-1"},
+		{"GET /v1/health/history/service/{service}", "web", "", filtered, "client-1"},
+		{"GET /v1/health/history/node/{node}", "client-1", "", filtered, "web"},
+		{"PUT /v1/catalog/drain", "", `{"Service":"web","ServiceID":"web"}`, writes, ""},
+		{"GET /v1/catalog/drains", "", "", filtered, "web"},
+		{"PUT /v1/catalog/undrain", "", `{"Service":"web","ServiceID":"web"}`, writes, ""},
 		{"GET /v1/catalog/service/{service}", "web", "", filtered, "web"},
 		{"GET /v1/catalog/services", "", "", filtered, "web"},
 		{"GET /v1/catalog/nodes", "", "", filtered, "client-1"},
@@ -75,6 +86,8 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		{"GET /v1/agent/health/service/name/{service}", "web", "", reads, "web"},
 		{"GET /v1/agent/self", "", "", reads, "client-1"},
 		{"GET /v1/agent/host", "", "", reads, "Memory"},
+		{"GET /v1/agent/metrics", "", "", reads, "muster_ready"},
+		{"GET /v1/agent/ready", "", "", public, "ready"},
 		{"GET /v1/agent/version", "", "", public, "Version"},
 		{"PUT /v1/agent/check/warn/{id}", "service:web", "", writes, ""},
 		{"PUT /v1/agent/check/fail/{id}", "service:web", "", writes, ""},
@@ -116,6 +129,12 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		{"POST /v1/operator/keyring", "", key(2), writes, ""},
 		{"PUT /v1/operator/keyring", "", key(2), writes, ""},
 		{"DELETE /v1/operator/keyring", "", key(1), writes, ""},
+		{"GET /v1/operator/raft/configuration", "", "", reads, "server-1"},
+		{"GET /v1/operator/autopilot/health", "", "", reads, "server-1"},
+		{"DELETE /v1/operator/raft/peer", "", "", "403 403 403 404", ""},
+		{"POST /v1/operator/raft/transfer-leader", "", "", "403 403 403 404", ""},
+		{"GET /v1/snapshot", "", "", writes, ""},
+		{"PUT /v1/snapshot", "", "not a snapshot", "403 403 403 400", ""},
 		{"GET /debug/pprof/", "", "", reads, "heap"},
 		{"GET /debug/pprof/{profile}", "heap", "", reads, ""},
 		{"PUT /v1/agent/leave", "", "", writes, ""},
@@ -127,10 +146,8 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 			t.Errorf("%s is not a route, or has two rows", row.route)
 		}
 		unlisted = slices.DeleteFunc(unlisted, func(route string) bool { return route == row.route })
-		line := variable.ReplaceAllLiteralString(row.route, row.subject)
-		if strings.Contains(line, "maintenance") {
-			line += "?enable=true"
-		}
+		// Each route takes the parameters that it needs, and ignores the others.
+		line := variable.ReplaceAllLiteralString(row.route, row.subject) + "?enable=true&id=nobody&format=prometheus"
 		var got []string
 		for _, token := range tokens {
 			answer := send(t.Context(), node, token, line, row.body)

@@ -130,6 +130,31 @@ func TestEveryRPCWithEveryToken(t *testing.T) {
 			_, err := registry.Write(ctx, &pb.WriteRequest{Token: token, Write: &pb.WriteRequest_Register{Register: registration}})
 			return true, err
 		}},
+		"Explain": {"nothing Unauthenticated OK OK", func(token string) (bool, error) {
+			explanation, err := registry.Explain(ctx, &pb.Query{Token: token, Topic: &pb.Topic{Kind: pb.TopicKind_TOPIC_NODE, Name: "client-1"}})
+			return len(explanation.GetDetails()) > 0, err
+		}},
+		"Operate": {"PermissionDenied Unauthenticated PermissionDenied OK", func(token string) (bool, error) {
+			_, err := registry.Operate(ctx, &pb.OperatorRequest{Token: token, Operation: pb.Operation_TRANSFER_LEADER, Server: "server-1"})
+			return true, err
+		}},
+		"SaveSnapshot": {"PermissionDenied Unauthenticated PermissionDenied OK", func(token string) (bool, error) {
+			stream, err := registry.SaveSnapshot(ctx, &pb.SnapshotRequest{Token: token})
+			if err == nil {
+				_, err = stream.Recv()
+			}
+			return true, err
+		}},
+		"RestoreSnapshot": {"PermissionDenied Unauthenticated PermissionDenied InvalidArgument", func(token string) (bool, error) {
+			stream, err := registry.RestoreSnapshot(ctx)
+			if err == nil {
+				err = stream.Send(&pb.Chunk{Token: token})
+			}
+			if err == nil {
+				_, err = stream.CloseAndRecv()
+			}
+			return true, err
+		}},
 		"Resolve": {"OK nothing OK OK", func(token string) (bool, error) {
 			resolved, err := registry.Resolve(ctx, &pb.ResolveRequest{Token: token})
 			return resolved.GetRights() != nil, err

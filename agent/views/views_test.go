@@ -113,7 +113,7 @@ func TestViewIsServedOnlyWhileItIsGood(t *testing.T) {
 		if read(t, v, views.Request{Mode: views.Cached}); s.fetches != 1 {
 			t.Errorf("a good view took %d fetches", s.fetches)
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		for _, mode := range []views.Mode{views.Stale, views.Cached} {
 			if _, err := v.Read(t.Context(), views.Request{Topic: web, Mode: mode}); !errors.Is(err, rpc.ErrUnavailable) {
 				t.Errorf("mode %d served a view that had run out (%v)", mode, err)

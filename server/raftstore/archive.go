@@ -1,7 +1,9 @@
 package raftstore
 
 import (
+	"bytes"
 	"compress/gzip"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +13,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/internal/document"
 	"github.com/muster-registry/muster/internal/seal"
 )
 
@@ -58,10 +59,12 @@ func ReadPeers(path string) (raft.Configuration, error) {
 	}
 	var listed []struct {
 		ID, Address string
-		NonVoter    bool
+		NonVoter    bool `json:"non_voter"`
 	}
-	if err := document.DecodeJSON(text, &listed); err != nil {
-		return peers, fmt.Errorf("%s: %w", path, err)
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&listed); err != nil {
+		return peers, fmt.Errorf(`%s must be a list of objects with "id" and "address": %w`, path, err)
 	}
 	for _, peer := range listed {
 		if _, err := netip.ParseAddrPort(peer.Address); err != nil || !catalog.IsUUID(peer.ID) {

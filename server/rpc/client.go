@@ -65,7 +65,7 @@ func (c *Client) Run(ctx context.Context, credential *pb.Credential, onNews func
 		for address := range wanted {
 			if stop[address] == nil {
 				var keeping context.Context
-				keeping, stop[address] = context.WithCancel(ctx) //nolint:govet // ctx ends them all
+				keeping, stop[address] = context.WithCancel(ctx)
 				keepers.Go(func() { c.keep(keeping, address) })
 			}
 		}

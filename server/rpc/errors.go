@@ -19,8 +19,9 @@ var (
 	// ErrNotFound marks a request for a record that does not exist.
 	ErrNotFound = errors.New("not found")
 
-	// ErrNotLeader and ErrOverloaded are a server's word that it proposed nothing, and that another try may work.
-	ErrNotLeader  = errors.New("this server is not the leader")
+	// ErrNotLeader is a server's word that it proposed nothing, and that another try may work.
+	ErrNotLeader = errors.New("this server is not the leader")
+	// ErrOverloaded is like ErrNotLeader.
 	ErrOverloaded = errors.New("the leader has too many writes waiting; try again in a second")
 )
 
