@@ -1,0 +1,93 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/wake"
+)
+
+// linkedTo returns a Client that ranks the named servers in the order given. The first leads.
+func linkedTo(names ...string) *Client {
+	c := NewClient(clock.New(), Dialer{}, slog.New(slog.DiscardHandler))
+	for i, name := range names {
+		l := &Link{client: c, Server: &pb.Peer{Id: name, Name: name}, order: uint64(i), wakeSender: wake.NewOne()}
+		l.news, c.links[l] = &pb.News{Ready: true, Leader: names[0]}, struct{}{}
+	}
+	return c
+}
+
+type behaviour func(ctx context.Context, progress func()) (string, error)
+
+func answers(text string) behaviour {
+	return func(context.Context, func()) (string, error) { return text, nil }
+}
+
+func fails(err error) behaviour {
+	return func(context.Context, func()) (string, error) { return "", decode(encode(err)) }
+}
+
+func hangs(ctx context.Context, _ func()) (string, error) {
+	<-ctx.Done()
+	return "", ctx.Err()
+}
+
+func worksForASecond(_ context.Context, progress func()) (string, error) {
+	for range 10 {
+		time.Sleep(100 * time.Millisecond)
+		progress()
+	}
+	return "slow", nil
+}
+
+func TestHedging(t *testing.T) {
+	for name, test := range map[string]struct {
+		a, b, c behaviour
+		want    string
+	}{
+		"a healthy leader is the only one asked":   {answers("a"), hangs, hangs, "a after 0s, asking a"},
+		"each silent server costs 150 ms":          {hangs, hangs, answers("c"), "c after 300ms, asking a b c"},
+		"a dead server costs nothing":              {fails(errors.New("reset")), answers("b"), hangs, "b after 0s, asking a b"},
+		"a slow leader gets no duplicate":          {worksForASecond, answers("b"), hangs, "slow after 1s, asking a"},
+		"a refusal is an answer":                   {fails(acl.ErrNotFound), answers("b"), hangs, "ACL not found after 0s, asking a"},
+		"an isolated server gives way":             {answers("isolated"), answers("b"), answers("b"), "b after 0s"},
+		"an isolated server is better than none":   {answers("isolated"), hangs, hangs, "isolated after 100ms"},
+		"with no answer at all, the call says why": {fails(ErrNotLeader), hangs, hangs, "no server answered in time; the last error was from a: this server is not the leader after 7s"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var mu sync.Mutex
+				var asked []string
+				started := time.Now()
+				got, err := hedged[string]{
+					secondBest: func(answer string) bool { return answer == "isolated" },
+					call: func(ctx context.Context, l *Link, progress func()) (string, error) {
+						mu.Lock()
+						asked = append(asked, l.Server.Name)
+						mu.Unlock()
+						return map[string]behaviour{"a": test.a, "b": test.b, "c": test.c}[l.Server.Name](ctx, progress)
+					},
+				}.run(t.Context(), linkedTo("a", "b", "c"))
+				if err != nil {
+					got = err.Error()
+				}
+				if got = fmt.Sprintf("%s after %v", got, time.Since(started)); strings.Contains(test.want, "asking") {
+					got += ", asking " + strings.Join(asked, " ")
+				}
+				if got != test.want {
+					t.Errorf("got %q, want %q", got, test.want)
+				}
+			})
+		})
+	}
+}
