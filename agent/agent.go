@@ -85,7 +85,7 @@ func Start(c *config.Config, options Options) (*Agent, error) {
 	a.metrics = metrics.New(a.reading)
 	a.stopped, a.stop = context.WithCancelCause(context.Background())
 	a.close, a.setOverHTTP = sync.OnceValue(a.closeAll), map[tokens.Slot]bool{}
-	for _, step := range []func() error{a.prepare, a.openState, a.startCluster, a.startState, a.startLinks, a.startWeb} {
+	for _, step := range []func() error{a.prepare, a.openState, a.bindWeb, a.startCluster, a.startState, a.startLinks, a.startWeb} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, a.Close())
 		}

@@ -110,7 +110,7 @@ func (a *Agent) startLinks() error {
 	a.stopSync = a.own(func(ctx context.Context) { a.local.Sync(ctx, a.client) })
 	if a.server != nil {
 		a.onClose(func() error {
-			if err := a.server.StepDown(); err != nil {
+			if err := a.server.Retire(); err != nil {
 				a.logger.Warn("cannot hand the leadership over; the others will elect a leader", "error", err)
 			}
 			return nil
@@ -143,7 +143,7 @@ func (a *Agent) Leave(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx) // half a leave is worse than a whole one
 	var errs []error
 	if a.server != nil {
-		errs = append(errs, a.server.StepDown())
+		errs = append(errs, a.server.Retire())
 	}
 	if a.client.Connected() {
 		leaving, cancel := context.WithTimeout(ctx, leaveStepTimeout)

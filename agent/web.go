@@ -31,11 +31,31 @@ const tooManyConnections = "HTTP/1.1 429 Too Many Requests\r\nContent-Type: text
 // web is the HTTP API's listeners.
 type web struct {
 	handler   http.Handler
+	listeners []net.Listener
 	addresses []string
 }
 
 // HTTPAddresses lists where the API listens, as URLs: the HTTP addresses first, then the HTTPS ones.
 func (a *Agent) HTTPAddresses() []string { return a.web.addresses }
+
+// bindWeb takes the ports before the node shows itself to the cluster, which it would otherwise join only to exit.
+func (a *Agent) bindWeb() error {
+	c := a.config
+	for i, address := range slices.Concat(c.HTTPAddrs, c.HTTPSAddrs) {
+		listener, err := a.listen(address, i >= len(c.HTTPAddrs))
+		if err != nil {
+			return err
+		}
+		a.web.listeners = append(a.web.listeners, listener)
+		a.onClose(func() error {
+			if err := listener.Close(); !errors.Is(err, net.ErrClosed) {
+				return err
+			}
+			return nil
+		})
+	}
+	return nil
+}
 
 func (a *Agent) startWeb() error {
 	c := a.config
@@ -72,14 +92,10 @@ func (a *Agent) startWeb() error {
 
 	a.admin.Lock()
 	defer a.admin.Unlock()
-	for i, address := range slices.Concat(c.HTTPAddrs, c.HTTPSAddrs) {
-		listener, err := a.listen(address, i >= len(c.HTTPAddrs))
-		if err != nil {
-			return err
-		}
+	for _, listener := range a.web.listeners {
 		serving.Go(func() {
 			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-				a.stop(fmt.Errorf("serve HTTP on %s: %w", address, err))
+				a.stop(fmt.Errorf("serve HTTP on %s: %w", listener.Addr(), err))
 			}
 		})
 	}

@@ -177,8 +177,14 @@ func (s *Server) ping(ctx context.Context, id string) *pb.Pong {
 	return pong
 }
 
-// StepDown hands the leadership to another voter, if this server has it and there is one. That spares the cluster an election timeout.
-func (s *Server) StepDown() error {
+// Retire prepares a stop. It lets the writes in flight finish, so that their callers know the outcome.
+// Then, if it leads and there is another voter, it hands over, which spares the cluster an election timeout.
+func (s *Server) Retire() error {
+	s.retiring.Store(true)
+	finishing, cancel := context.WithTimeout(s.ctx, time.Second)
+	defer cancel()
+	for s.writes.Load() > 0 && wake.Wait(finishing, nil, time.Millisecond) {
+	}
 	for _, server := range s.raftServers() {
 		if s.raft.State() == raft.Leader && server.Suffrage == raft.Voter && string(server.ID) != s.options.ID {
 			return s.raft.LeadershipTransfer().Error()

@@ -84,9 +84,12 @@ type Server struct {
 	stopPort func()
 
 	// ready is set once the catalog has caught up with a leader. Until then it may be as old as the last snapshot.
-	ready   atomic.Bool
-	office  atomic.Pointer[office]
-	members atomic.Pointer[members]
+	ready atomic.Bool
+	// A retiring server takes no more writes, and counts those in flight.
+	retiring atomic.Bool
+	writes   atomic.Int64
+	office   atomic.Pointer[office]
+	members  atomic.Pointer[members]
 
 	membersChanged wake.All
 	proposals      chan struct{} // a slot for each one in flight

@@ -12,8 +12,12 @@ import (
 	"github.com/muster-registry/muster/server/rpc"
 )
 
-// progressEvery keeps an agent from trying another server while the leader works on its batch.
-const progressEvery = 100 * time.Millisecond
+const (
+	// progressEvery keeps an agent from trying another server while the leader works on its batch.
+	progressEvery = 100 * time.Millisecond
+	// maxBatchItems leaves agents room to send more than they do today.
+	maxBatchItems = 1024
+)
 
 // flights are the batches that the leader is working on: at most one for each agent.
 type flights struct {
@@ -33,6 +37,9 @@ func (s *service) Sync(batch *pb.Batch, stream pb.Registry_SyncServer) error {
 	holder, err := s.holder(batch.Credential)
 	if err != nil {
 		return err
+	}
+	if len(batch.Items) > maxBatchItems {
+		return catalog.Invalidf("the batch has %d items; the limit is %d", len(batch.Items), maxBatchItems)
 	}
 	var sendErr error
 	progress := func() { sendErr = errors.Join(sendErr, stream.Send(&pb.SyncReply{})) }

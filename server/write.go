@@ -19,6 +19,11 @@ const maxRegistrationChecks = 1024
 
 // Write makes a change that is not an agent's own.
 func (s *service) Write(ctx context.Context, request *pb.WriteRequest) (*pb.WriteReply, error) {
+	s.writes.Add(1)
+	defer s.writes.Add(-1)
+	if s.retiring.Load() {
+		return nil, fmt.Errorf("%w: it is stopping", rpc.ErrNotLeader)
+	}
 	return onLeader(ctx, s.Server, request.Relayed, func(*office) (*pb.WriteReply, error) {
 		return s.write(ctx, request)
 	}, func(ctx context.Context, leader *rpc.Link) (*pb.WriteReply, error) {

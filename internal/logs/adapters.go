@@ -42,7 +42,7 @@ func (s *hclogSink) Accept(_ string, level hclog.Level, message string, args ...
 		case hclog.Format:
 			args[i] = fmt.Sprintf(fmt.Sprint(value[0]), value[1:]...)
 		case fmt.Stringer:
-			args[i] = value.String()
+			args[i] = fmt.Sprint(value) // which, unlike String, survives a nil pointer
 		}
 	}
 	s.logger.Log(context.Background(), ours, message, args...)
