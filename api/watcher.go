@@ -1,0 +1,142 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// watcherWait is short because only an answer shows that the agent still lives.
+	watcherWait = 3 * time.Second
+	// watcherGrace is how much later than its wait an answer may come.
+	watcherGrace = 2 * time.Second
+	// The pauses after an answer, which bounds the load of a flapping service, and after a failure.
+	watcherPause, watcherRetry = 20 * time.Millisecond, 250 * time.Millisecond
+)
+
+var (
+	// ErrNoInstance means that no instance of the service passes.
+	ErrNoInstance = errors.New("no instance is passing")
+	// ErrHealthUnknown means that a Watcher has no current answer from its agent, or has stopped.
+	ErrHealthUnknown = errors.New("the health of the instances is unknown")
+)
+
+// Watcher follows the passing instances of one service. It is safe for concurrent use.
+type Watcher struct {
+	service     string
+	view        atomic.Pointer[watcherView]
+	ready, done chan struct{}
+	stop        context.CancelFunc
+}
+
+// watcherView is one answer or one failure. It never changes.
+type watcherView struct {
+	instances []ServiceEntry
+	totals    []int // totals[i] is the sum of the weights up to instance i
+	err       error
+}
+
+// Watch follows a service until ctx ends or the Watcher is closed. q may narrow
+// the instances by Tags, Filter and NodeMeta. An agent that hangs is noticed two
+// seconds after q.Wait, which defaults to three; one that stops, at once.
+func (h Health) Watch(ctx context.Context, service string, q Query) *Watcher {
+	ctx, stop := context.WithCancel(ctx)
+	w := &Watcher{service: service, ready: make(chan struct{}), done: make(chan struct{}), stop: stop}
+	q.Passing, q.Cached, q.Index, q.Wait = true, false, 0, cmp.Or(max(q.Wait, 0), watcherWait)
+	go w.follow(ctx, h, q)
+	return w
+}
+
+// Close stops the Watcher and waits for it.
+func (w *Watcher) Close() {
+	w.stop()
+	<-w.done
+}
+
+// Instances returns the instances that pass now, whose maps and slices must not be
+// changed. It waits only for the Watcher's first attempt. While the agent gives
+// no answer, it returns no instances and an error that wraps ErrHealthUnknown.
+func (w *Watcher) Instances(ctx context.Context) ([]ServiceEntry, error) {
+	view := w.current(ctx)
+	return slices.Clone(view.instances), view.err
+}
+
+// Pick returns one of Instances at random, in proportion to its passing weight,
+// or an error that wraps ErrNoInstance.
+func (w *Watcher) Pick(ctx context.Context) (ServiceEntry, error) {
+	view := w.current(ctx)
+	switch {
+	case view.err != nil:
+		return ServiceEntry{}, view.err
+	case len(view.instances) == 0:
+		return ServiceEntry{}, fmt.Errorf("service %q: %w", w.service, ErrNoInstance)
+	}
+	i, _ := slices.BinarySearch(view.totals, 1+rand.N(view.totals[len(view.totals)-1]))
+	return view.instances[i], nil
+}
+
+// HostPort is the address to dial: the instance's own, or else its node's, with its port.
+func (e ServiceEntry) HostPort() string {
+	return net.JoinHostPort(cmp.Or(e.Service.Address, e.Node.Address), strconv.Itoa(e.Service.Port))
+}
+
+func (w *Watcher) current(ctx context.Context) *watcherView {
+	if view := w.view.Load(); view != nil {
+		return view
+	}
+	select {
+	case <-w.ready:
+		return w.view.Load()
+	case <-ctx.Done():
+		return w.unknown(context.Cause(ctx))
+	}
+}
+
+func (w *Watcher) unknown(cause error) *watcherView {
+	return &watcherView{err: fmt.Errorf("service %q: %w: %w", w.service, ErrHealthUnknown, cause)}
+}
+
+func (w *Watcher) publish(view *watcherView) {
+	if w.view.Swap(view) == nil {
+		close(w.ready)
+	}
+}
+
+func (w *Watcher) follow(ctx context.Context, h Health, q Query) {
+	defer close(w.done)
+	for ctx.Err() == nil {
+		attempt, cancel := context.WithTimeout(ctx, q.Wait+q.Wait/16+watcherGrace) // the agent adds up to a sixteenth
+		instances, meta, err := h.Service(attempt, w.service, q)
+		cancel()
+		pause := watcherPause
+		if err != nil {
+			q.Index, pause = 0, watcherRetry // the next attempt must not block
+			w.publish(w.unknown(err))
+		} else {
+			q.Index = max(meta.Index, 1)
+			w.publish(weighInstances(instances))
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+	w.publish(w.unknown(fmt.Errorf("the watcher has stopped: %w", context.Cause(ctx))))
+}
+
+func weighInstances(instances []ServiceEntry) *watcherView {
+	view, total := &watcherView{instances: instances}, 0
+	for _, instance := range instances {
+		total += max(instance.Service.Weights.Passing, 1)
+		view.totals = append(view.totals, total)
+	}
+	return view
+}
