@@ -1,0 +1,35 @@
+package subprocess
+
+import (
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+// Child is a long-running command that hears of signals only through its parent, even at a terminal.
+type Child struct{ cmd *exec.Cmd }
+
+// Start starts a Child with this process's standard input. args must not be empty.
+func Start(args []string, stdout, stderr io.Writer) (*Child, error) {
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, stdout, stderr
+	cmd.WaitDelay, cmd.SysProcAttr = pipeGrace, detached()
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	return &Child{cmd}, nil
+}
+
+// Wait returns the exit code as a shell does: 128 plus its number if a signal ended the child.
+func (c *Child) Wait() (int, error) {
+	err := c.cmd.Wait()
+	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !exited && !errors.Is(err, exec.ErrWaitDelay) {
+		return 0, err
+	}
+	if status, ok := c.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal()), nil
+	}
+	return c.cmd.ProcessState.ExitCode(), nil
+}
