@@ -91,6 +91,8 @@ type Config struct {
 	PIDFile string
 	// EnableDebug serves /debug/pprof.
 	EnableDebug bool
+	// DisableUI turns off the web page at /ui.
+	DisableUI bool
 
 	Services []Service
 	Checks   []Check

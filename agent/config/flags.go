@@ -57,6 +57,7 @@ type Flags struct {
 	CheckOutputMaxSize      *int     `flag:"check_output_max_size" key:"check_output_max_size" help:"the most bytes of output that a check keeps (default: 4096)"`
 	DefaultQueryTime        *string  `flag:"default-query-time" key:"default_query_time" help:"a blocking query's wait when it names none (default: 5m)"`
 	MaxQueryTime            *string  `flag:"max-query-time" key:"max_query_time" help:"a blocking query's longest wait (default: 10m)"`
+	UI                      *bool    `flag:"ui" key:"ui_config.enabled" help:"serve the web page at /ui (default: true)"`
 
 	LogLevel          *string `flag:"log-level" key:"log_level" help:"trace, debug, info, warn or error (default: info)"`
 	LogJSON           *bool   `flag:"log-json" key:"log_json" help:"log in JSON"`
@@ -87,7 +88,6 @@ type Flags struct {
 	SerfWANBind         *string  `flag:"serf-wan-bind" key:"serf_wan"`
 	SerfWANPort         *int     `flag:"serf-wan-port" key:"ports.serf_wan"`
 	Syslog              *bool    `flag:"syslog" key:"enable_syslog"`
-	UI                  *bool    `flag:"ui" key:"ui"`
 	UIContentPath       *string  `flag:"ui-content-path" key:"ui_content_path"`
 	UIDir               *string  `flag:"ui-dir" key:"ui_dir"`
 }

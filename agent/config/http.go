@@ -87,6 +87,10 @@ func (b *builder) http() {
 	setAtLeast(b, "max_query_time", &h.MaxQueryTime, k.MaxQueryTime, time.Millisecond)
 	h.DefaultQueryTime = min(h.DefaultQueryTime, h.MaxQueryTime)
 
+	if enabled := cmp.Or(k.UIConfig.Enabled, k.UI); enabled != nil {
+		b.config.DisableUI = !*enabled
+	}
+
 	l := &b.config.Limits
 	set(&l.HTTPMaxConnsPerClient, k.Limits.HTTPMaxConnsPerClient)
 	set(&l.RPCMaxConnsPerClient, k.Limits.RPCMaxConnsPerClient)

@@ -81,6 +81,10 @@ type addressKeys struct {
 }
 
 type httpKeys struct {
+	UI       *bool `json:"ui"`
+	UIConfig struct {
+		Enabled *bool `json:"enabled"`
+	} `json:"ui_config"`
 	HTTPConfig struct {
 		ResponseHeaders    map[string]string `json:"response_headers"`
 		BlockEndpoints     []string          `json:"block_endpoints"`

@@ -246,16 +246,16 @@ func TestFaults(t *testing.T) {
 }
 
 func TestWarningsComeOnceAndSayWhere(t *testing.T) {
-	flags := clientWith(t, `ui = true
+	flags := clientWith(t, `ui_dir = "x"
 		connect { enabled = true }
 		service { name = "a", connect { sidecar_service {} } }
 		service { name = "a", port = 2 }
 		watches { type = "key", key = "k", handler = "x" }
 		acl { default_policy = "deny" }`)
-	flags.UI, flags.DNSPort = new(true), new(53)
+	flags.UIDir, flags.DNSPort = new("y"), new(53)
 	c, warnings := mustLoad(t, flags)
 	want := []string{
-		"a.hcl:1: ui is ignored", "a.hcl:2: connect is ignored: Muster runs no service mesh", `a.hcl:5: a watch of type "key" never runs`,
+		"a.hcl:1: ui_dir is ignored", "a.hcl:2: connect is ignored: Muster runs no service mesh", `a.hcl:5: a watch of type "key" never runs`,
 		"-dns-port: ports.dns is ignored: Muster answers no DNS", "a.hcl:6: acl.default_policy: nothing is denied",
 		`a.hcl:4: service "a" replaces the one at a.hcl:3`,
 	}
@@ -264,6 +264,30 @@ func TestWarningsComeOnceAndSayWhere(t *testing.T) {
 	}
 	if len(c.Services) != 1 || c.Services[0].Registration.Port != 2 || len(c.Watches) != 0 {
 		t.Errorf("got %+v and %+v", c.Services, c.Watches)
+	}
+}
+
+func TestPageAndTelemetryKeys(t *testing.T) {
+	for _, c := range []struct {
+		text     string
+		flag     *bool
+		disabled bool
+		warnings int
+	}{
+		{text: `ui = true`},
+		{text: `ui = false`, disabled: true},
+		{text: `ui = true, ui_config { enabled = false }`, disabled: true},
+		{text: `ui_config { enabled = false }`, flag: new(true)},
+		{text: `ui = true`, flag: new(false), disabled: true},
+		{text: `ui_config { enabled = true, metrics_provider = "prometheus" }`, warnings: 1},
+		{text: `telemetry { prometheus_retention_time = "1m", disable_hostname = true }`},
+		{text: `telemetry { prometheus_retention_time = "1m", statsd_address = "localhost:8125" }`, warnings: 1},
+	} {
+		flags := clientWith(t, c.text)
+		flags.UI = c.flag
+		if got, warnings := mustLoad(t, flags); got.DisableUI != c.disabled || len(warnings) != c.warnings {
+			t.Errorf("%s: got DisableUI %t and %q", c.text, got.DisableUI, warnings)
+		}
 	}
 }
 

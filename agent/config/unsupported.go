@@ -13,6 +13,7 @@ const (
 	noDNS        = "Muster answers no DNS queries"
 	noMesh       = "Muster runs no service mesh, and secures no traffic between services"
 	noKV         = "Muster has no key/value store, sessions or locks"
+	noPush       = "no metrics are pushed, renamed or filtered; Prometheus can scrape /v1/agent/metrics"
 	noFederation = "this datacenter will not federate or peer with another"
 )
 
@@ -47,8 +48,11 @@ var unsupportedTable = []unsupportedKeys{
 	{keys: "peering retry_join_wan start_join_wan retry_interval_wan retry_max_wan reconnect_timeout_wan gossip_wan " +
 		"serf_wan serf_wan_bind serf_wan_allowed_cidrs ports.serf_wan translate_wan_addrs primary_gateways primary_gateways_interval " +
 		"acl.enable_token_replication acl.tokens.replication acl_replication_token enable_acl_replication", reason: noFederation},
-	{keys: "ui ui_config ui_dir ui_content_path", reason: "Consul's web UI is not served"},
-	{keys: "telemetry statsd_addr statsite_addr statsite_prefix dogstatsd_addr dogstatsd_tags", reason: "no metrics are pushed, renamed or filtered"},
+	{keys: "ui_dir ui_content_path ui_config.dir ui_config.content_path", reason: "only Muster's own page is served, at /ui"},
+	{keys: "ui_config.metrics_provider ui_config.metrics_provider_files ui_config.metrics_provider_options_json ui_config.metrics_proxy " +
+		"ui_config.dashboard_url_templates ui_config.hcp_enabled", reason: "the page shows no metrics and links to no dashboards"},
+	{keys: "telemetry", moot: onlyAsksForPrometheus, reason: noPush},
+	{keys: "statsd_addr statsite_addr statsite_prefix dogstatsd_addr dogstatsd_tags", reason: noPush},
 	{keys: "enable_syslog syslog_facility", reason: "nothing is sent to syslog; collect the agent's output, or set log_file"},
 	{keys: "auto_reload_config auto_reload_config_coalesce_interval", reason: "changed files are read only on SIGHUP or `muster reload`"},
 	{keys: "discard_check_output", reason: "check output is still stored; check_output_max_size bounds it"},
@@ -123,6 +127,14 @@ func isEnabledKey(member document.Node, value string) bool {
 
 func enablesSomething(n document.Node) bool {
 	return isEnabledKey(n, "true") || slices.ContainsFunc(n.Children, enablesSomething)
+}
+
+// onlyAsksForPrometheus reports whether a telemetry block holds no more than what Consul needs before it can be scraped.
+func onlyAsksForPrometheus(n *document.Node) bool {
+	return isOff(n) || len(n.Children) > 0 && !slices.ContainsFunc(n.Children, func(m document.Node) bool {
+		key := document.FoldKey(m.Key)
+		return key != document.FoldKey("prometheus_retention_time") && key != document.FoldKey("disable_hostname") && !isOff(&m)
+	})
 }
 
 func isOneOf(values ...string) func(*document.Node) bool {
