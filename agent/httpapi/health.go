@@ -27,19 +27,22 @@ func (s *server) encodeInstances(entries []*views.Entry, filter string) ([]byte,
 	if err != nil {
 		return nil, err
 	}
-	encode := func(entry *pb.Entry) ([]byte, error) { return json.Marshal(s.render.ServiceEntry(entry)) }
 	instances := make([][]byte, 0, len(entries))
 	for _, entry := range entries {
 		if filter != "" && !matches(s.render.ServiceEntry(entry.Entry)) {
 			continue
 		}
-		instance, err := entry.JSON(encode)
+		instance, err := entry.JSON(s.encodeInstance)
 		if err != nil {
 			return nil, err
 		}
 		instances = append(instances, instance)
 	}
 	return slices.Concat([]byte("["), bytes.Join(instances, []byte(",")), []byte("]")), nil
+}
+
+func (s *server) encodeInstance(entry *pb.Entry) ([]byte, error) {
+	return json.Marshal(s.render.ServiceEntry(entry))
 }
 
 func (c *call) healthChecks() error {

@@ -62,6 +62,7 @@ var routes = []route{
 	{get, "/v1/health/node/{node}", byServers, (*call).healthNode},
 	{get, "/v1/health/state/{state}", byServers, (*call).healthState},
 	{get, "/v1/health/instances", byServers, (*call).healthInstances},
+	{get, streamPath, byServers, (*call).healthStream},
 	{get, "/v1/health/why/{service}", byServers, (*call).why},
 	{get, "/v1/health/history/service/{service}", byServers, history(pb.TopicKind_TOPIC_SERVICE)},
 	{get, "/v1/health/history/node/{node}", byServers, history(pb.TopicKind_TOPIC_NODE)},

@@ -10,6 +10,7 @@ import (
 	"github.com/gorilla/mux"
 
 	"github.com/muster-registry/muster/agent/convert"
+	"github.com/muster-registry/muster/agent/ui"
 	"github.com/muster-registry/muster/agent/views"
 )
 
@@ -50,6 +51,11 @@ func New(options Options) http.Handler {
 			s.router.Handle(muxPattern(r.path), endpoints[r.path])
 		}
 		endpoints[r.path].routes = append(endpoints[r.path].routes, r)
+	}
+	if !cfg.DisableUI {
+		s.router.HandleFunc("/", ui.Serve)
+		s.router.HandleFunc("/ui", ui.Serve)
+		s.router.PathPrefix(ui.Prefix).HandlerFunc(ui.Serve)
 	}
 	s.router.NotFoundHandler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		writeError(w, s.noRoute(r.URL.Path))
@@ -102,7 +108,8 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := &call{server: e.server, w: w, r: r, ctx: r.Context()}
 	started := time.Now()
 	err := c.run(route)
-	e.Metrics.Request(route.method, route.path, c.query.Has("index") || c.query.Has("hash"), time.Since(started))
+	blocking := c.query.Has("index") || c.query.Has("hash") || route.path == streamPath
+	e.Metrics.Request(route.method, route.path, blocking, time.Since(started))
 	if err != nil {
 		status := writeError(w, err)
 		if status == http.StatusNotImplemented {

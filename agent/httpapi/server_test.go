@@ -16,6 +16,7 @@ import (
 	"github.com/gorilla/mux"
 
 	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/metrics"
 	"github.com/muster-registry/muster/agent/tokens"
 )
 
@@ -31,7 +32,7 @@ func newDoor(t *testing.T, settings config.HTTP) *door {
 	logger := slog.New(slog.NewTextHandler(&d.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	resolver := tokens.NewResolver(tokens.Options{}, &tokens.Store{}, nil, logger)
 	t.Cleanup(resolver.Close)
-	d.server = New(Options{Config: cfg, Tokens: resolver, Logger: logger}).(*server)
+	d.server = New(Options{Config: cfg, Tokens: resolver, Metrics: metrics.New(nil), Logger: logger}).(*server)
 	return d
 }
 

@@ -39,6 +39,19 @@ keyring = %[1]q`
 	return []string{"", wrongToken, grant(t, node, fmt.Sprintf(rules, "read")).SecretID, grant(t, node, fmt.Sprintf(rules, "write")).SecretID}
 }
 
+const streamRoute = "GET /v1/health/stream"
+
+// firstEvent stands in for send on the route whose answer has no end.
+func firstEvent(t *testing.T, node *agenttest.Node, token string) reply {
+	for event, err := range node.Client.WithToken(token).Health().Stream(t.Context(), nil, api.Query{}) {
+		if err != nil {
+			return reply{status: api.StatusCode(err)}
+		}
+		return reply{status: 200, body: fmt.Sprint(event)}
+	}
+	return reply{}
+}
+
 func TestEveryRouteWithEveryToken(t *testing.T) {
 	t.Parallel()
 	server, node := startPair(t, agenttest.Options{Configure: func(c *config.Config) { c.Gossip.Key, c.EnableDebug = gossipKey(1), true }})
@@ -60,6 +73,7 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		{"GET /v1/health/node/{node}", "client-1", "", filtered, "client-1"},
 		{"GET /v1/health/state/{state}", "any", "", filtered, "client-1"},
 		{"GET /v1/health/instances", "", "", filtered, "web"},
+		{streamRoute, "", "", filtered, "web"},
 		{"GET /v1/health/why/{service}", "web", "", filtered, "client-1"},
 		{"GET /v1/health/history/service/{service}", "web", "", filtered, "client-1"},
 		{"GET /v1/health/history/node/{node}", "client-1", "", filtered, "web"},
@@ -150,7 +164,12 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		line := variable.ReplaceAllLiteralString(row.route, row.subject) + "?enable=true&id=nobody&format=prometheus"
 		var got []string
 		for _, token := range tokens {
-			answer := send(t.Context(), node, token, line, row.body)
+			var answer reply
+			if row.route == streamRoute {
+				answer = firstEvent(t, node, token)
+			} else {
+				answer = send(t.Context(), node, token, line, row.body)
+			}
 			if answer.status == 200 && !strings.Contains(answer.body, row.shows) {
 				got = append(got, "hidden")
 			} else {

@@ -41,6 +41,39 @@ func (s *Snapshot) Entries() iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) { s.entries.Scan(yield) }
 }
 
+// Since yields each entry that differs from an older Snapshot's, as it was and as it is. The first
+// is nil for an entry that was added, and the second for one that was removed. old may be nil.
+func (s *Snapshot) Since(old *Snapshot) iter.Seq2[*Entry, *Entry] {
+	return func(yield func(was, is *Entry) bool) {
+		if old == s {
+			return
+		}
+		var before []*Entry
+		if old != nil {
+			before = old.entries.Items()
+		}
+		for is := range s.Entries() {
+			for ; len(before) > 0 && before[0] != is && before[0].Key < is.Key; before = before[1:] {
+				if !yield(before[0], nil) {
+					return
+				}
+			}
+			var was *Entry
+			if len(before) > 0 && before[0].Key == is.Key {
+				was, before = before[0], before[1:]
+			}
+			if was != is && !yield(was, is) {
+				return
+			}
+		}
+		for _, was := range before {
+			if !yield(was, nil) {
+				return
+			}
+		}
+	}
+}
+
 // Body returns what encode made of this Snapshot for a variant of the query, such as its route and
 // parameters. Concurrent and later readers share the bytes, and must not change them.
 func (s *Snapshot) Body(variant string, encode func() ([]byte, error)) ([]byte, error) {

@@ -1,0 +1,34 @@
+// The list of results. Only the rows in view exist, so its cost does not grow with the catalog.
+
+import { tally } from "./catalog.js";
+import { byID, h, patch } from "./dom.js";
+import { mark, shares } from "./parts.js";
+
+const rowHeight = 34; // as in style.css
+const spareRows = 8;
+
+export const list = byID("list", HTMLElement);
+const rows = byID("rows", HTMLElement);
+
+export const rowsInView = () => Math.floor(list.clientHeight / rowHeight);
+
+/** @param {Item[]} items @param {Item | undefined} selected @param {boolean} live */
+export function drawList(items, selected, live) {
+  rows.style.height = `${items.length * rowHeight}px`;
+  const top = Math.min(Math.floor(list.scrollTop / rowHeight), items.length - rowsInView());
+  const first = Math.max(top - spareRows, 0), shown = items.slice(first, first + rowsInView() + 2 * spareRows);
+  rows.style.paddingTop = `${first * rowHeight}px`;
+  patch(rows, ...shown.map((item, i) => h("div.row", {
+    id: `row-${first + i}`, role: "option", "data-key": item.key, "aria-selected": item === selected, "aria-posinset": first + i + 1, "aria-setsize": items.length,
+  },
+  mark(live ? item.status : "unknown"), h("span.name", { title: item.name }, item.name), h("span.note", {}, item.note),
+  ...(item.instances.length ? [
+    h("span.ratio", { title: "passing instances" }, `${live ? tally(item.instances).passing : "?"}/${item.instances.length}`), shares(item.instances, live),
+  ] : []))));
+  list.setAttribute("aria-activedescendant", selected && shown.includes(selected) ? `row-${first + shown.indexOf(selected)}` : "");
+}
+
+/** Scrolls as little as it takes to show a row. @param {number} index */
+export function reveal(index) {
+  list.scrollTop = Math.min(Math.max(list.scrollTop, (index + 1) * rowHeight - list.clientHeight), index * rowHeight);
+}

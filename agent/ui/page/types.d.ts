@@ -1,0 +1,44 @@
+// The parts of the API's answers that the page reads. The Go package api defines them in full.
+
+type Status = "passing" | "warning" | "critical" | "maintenance" | "unknown";
+
+interface CatalogNode { Node: string; Address: string; Meta: Record<string, string> | null }
+interface Service { ID: string; Service: string; Address: string; Port: number; Tags: string[]; Meta: Record<string, string> | null }
+interface Check { Node: string; CheckID: string; Name: string; Status: Status; Notes: string; Output: string; ServiceID: string; Type: string }
+interface ServiceEntry { Node: CatalogNode; Service: Service; Checks: Check[] }
+interface InstanceKey { Node: string; Service: string; ID: string }
+interface Changes { Instances: ServiceEntry[]; Removed: InstanceKey[] }
+
+interface Transition { Time: string; Status: Status; Output: string; ExpiredBy?: string }
+interface CheckHistory { Node: string; CheckID: string; LastHeartbeat?: string; Transitions: Transition[] }
+interface Reason { Kind: string; CheckID?: string; Since?: string; LastHeartbeat?: string; ExpiredBy?: string; AccessorID?: string; Detail: string }
+interface Explanation { Instances: { Node: string; ID: string; Reasons: Reason[] }[] }
+
+interface SyncItem { ID: string; Kind: string; State: string; Error: string; Attempts: number; LastAttempt?: string }
+interface SyncStatus { Items: SyncItem[] }
+interface RaftServer { Node: string; Address: string; Leader: boolean; Voter: boolean }
+interface AutopilotHealth { FailureTolerance: number; Servers: { Address: string; Healthy: boolean }[] }
+
+// The page's own shapes.
+
+/** A row of the list: a service, an instance or a node. */
+interface Item {
+  kind: "service" | "instance" | "node";
+  key: string;
+  name: string;
+  note: string;
+  status: Status;
+  /** Sorts by name, with numbers in their natural order. */
+  order: string;
+  /** What a search looks in, in lower case. */
+  text: string;
+  instances: Instance[];
+  /** Of a node: its own checks, and its metadata. */
+  checks?: Check[];
+  labels?: string[];
+}
+
+interface Instance extends Item { entry: ServiceEntry }
+
+/** What the visitor is looking at. It lives in the URL's fragment. */
+interface Place { tab: string; search: string; key: string; page: number }
