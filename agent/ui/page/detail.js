@@ -73,7 +73,7 @@ function checkRow(check, past, spanMs, live) {
     h("span.name", { title: check.CheckID }, check.Name || check.CheckID, h("small", {}, check.Type)),
     h(`span.state.${status}`, {}, status, h("small", {}, live && last?.Status === check.Status && ago(last.Time).replace(/(.*) ago/, "for $1"))),
     timeline(transitions, status, spanMs),
-    !!output && h(troubled ? "pre" : "pre.quiet", {}, output));
+    !!output && (live || troubled) && h(troubled ? "pre" : "pre.quiet", {}, output));
 }
 
 /** A failing check speaks for itself in its own row; the other reasons need a sentence. @param {Reason} reason */
