@@ -91,7 +91,7 @@ func (c *call) setToken() error {
 	if err != nil {
 		return err
 	}
-	if err := validText("Token", body.Token, maxTokenBytes); err != nil {
+	if err := validText("Token", body.Token); err != nil {
 		return err
 	}
 	return c.Agent.SetToken(c.ctx, slot, strings.TrimSpace(body.Token))

@@ -20,9 +20,8 @@ import (
 )
 
 const (
-	maxBodyBytes    = 512 << 10
-	maxTokenBytes   = 1024
-	maxSubjectBytes = 1024
+	maxBodyBytes = 512 << 10
+	maxTextBytes = 1024 // of a token or a name
 )
 
 // call is one request on its way through a route.
@@ -49,7 +48,7 @@ func (c *call) run(route *route) error {
 		return catalog.Invalidf("the path is incomplete; it has the form %s", route.path)
 	}
 	if err := cmp.Or(
-		validText("the name in the path", c.subject, maxSubjectBytes), validText("the ACL token", c.secret, maxTokenBytes),
+		validText("the name in the path", c.subject), validText("the ACL token", c.secret),
 		convert.Scope(c.query.Get("ns"), c.query.Get("partition"), c.query.Get("peer")),
 	); err != nil {
 		return err
@@ -61,10 +60,10 @@ func (c *call) run(route *route) error {
 }
 
 // validText refuses what the servers could not be sent. It never quotes the text.
-func validText(what, text string, limit int) error {
+func validText(what, text string) error {
 	switch {
-	case len(text) > limit:
-		return catalog.Invalidf("%s is %d bytes long; the limit is %d", what, len(text), limit)
+	case len(text) > maxTextBytes:
+		return catalog.Invalidf("%s is %d bytes long; the limit is %d", what, len(text), maxTextBytes)
 	case !utf8.ValidString(text):
 		return catalog.Invalidf("%s is not valid UTF-8", what)
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 func (c *call) operate(operation pb.Operation, server string) (*pb.OperatorReply, error) {
-	if err := validText("the server's ID or address", server, maxSubjectBytes); err != nil {
+	if err := validText("the server's ID or address", server); err != nil {
 		return nil, err
 	}
 	return c.Servers.Operate(c.ctx, &pb.OperatorRequest{Token: c.token(), Operation: operation, Server: server})

@@ -85,7 +85,7 @@ func (c *call) streamTopics() ([]catalog.Topic, error) {
 		if name == "" {
 			return nil, catalog.Invalidf("service= is empty; give a name, or leave it out to follow every service")
 		}
-		if err := validText("a service's name", name, maxSubjectBytes); err != nil {
+		if err := validText("a service's name", name); err != nil {
 			return nil, err
 		}
 		if topic := catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, name, true); !slices.Contains(topics, topic) {

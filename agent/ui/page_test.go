@@ -1,0 +1,193 @@
+package ui_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/muster-registry/muster/agent/agenttest"
+	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/ui"
+	"github.com/muster-registry/muster/api"
+)
+
+func register(t *testing.T, client *api.Client, name string, tags ...string) {
+	t.Helper()
+	must(t, client.Agent().RegisterService(t.Context(), api.ServiceRegistration{
+		Name: name, Tags: tags, Check: &api.CheckRegistration{TTL: api.Duration(time.Hour), Status: api.StatusPassing},
+	}))
+}
+
+func TestPageIsServedUnlessTurnedOff(t *testing.T) {
+	t.Parallel()
+	cluster := agenttest.Start(t, agenttest.Options{Clients: 1, Configure: func(c *config.Config) { c.DisableUI = !c.Server }})
+	on, off := cluster.Servers[0].URL, cluster.Clients[0].URL
+	for url, want := range map[string]int{on: 200, on + "/ui": 200, on + "/ui/main.js": 200, on + "/ui/../ui.go": 404, off + "/ui/": 404} {
+		response, err := http.Get(url)
+		must(t, err)
+		response.Body.Close()
+		policy := response.Header.Get("Content-Security-Policy")
+		if response.StatusCode != want || want == http.StatusOK && !strings.HasPrefix(policy, "default-src 'none'") {
+			t.Errorf("%s: got %d with the policy %q, want %d", url, response.StatusCode, policy, want)
+		}
+	}
+}
+
+// The tests of the page share one browser, whose start is the slow part.
+func TestPage(t *testing.T) {
+	t.Parallel()
+	tab := openBrowser(t)
+	for name, test := range map[string]func(*testing.T, browser){
+		"follows the cluster": followsTheCluster, "takes a token": takesAToken, "stays small": staysSmall,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, browser{t, tab.ctx}) })
+	}
+}
+
+func followsTheCluster(t *testing.T, b browser) {
+	cluster := agenttest.Start(t, agenttest.Options{Clients: 1})
+	node := cluster.Clients[0]
+	register(t, node.Client, "cache", "primary")
+	b.do(chromedp.Navigate(node.URL + "/ui"))
+	b.lists("cache:passing")
+
+	// Changes arrive by themselves, and the worst comes first.
+	register(t, node.Client, "web")
+	b.lists("cache:passing", "web:passing")
+	must(t, node.Client.Agent().Fail(t.Context(), "service:web", "out of memory"))
+	b.lists("web:critical", "cache:passing")
+	b.shows("#detail pre", "out of memory")
+	b.until(`/^passing from .*, critical from /.test(document.querySelector(".timeline").ariaLabel)`)
+	_, err := node.Client.Catalog().Drain(t.Context(), api.Drain{Service: "web", ServiceID: "web", Reason: "bad disk"})
+	must(t, err)
+	b.shows(".reason", "bad disk")
+
+	// All of it works by keyboard.
+	b.press("j")
+	b.shows("#detail h2", "cache")
+	b.press(kb.ArrowUp)
+	b.shows("#detail h2", "web")
+	b.press("/PRIMARY")
+	b.lists("cache:passing")
+	b.press(kb.Escape + "3")
+	b.lists("client-1:passing", "server-1:passing")
+	b.press("4")
+	b.shows("#detail tr:has(.mark.passing)", "leader")
+	b.press("1")
+	b.shows("#count", "3 services")
+
+	const hostile = `<img src=x onerror="document.title='run'"></pre>&amp;#?%2F`
+	register(t, node.Client, hostile, hostile)
+	must(t, node.Client.Agent().Fail(t.Context(), "service:"+hostile, "<script>"+hostile))
+	for _, selector := range []string{".row .name", "#detail h2", ".chip", "#detail pre", ".timeline title"} {
+		b.shows(selector, hostile)
+	}
+	if found := b.count("main img, main script"); found > 0 {
+		t.Errorf("a name made %d elements", found)
+	}
+	must(t, node.Client.Agent().DeregisterService(t.Context(), hostile))
+	b.lists("web:maintenance", "cache:passing")
+
+	// With no server, and then with no agent, nothing is green.
+	b.press("j")
+	cluster.Isolate(node)
+	b.shows("#banner", "Not live")
+	b.lists("web:unknown", "cache:unknown")
+	if green := b.count(".mark.passing, .state.passing, .shares .passing"); green > 0 {
+		t.Errorf("%d things pass while no server answers", green)
+	}
+	cluster.Heal()
+	b.lists("web:maintenance", "cache:passing")
+	node.Stop()
+	b.shows("#banner", "does not answer")
+	b.lists("web:unknown", "cache:unknown")
+	node.Start()
+	b.lists("web:maintenance", "cache:passing")
+}
+
+func takesAToken(t *testing.T, b browser) {
+	node := agenttest.Start(t, agenttest.Options{ACL: true}).Servers[0]
+	register(t, node.Client, "payroll")
+	b.do(chromedp.Navigate(node.URL + "/ui/"))
+	b.shows("#detail", "enter a token")
+	b.press("twrong" + kb.Enter)
+	b.shows("#banner", "The token was refused")
+	b.press("t " + agenttest.ManagementToken + " " + kb.Enter)
+	b.lists("payroll:passing")
+	b.do(chromedp.Reload())
+	b.lists("payroll:passing")
+
+	// A service whose token is deleted can no longer be reported as better.
+	token, err := node.Client.ACL().CreateToken(t.Context(), api.ACLToken{ServiceIdentities: []api.ACLServiceIdentity{{ServiceName: "orphan"}}})
+	must(t, err)
+	register(t, node.Client.WithToken(token.SecretID), "orphan")
+	must(t, node.Client.Agent().Fail(t.Context(), "service:orphan", ""))
+	b.lists("orphan:critical", "payroll:passing")
+	must(t, node.Client.ACL().DeleteToken(t.Context(), token.AccessorID))
+	must(t, node.Client.Agent().Pass(t.Context(), "service:orphan", ""))
+	b.shows(".reason", "The servers refused")
+	b.press("4")
+	b.shows("#detail tr:has(.mark.critical)", "orphan")
+
+	urls := evaluate[string](b, `location.href + performance.getEntriesByType("resource").map((entry) => entry.name)`)
+	if !strings.Contains(urls, "/v1/") || strings.Contains(urls, agenttest.ManagementToken) {
+		t.Errorf("the page's URLs are %s", urls)
+	}
+	b.press("1t" + kb.Enter)
+	b.shows("#detail", "enter a token")
+}
+
+// staysSmall has a stand-in for the agent, which sends 10,000 instances and hangs when it is told to.
+func staysSmall(t *testing.T, b browser) {
+	var snapshot api.StreamEvent
+	for i := range 10_000 {
+		snapshot.Instances = append(snapshot.Instances, api.ServiceEntry{
+			Node:    api.Node{Node: fmt.Sprint("node-", i%2000)},
+			Service: api.AgentService{Service: fmt.Sprint("service-", i%2), ID: fmt.Sprint("id-", i), Tags: []string{}},
+			Checks:  []api.HealthCheck{{CheckID: "beat", ServiceID: fmt.Sprint("id-", i), Status: api.StatusPassing}},
+		})
+	}
+	data, err := json.Marshal(snapshot)
+	must(t, err)
+	hang, routes := make(chan struct{}), http.NewServeMux()
+	routes.HandleFunc(ui.Prefix, ui.Serve)
+	routes.HandleFunc("/v1/health/stream", func(w http.ResponseWriter, r *http.Request) {
+		for event := fmt.Sprintf("event: snapshot\ndata: %s,\"Removed\":[]}\n\n", data[:len(data)-1]); ; event = "event: alive\ndata: {}\n\n" {
+			select {
+			case <-hang:
+				<-r.Context().Done()
+				return
+			case <-time.After(200 * time.Millisecond):
+			}
+			if _, err := fmt.Fprint(w, event); errors.Join(err, http.NewResponseController(w).Flush()) != nil {
+				return
+			}
+		}
+	})
+	agent := httptest.NewServer(routes)
+	defer agent.Close()
+	defer b.do(chromedp.Navigate("about:blank"))
+
+	b.do(chromedp.Navigate(agent.URL + ui.Prefix))
+	for _, view := range []struct{ key, count string }{{"1", "2 services"}, {"3", "2,000 nodes"}, {"2", "10,000 instances"}} {
+		b.press(view.key)
+		b.shows("#count", view.count)
+		if elements := b.count("*"); elements > 1000 {
+			t.Errorf("%s take %d elements", view.count, elements)
+		}
+	}
+	b.press(kb.Escape + kb.End)
+	b.shows(`.row[aria-selected="true"]`, "id-9999")
+	b.press("/id-4242")
+	b.lists("id-4242:passing")
+	close(hang)
+	b.lists("id-4242:unknown")
+}
