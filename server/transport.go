@@ -34,6 +34,9 @@ func newTransport(s *Server, listener net.Listener, logger hclog.Logger) *transp
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: &streamLayer{listener, t.ctx, s.options.Dialer}, ServerAddressProvider: addressBook{s},
 		Logger: logger, MaxPool: 3, Timeout: max(raftCallTimeout, 2*s.options.ElectionTimeout), MsgpackUseNewTimeFormat: true,
+		// No pipelining. When a pipelined call fails, Raft stops reading the replies, and its sender can block
+		// for ever on the next but one: the follower gets no more entries, and shutdown hangs.
+		MaxRPCsInFlight: 1,
 	})
 	return t
 }
