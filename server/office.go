@@ -2,12 +2,14 @@ package server
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/rpc"
@@ -185,10 +187,28 @@ func (s *Server) Retire() error {
 	defer cancel()
 	for s.writes.Load() > 0 && wake.Wait(finishing, nil, time.Millisecond) {
 	}
-	for _, server := range s.raftServers() {
-		if s.raft.State() == raft.Leader && server.Suffrage == raft.Voter && string(server.ID) != s.options.ID {
-			return s.raft.LeadershipTransfer().Error()
-		}
+	if s.raft.State() != raft.Leader {
+		return nil
+	}
+	if err := s.handOver(s.ctx); !errors.Is(err, errNoSuccessor) {
+		return err
 	}
 	return nil
+}
+
+var errNoSuccessor = catalog.Invalidf("no other voter answers and is up to date")
+
+// handOver gives the leadership to a voter that answers. Left to choose, Raft may pick a dead one whose log was complete.
+func (s *Server) handOver(ctx context.Context) error {
+	for _, server := range s.raftServers() {
+		if server.Suffrage != raft.Voter || string(server.ID) == s.options.ID {
+			continue
+		}
+		asking, cancel := context.WithTimeout(ctx, s.options.ElectionTimeout/2)
+		pong := s.ping(asking, string(server.ID))
+		if cancel(); pong != nil && pong.LastIndex+s.options.Autopilot.MaxTrailingLogs >= s.raft.LastIndex() {
+			return s.raft.LeadershipTransferToServer(server.ID, server.Address).Error()
+		}
+	}
+	return errNoSuccessor
 }

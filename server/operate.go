@@ -60,7 +60,7 @@ func (s *Server) operate(ctx context.Context, o *office, request *pb.OperatorReq
 	case pb.Operation_REMOVE_PEER:
 		err = s.removePeer(ctx, reply.Peers, request.Server)
 	case pb.Operation_TRANSFER_LEADER:
-		err = s.transferLeader(reply.Peers, request.Server)
+		err = s.transferLeader(ctx, reply.Peers, request.Server)
 	default:
 		err = catalog.Invalidf("this server does not know that operation")
 	}
@@ -129,9 +129,9 @@ func (s *Server) removePeer(ctx context.Context, peers []*pb.PeerState, which st
 	return s.raft.RemoveServer(raft.ServerID(gone.Id), 0, rpc.Patience).Error()
 }
 
-func (s *Server) transferLeader(peers []*pb.PeerState, which string) error {
+func (s *Server) transferLeader(ctx context.Context, peers []*pb.PeerState, which string) error {
 	if which == "" {
-		return s.raft.LeadershipTransfer().Error()
+		return s.handOver(ctx)
 	}
 	to, err := findPeer(peers, which)
 	switch {

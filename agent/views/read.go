@@ -142,7 +142,7 @@ func (w *view) block(ctx context.Context, request Request) (Result, error) {
 		changed := w.changed.Next()
 		result, good := w.current()
 		if !good {
-			if err := w.ask(waiting, pb.Consistency_STALE); rpc.Final(err) || w.views.ctx.Err() != nil {
+			if err := w.ask(waiting, pb.Consistency_STALE); rpc.Final(err) || err != nil && w.views.ctx.Err() != nil {
 				return Result{}, err
 			}
 			continue

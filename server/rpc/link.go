@@ -23,6 +23,8 @@ const (
 
 	// The most that passes between two tries of a server: while none is reachable, and otherwise.
 	urgentRedial, calmRedial = 250 * time.Millisecond, 750 * time.Millisecond
+	// complainEvery is how often a server that stays out of reach is logged.
+	complainEvery = 30 * time.Second
 )
 
 var errSilent = fmt.Errorf("no answer for %v", silenceLimit)
@@ -48,7 +50,8 @@ type Link struct {
 
 // keep holds a link to an address open until ctx ends.
 func (c *Client) keep(ctx context.Context, address string) {
-	pause, lastCause := time.Duration(0), ""
+	var pause time.Duration
+	var complained time.Time
 	for wake.Wait(ctx, nil, pause/2+rand.N(pause/2+1)) {
 		opened, err := c.link(ctx, address)
 		limit := calmRedial
@@ -56,11 +59,10 @@ func (c *Client) keep(ctx context.Context, address string) {
 			limit = urgentRedial
 		}
 		if pause = min(2*pause+20*time.Millisecond, limit); opened {
-			pause, lastCause = 20*time.Millisecond, ""
+			pause = 20 * time.Millisecond
 		}
-		// The text names the local port, which changes. Its end is the cause.
-		if text := err.Error(); ctx.Err() == nil && text[max(len(text)-16, 0):] != lastCause {
-			lastCause = text[max(len(text)-16, 0):]
+		if ctx.Err() == nil && (opened || time.Since(complained) > complainEvery) {
+			complained = time.Now()
 			c.logger.Warn("no link to a server", "address", address, "error", err)
 		}
 	}
