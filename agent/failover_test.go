@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"fmt"
 	"net"
 	"net/http"
 	"slices"
@@ -103,6 +104,12 @@ func TestServersReturnOnNewAddresses(t *testing.T) {
 	waitFor(t, node, "web", passing(api.Query{}), "before", "later")
 	for _, server := range c.Servers {
 		server.WaitJoined()
+		agenttest.Eventually(t, "Raft has the server as a voter at its new address", func() bool {
+			raft, err := node.Client.Operator().RaftConfiguration(t.Context(), api.Query{})
+			return err == nil && len(raft.Servers) == 3 && slices.ContainsFunc(raft.Servers, func(peer api.RaftServer) bool {
+				return peer.Voter && peer.Address == fmt.Sprintf("%s:%d", server.Config.AdvertiseAddr, server.Config.ServerPort)
+			})
+		})
 	}
 }
 

@@ -4,14 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/raft"
 	autopilot "github.com/hashicorp/raft-autopilot"
 
+	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/logs"
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/rpc"
 )
 
 func (s *Server) newPilot() *pilot {
@@ -27,7 +30,7 @@ func (p *pilot) run(ctx context.Context) {
 	defer func() { <-p.autopilot.Stop() }()
 	for ctx.Err() == nil {
 		changed := p.membersChanged.Next()
-		if err := p.reconcile(); err != nil && p.inOffice() != nil {
+		if err := p.reconcile(ctx); err != nil && p.inOffice() != nil {
 			p.logger.Warn("cannot update Raft's members", "error", err)
 		}
 		wake.Wait(ctx, changed, 5*time.Second)
@@ -40,7 +43,7 @@ type pilot struct {
 	autopilot *autopilot.Autopilot
 }
 
-func (p *pilot) reconcile() (err error) {
+func (p *pilot) reconcile(ctx context.Context) (err error) {
 	for id, member := range p.members.Load().servers {
 		switch {
 		case member.Status == Left && id != p.options.ID:
@@ -49,10 +52,34 @@ func (p *pilot) reconcile() (err error) {
 		case member.Bootstrap && p.options.Bootstrap && id != p.options.ID:
 			err = errors.Join(err, fmt.Errorf("server %s is also in bootstrap mode, so it has a cluster of its own; only one may be", member.Name))
 		default:
-			err = errors.Join(err, p.autopilot.AddServer(p.describe(member)))
+			err = errors.Join(err, p.admit(ctx, member))
 		}
 	}
 	return err
+}
+
+// admit makes sure that Raft has a living server, at its present address.
+//
+// Raft can change a follower's address in place, but does so in a data race with its replication. So one that has
+// moved is removed and added again, when quorum allows. Until then the addressBook reaches it.
+func (p *pilot) admit(ctx context.Context, member Member) error {
+	server, peers := p.describe(member), p.peerStates()
+	i := slices.IndexFunc(peers, func(peer *pb.PeerState) bool { return peer.Id == member.ID })
+	if i < 0 || peers[i].Address == string(server.Address) || server.IsLeader {
+		return p.autopilot.AddServer(server)
+	}
+	asking, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	if p.ping(asking, member.ID) == nil {
+		return fmt.Errorf("server %s has moved to %s, and does not answer there yet", member.Name, server.Address)
+	}
+	if err := p.removePeer(ctx, peers, member.ID); err != nil {
+		return fmt.Errorf("record that server %s has moved: %w", member.Name, err)
+	}
+	if err := p.autopilot.AddServer(server); err != nil || !peers[i].Voter {
+		return err
+	}
+	return p.raft.AddVoter(server.ID, server.Address, 0, rpc.Patience).Error()
 }
 
 func (p *pilot) describe(member Member) *autopilot.Server {
@@ -104,6 +131,11 @@ func (p *pilot) FetchServerStats(ctx context.Context, servers map[raft.ServerID]
 func (p *pilot) RemoveFailedServer(server *autopilot.Server) {
 	if p.options.Peers.LinkTo(string(server.ID)) != nil {
 		return // gossip is behind: the server answers
+	}
+	// Autopilot counts a replacement towards MinQuorum before it has a vote.
+	voters := slices.DeleteFunc(p.raftServers(), func(peer raft.Server) bool { return peer.Suffrage != raft.Voter })
+	if uint(len(voters)) <= p.options.Autopilot.MinQuorum && slices.ContainsFunc(voters, func(peer raft.Server) bool { return peer.ID == server.ID }) {
+		return
 	}
 	p.logger.Warn("removing a dead server from Raft", "server", server.Name, "address", server.Address)
 	if err := p.autopilot.RemoveServer(server.ID); err != nil {

@@ -185,7 +185,8 @@ func (s *Server) Retire() error {
 	s.retiring.Store(true)
 	finishing, cancel := context.WithTimeout(s.ctx, time.Second)
 	defer cancel()
-	for s.writes.Load() > 0 && wake.Wait(finishing, nil, time.Millisecond) {
+	for s.writes.Load() > 0 && finishing.Err() == nil {
+		time.Sleep(time.Millisecond)
 	}
 	if s.raft.State() != raft.Leader {
 		return nil

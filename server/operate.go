@@ -125,7 +125,7 @@ func (s *Server) removePeer(ctx context.Context, peers []*pb.PeerState, which st
 	if answering <= voters/2 {
 		return catalog.Invalidf("only %d of the other %d voters answer, so removing %s would lose quorum; remove a dead server first", answering, voters, gone.Address)
 	}
-	s.logger.Warn("removing a server from Raft, as an operator asked", "server", gone.Name, "address", gone.Address)
+	s.logger.Warn("removing a server from Raft", "server", gone.Name, "address", gone.Address)
 	return s.raft.RemoveServer(raft.ServerID(gone.Id), 0, rpc.Patience).Error()
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -68,8 +69,8 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 	return nil
 }
 
-// raftServers is Raft's latest configuration.
-func (s *Server) raftServers() []raft.Server { return configuration(s.raft) }
+// raftServers is a copy of Raft's latest configuration.
+func (s *Server) raftServers() []raft.Server { return slices.Clone(configuration(s.raft)) }
 
 // configuration cannot fail: since Raft 1.3 the future is a copy of a value in memory.
 func configuration(r *raft.Raft) []raft.Server { return r.GetConfiguration().Configuration().Servers }
