@@ -78,6 +78,7 @@ linters:
             - "${base-path}/agent/tokens/*.go"
             - "${base-path}/agent/config/*.go"
             - "${base-path}/agent/metrics/*.go"
+            - "${base-path}/agent/ui/*.go"
             - "!$test"
           list-mode: lax
           deny:

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"context"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -148,4 +151,27 @@ func TestHistoryIsBoundedAndMetricsCount(t *testing.T) {
 	} {
 		agenttest.Eventually(t, "the metrics hold "+line, func() bool { return strings.Contains(get("/v1/agent/metrics?format=prometheus"), "\n"+line+"\n") })
 	}
+}
+
+func TestHealthWatchPrintsEachChange(t *testing.T) {
+	t.Parallel()
+	node, path := agenttest.Start(t, agenttest.Options{}).Servers[0], filepath.Join(t.TempDir(), "out")
+	out, err := os.Create(path)
+	succeed(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	exited := make(chan int, 1)
+	go func() {
+		exited <- run(ctx, []string{"muster", "health", "-http-addr=" + node.URL, "-watch", "web"}, out, io.Discard)
+	}()
+
+	succeed(t, node.Client.Agent().RegisterService(ctx, passingTTL("web", "web-1", time.Hour)))
+	awaitFile(t, path, "passing")
+	succeed(t, node.Client.Agent().Fail(ctx, "service:web-1", "out of memory"))
+	awaitFile(t, path, "out of memory")
+	cancel()
+	if code := <-exited; code != 0 {
+		t.Errorf("a stopped watch exited with %d", code)
+	}
+	succeed(t, out.Close())
 }
