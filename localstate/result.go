@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/server/lease"
 )
 
 // result is the last thing known of a check. Its times carry the monotonic clock.
@@ -69,14 +70,12 @@ func (s *State) expiryOutput(r result) string {
 	if r.observed {
 		last = "last heartbeat at"
 	}
-	output := fmt.Sprintf("TTL expired: %s %s; expired by its agent on %s", last, timestamp(r.at), s.options.NodeName)
+	output := fmt.Sprintf("TTL expired: %s %s; expired by its agent on %s", last, lease.Timestamp(r.at), s.options.NodeName)
 	if r.output != "" {
 		output += ". Last output: " + r.output
 	}
 	return checks.Truncate(output, max(s.options.OutputLimit, 512))
 }
-
-func timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
 func (r result) proto() *pb.LocalResult {
 	nanos := func(t time.Time) int64 {
@@ -109,9 +108,9 @@ func (s *State) restore(now time.Time, def *pb.CheckDefinition, saved *pb.LocalR
 			r.criticalSince = now
 		}
 	case r.at.After(now):
-		return r.lapse(now, fmt.Sprintf("The last result is dated %s, in the future: the clock went back, so its age is unknown", timestamp(r.at)))
+		return r.lapse(now, fmt.Sprintf("The last result is dated %s, in the future: the clock went back, so its age is unknown", lease.Timestamp(r.at)))
 	case def.Type != pb.CheckType_TTL && !now.Before(r.deadline):
-		return r.lapse(now, fmt.Sprintf("The last result, from %s, is too old to trust after a restart; the check runs again shortly", timestamp(r.at)))
+		return r.lapse(now, fmt.Sprintf("The last result, from %s, is too old to trust after a restart; the check runs again shortly", lease.Timestamp(r.at)))
 	}
 	return r
 }

@@ -89,7 +89,7 @@ func (r Renderer) Token(t *pb.Token) api.ACLToken {
 		Policies: mapSlice(t.Grants.GetPolicies(), link), Roles: mapSlice(t.Roles, link),
 		ServiceIdentities: mapSlice(t.Grants.GetServices(), serviceIdentity),
 		NodeIdentities:    mapSlice(t.Grants.GetNodes(), nodeIdentity),
-		CreateTime:        timeOf(t.CreateTime), ExpirationTime: timeOf(t.ExpirationTime),
+		CreateTime:        moment(t.CreateTime), ExpirationTime: moment(t.ExpirationTime),
 		CreateIndex: r.Index(t.CreateIndex), ModifyIndex: r.Index(t.ModifyIndex),
 	}
 	token.Hash = digest("%q %t %q %q %q %q", token.Description, token.Local, token.Policies, token.Roles, token.ServiceIdentities, token.NodeIdentities)
@@ -135,13 +135,6 @@ func serviceIdentity(i *pb.Identity) api.ACLServiceIdentity {
 
 func nodeIdentity(i *pb.Identity) api.ACLNodeIdentity {
 	return api.ACLNodeIdentity{NodeName: i.Name, Datacenter: cmp.Or(i.Datacenters...)}
-}
-
-func timeOf(unixNano int64) time.Time {
-	if unixNano == 0 {
-		return time.Time{}
-	}
-	return time.Unix(0, unixNano).UTC()
 }
 
 // digest is the Hash of an ACL record, which changes with its content. It must cover no secret.

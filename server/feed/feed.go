@@ -173,7 +173,7 @@ func judged(check *pb.Check, verdict lease.Verdict) *pb.Check {
 	if expiry := verdict.Expiry; expiry != nil {
 		last := "no server has had a heartbeat since it started"
 		if expiry.LastHeartbeat != 0 {
-			last = "last heartbeat at " + time.Unix(0, expiry.LastHeartbeat).UTC().Format("2006-01-02T15:04:05.000Z")
+			last = "last heartbeat at " + lease.Timestamp(time.Unix(0, expiry.LastHeartbeat))
 		}
 		check.Output = fmt.Sprintf("TTL expired: %s; expired by server %s, which did not hear from the agent", last, expiry.Server)
 	}

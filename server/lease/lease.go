@@ -47,5 +47,8 @@ const (
 	forever = time.Duration(math.MaxInt64 / 2)
 )
 
+// Timestamp writes a wall-clock time for a check's output, the same whether an agent or a server expired it.
+func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+
 // Key names a lease: the agent that holds it, and its check.
 type Key struct{ Holder, Check string }
