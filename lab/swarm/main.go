@@ -1,0 +1,77 @@
+//go:build linux
+
+// Swarm runs thousands of simulated agents against three real servers, and holds the servers to their bounds
+// through elections, a restart of them all, and the death of a tenth of the agents. See docs/performance.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster-registry/muster/lab/internal/rig"
+)
+
+type settings struct {
+	agentCount, changeRate   int
+	duration, killEvery, ttl time.Duration
+}
+
+func main() {
+	var s settings
+	flag.IntVar(&s.agentCount, "agents", 2000, "simulated agents, of 50 instances each")
+	flag.DurationVar(&s.duration, "duration", 10*time.Minute, "how long statuses change and leaders are killed")
+	flag.IntVar(&s.changeRate, "changes", 100, "status changes a second")
+	flag.DurationVar(&s.killEvery, "kill-every", time.Minute, "the time between two killed leaders")
+	flag.DurationVar(&s.ttl, "ttl", 30*time.Second, "the TTL of every check; each beats three times in it")
+	verbose := flag.Bool("v", false, "log what the swarm does")
+	rig.Main(func(ctx context.Context, dir, binary string) error {
+		if s.agentCount < 2 || s.agentCount > 50_000 || s.changeRate < 1 || min(s.duration, s.killEvery, s.ttl) < 2*time.Second {
+			return errors.New("give 2 to 50000 agents, at least one change a second, and times of at least 2s")
+		}
+		if *verbose {
+			slog.SetLogLoggerLevel(slog.LevelDebug)
+		}
+		figures, err := run(ctx, s, dir, binary)
+		if figures.missed() {
+			err = errors.Join(err, errors.New("a bound was missed"))
+		}
+		return errors.Join(figures.print(os.Stdout), err)
+	})
+}
+
+// run returns the figures that it got to, even with an error.
+func run(ctx context.Context, settings settings, dir, binary string) (figures *report, err error) {
+	s := &swarm{settings: settings, logger: slog.Default(), report: &report{}, ledger: newLedger(), stopwatch: stopwatch{pending: map[string]change{}}}
+	if s.cluster, err = rig.New(dir, rig.Options{Binary: binary, Servers: 3, Agents: 1}); err != nil {
+		return s.report, err
+	}
+	s.reader = s.cluster.Agents()[0]
+	ctx, cancel := context.WithCancel(ctx)
+	s.background, ctx = errgroup.WithContext(ctx)
+	defer func() {
+		cancel()
+		kill(s.agents)
+		err = errors.Join(err, s.background.Wait(), s.cluster.Close())
+	}()
+
+	for _, step := range []struct {
+		name string
+		run  func(context.Context) error
+	}{
+		{"start the servers", s.cluster.Start}, {"boot the agents", s.boot}, {"kill leaders", s.killLeaders},
+		{"restart all servers", s.restartServers}, {"kill a tenth of the agents", s.killAgents}, {"read the log", s.audit},
+	} {
+		s.logger.Info(step.name)
+		if err := step.run(ctx); err != nil {
+			return s.report, fmt.Errorf("%s: %w", step.name, err)
+		}
+	}
+	return s.report, nil
+}

@@ -1,0 +1,150 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	mathrand "math/rand/v2"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/lab/internal/rig"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+const (
+	instancesPerAgent   = 50
+	instancesPerService = 100
+	beatsPerTTL         = 3
+	bootsPerSecond      = 250
+)
+
+// swarm is three real servers, one real agent to read through, and many simulated agents.
+type swarm struct {
+	settings
+	logger  *slog.Logger
+	report  *report
+	cluster *rig.Cluster
+	reader  *rig.Node
+	// background runs until the swarm's context ends: the heartbeats, the watchers and the observers.
+	background *errgroup.Group
+
+	agents    []*agent // the living ones
+	instances []*instance
+	observer  *rpc.Client
+	ledger    *ledger
+	stopwatch stopwatch
+	peakMiB   float64
+}
+
+func serviceName(n int) string { return fmt.Sprintf("service-%04d", n) }
+
+func (s *swarm) serverNames() (names []string) {
+	for _, server := range s.cluster.Servers() {
+		names = append(names, server.Name)
+	}
+	return names
+}
+
+// boot starts the agents and their heartbeats, and waits until the catalog holds every instance.
+func (s *swarm) boot(ctx context.Context) error {
+	var servers []string
+	for _, server := range s.cluster.Servers() {
+		servers = append(servers, netip.AddrPortFrom(server.Addr, rig.ServerPort).String())
+	}
+	s.observer = rpc.NewClient(clock.New(), rpc.Dialer{}, slog.New(slog.DiscardHandler))
+	s.observer.SetServers(servers)
+	s.always(func() {
+		s.observer.Run(ctx, &pb.Credential{Datacenter: "dc1", Node: "observer", Secret: []byte(rand.Text())}, func(_, _ *pb.News) {})
+	})
+	for _, name := range s.serverNames() {
+		s.always(func() { s.observe(ctx, name) })
+	}
+
+	// Heartbeats go round all instances in a shuffled order, and skip those that have yet to register.
+	var mu sync.Mutex
+	total, started := s.agentCount*instancesPerAgent, time.Now()
+	order := mathrand.Perm(total)
+	s.background.Go(func() error {
+		return pace(ctx, float64(total)*beatsPerTTL/s.ttl.Seconds(), func(n int) error {
+			mu.Lock()
+			registered := s.instances
+			mu.Unlock()
+			if at := order[n%total]; at < len(registered) {
+				return registered[at].beat(ctx)
+			}
+			return nil
+		})
+	})
+
+	services := max(total/instancesPerService, 1)
+	for n := range s.agentCount {
+		time.Sleep(time.Until(started.Add(time.Duration(n) * time.Second / bootsPerSecond)))
+		names := make([]string, instancesPerAgent)
+		for i := range names {
+			names[i] = serviceName((n*instancesPerAgent + i) % services)
+		}
+		a := startAgent(ctx, n, servers)
+		s.agents = append(s.agents, a)
+		if err := a.register(ctx, names, s.ttl); err != nil {
+			return err
+		}
+		mu.Lock()
+		s.instances = append(s.instances, a.instances...)
+		mu.Unlock()
+	}
+	if err := s.awaitSync(ctx, started); err != nil {
+		return err
+	}
+	s.report.note("%d agents with %d instances boot, %d a second, and are in sync", s.agentCount, total, bootsPerSecond).took(time.Since(started))
+
+	for n := range min(watchedServices, services) {
+		s.always(func() { s.watch(ctx, serviceName(n)) })
+	}
+	return nil
+}
+
+func (s *swarm) always(task func()) {
+	s.background.Go(func() error {
+		task()
+		return nil
+	})
+}
+
+// awaitSync waits until each agent has been in sync at some moment since a time.
+func (s *swarm) awaitSync(ctx context.Context, since time.Time) error {
+	behind, servers := slices.Clone(s.agents), len(s.cluster.Servers())
+	return rig.Await(ctx, "the agents to sync", time.Minute, func(context.Context) error {
+		// Stopping at the first keeps the looking from slowing what it looks at.
+		for ; len(behind) > 0; behind = behind[1:] {
+			if !behind[0].inSync(servers, since) {
+				return fmt.Errorf("%s is not in sync, and %d more were not looked at", behind[0].name, len(behind)-1)
+			}
+		}
+		return nil
+	})
+}
+
+// measure notes a server's peak memory, which its end would lose.
+func (s *swarm) measure(server *rig.Node) error {
+	usage, err := server.Usage()
+	s.peakMiB = max(s.peakMiB, usage.PeakMiB)
+	s.logger.Debug("memory", "server", server.Name, "resident_mib", usage.ResidentMiB, "peak_mib", usage.PeakMiB, "cpu", usage.CPU)
+	return err
+}
+
+func (s *swarm) crash(server *rig.Node) error {
+	if err := s.measure(server); err != nil {
+		return err
+	}
+	return server.Kill()
+}

@@ -1,0 +1,199 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/lab/internal/rig"
+	"github.com/muster-registry/muster/server/raftstore"
+)
+
+// The bounds that the trials are held to.
+const (
+	changeBound = 100 * time.Millisecond
+	expiryBound = 250 * time.Millisecond
+	resyncBound = 10 * time.Second
+	memoryBound = 400 // MiB
+)
+
+// churning runs a trial while statuses change.
+func (s *swarm) churning(ctx context.Context, trial func() error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var changes errgroup.Group
+	changes.Go(func() error { return s.churn(ctx) })
+	err := trial()
+	cancel()
+	return errors.Join(err, changes.Wait())
+}
+
+// killLeaders kills the leader in the middle of each period, and starts it again once another leads.
+func (s *swarm) killLeaders(ctx context.Context) error {
+	var elections []span
+	started := time.Now()
+	err := s.churning(ctx, func() error {
+		for due := min(s.killEvery, s.duration) / 2; due < s.duration; due += s.killEvery {
+			wake.Wait(ctx, nil, time.Until(started.Add(due)))
+			leader, err := s.cluster.Leader(ctx)
+			if err != nil {
+				return err
+			}
+			killed := time.Now()
+			if err := s.crash(leader); err != nil {
+				return err
+			}
+			if _, err := s.cluster.Leader(ctx); err != nil {
+				return err
+			}
+			elections = append(elections, span{killed, time.Now()})
+			s.logger.Debug("a new leader", "after", time.Since(killed))
+			if err := leader.Launch(); err != nil {
+				return err
+			}
+		}
+		wake.Wait(ctx, nil, time.Until(started.Add(s.duration)))
+		return ctx.Err()
+	})
+	if err != nil {
+		return err
+	}
+	err = rig.Await(ctx, "the last changes", 10*time.Second, func(context.Context) error {
+		if _, _, pending := s.stopwatch.read(nil); pending > 0 {
+			return fmt.Errorf("%d never reached their watcher", pending)
+		}
+		return nil
+	})
+	calm, disturbed, _ := s.stopwatch.read(elections)
+	var lengths []time.Duration
+	for _, election := range elections {
+		lengths = append(lengths, election.length())
+	}
+	s.report.note("%d leaders killed in %v, until another leads", len(elections), s.duration).spread(lengths)
+	s.report.note("%d changes outside elections reach a watcher", len(calm)).spread(calm).within("p99", percentile(calm, 99), changeBound)
+	s.report.note("%d changes during elections reach a watcher", len(disturbed)).spread(disturbed)
+	return err
+}
+
+// restartServers kills all servers, lets changes pile up on the agents, and starts the servers again.
+func (s *swarm) restartServers(ctx context.Context) error {
+	const outage = 3 * time.Second
+	return s.churning(ctx, func() error {
+		for _, server := range s.cluster.Servers() {
+			if err := s.crash(server); err != nil {
+				return err
+			}
+		}
+		wake.Wait(ctx, nil, outage)
+		started := time.Now()
+		for _, server := range s.cluster.Servers() {
+			if err := server.Launch(); err != nil {
+				return err
+			}
+		}
+		if err := s.awaitSync(ctx, started); err != nil {
+			return err
+		}
+		took := time.Since(started)
+		s.report.note("all servers restart after %v, until every agent is in sync", outage).took(took).within("it", took, resyncBound)
+		return nil
+	})
+}
+
+// killAgents ends a tenth of the agents at once. They are in no gossip pool, so the leader fails their nodes after
+// 2 s, which would make any TTL look met. Their instances therefore stop beating one TTL before, all within a
+// second, and the servers must judge every one of those leases with nothing to go on but the time.
+func (s *swarm) killAgents(ctx context.Context) error {
+	const lastBeats, warning = time.Second, 200 * time.Millisecond
+	dying := s.agents[:max(len(s.agents)/10, 1)]
+	s.agents = s.agents[len(dying):]
+	started := time.Now()
+	for n, a := range dying {
+		time.Sleep(time.Until(started.Add(lastBeats * time.Duration(n) / time.Duration(len(dying)))))
+		for _, i := range a.instances {
+			at, err := i.beatLast(ctx)
+			if err != nil {
+				return err
+			}
+			s.ledger.expect(i.id, at.Add(s.ttl))
+		}
+	}
+	wake.Wait(ctx, nil, time.Until(started.Add(s.ttl-warning)))
+	kill(dying)
+
+	wake.Wait(ctx, nil, warning+lastBeats+expiryBound)
+	var late []time.Duration
+	err := rig.Await(ctx, "the expiries", 30*time.Second, func(context.Context) error {
+		var missing int
+		if late, missing = s.ledger.lateness(s.serverNames()); missing > 0 {
+			return fmt.Errorf("%d are missing", missing)
+		}
+		return nil
+	})
+	s.report.note("%d agents die: %d checks are critical on each server, after their TTLs", len(dying), len(dying)*instancesPerAgent).
+		spread(late).within("the last", percentile(late, 100), expiryBound)
+	return err
+}
+
+func kill(agents []*agent) {
+	var killing sync.WaitGroup
+	for _, a := range agents {
+		killing.Go(a.kill)
+	}
+	killing.Wait()
+}
+
+// audit stops the servers, and judges the whole run.
+func (s *swarm) audit(context.Context) error {
+	for _, server := range s.cluster.Servers() {
+		if err := s.crash(server); err != nil {
+			return err
+		}
+	}
+	falsely, answers := s.ledger.falseExpiries()
+	s.report.note("false expiries in %d answers from all servers", answers).count(len(falsely))
+	for _, description := range falsely[:min(len(falsely), 5)] {
+		s.logger.Error("false expiry", "instance", description)
+	}
+	s.report.note("the most memory that a server ever held").is(fmt.Sprintf("%.0f MiB", s.peakMiB)).unless(s.peakMiB >= memoryBound, fmt.Sprintf("over %d MiB", memoryBound))
+
+	batches, err := loggedBatches(s.cluster.Servers()[0])
+	total := len(batches)
+	slices.Sort(batches)
+	s.report.note("batches that are in Raft's log twice, of its last %d", total).count(total - len(slices.Compact(batches)))
+	return err
+}
+
+// loggedBatches lists the IDs of the batches in a stopped server's log. Agents draw them at random.
+func loggedBatches(server *rig.Node) (batches []uint64, err error) {
+	store, err := raftstore.Open(filepath.Join(server.DataDir, "raft"), hclog.NewNullLogger())
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	first, firstErr := store.FirstIndex()
+	last, lastErr := store.LastIndex()
+	err = errors.Join(firstErr, lastErr)
+	for index := first; index <= last && err == nil; index++ {
+		var entry raft.Log
+		var command pb.Command
+		if err = store.GetLog(index, &entry); err == nil && entry.Type == raft.LogCommand {
+			err = raftstore.Format.Open(nil, entry.Data, &command)
+		}
+		if batch := command.GetSync(); batch != nil {
+			batches = append(batches, batch.Batch)
+		}
+	}
+	return batches, err
+}
