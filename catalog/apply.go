@@ -171,7 +171,7 @@ func (t *Txn) syncService(node string, service *pb.Service) {
 
 func (t *Txn) syncCheck(node string, check *pb.Check) {
 	// A new output or name says nothing about the lease that was judged.
-	if old := t.checks.get(key{node, check.Id}); check.Status != pb.Status_CRITICAL && old.GetLeaseFloor() == check.LeaseFloor {
+	if old := t.checks.get(key{node, check.Id}).check; check.Status != pb.Status_CRITICAL && old.GetLeaseFloor() == check.LeaseFloor {
 		check.Expiry = old.GetExpiry()
 	}
 	t.putCheck(node, check)
@@ -179,7 +179,8 @@ func (t *Txn) syncCheck(node string, check *pb.Check) {
 
 func (t *Txn) mark(mark *pb.Mark) {
 	name := Fold(mark.Owner.GetNode())
-	old := t.checks.get(key{name, mark.CheckId})
+	row := t.checks.get(key{name, mark.CheckId})
+	old := row.check
 	if old == nil || !t.owns(mark.Owner) || old.LeaseFloor != mark.Floor || old.Status == pb.Status_CRITICAL {
 		return
 	}
@@ -190,8 +191,7 @@ func (t *Txn) mark(mark *pb.Mark) {
 	// The check's own index stays: readers have had this answer since the lease was judged.
 	check := proto.CloneOf(old)
 	check.Expiry = mark.Expiry
-	t.storeCheck(name, check)
-	t.remember(name, check)
+	t.storeCheck(name, checkRow{check, extended(row.history, t.time, check)})
 	t.editSession(name, func(session *pb.Session) { session.HighestVersion = max(session.HighestVersion, version) })
 }
 

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -13,24 +14,49 @@ const (
 	maxTransitionOutBytes = 200
 )
 
-// History lists a check's last changes of status, oldest first.
-func (s *State) History(node, checkID string) []*pb.Transition {
-	return s.histories.get(key{Fold(node), checkID}).GetTransitions()
+// transition is a pb.Transition in a third of the memory.
+type transition struct {
+	time    int64
+	status  pb.Status
+	expired bool
+	note    string // the server that expired the check, or else the start of its output
 }
 
-// remember adds to a check's history if its status is new.
-func (t *Txn) remember(node string, check *pb.Check) {
-	next := &pb.Transition{Time: t.time, Status: check.Status}
+// History lists a check's last changes of status, oldest first.
+func (s *State) History(node, checkID string) []*pb.Transition {
+	return unpackHistory(s.checks.get(key{Fold(node), checkID}).history)
+}
+
+// extended adds to a check's history if its status is new.
+func extended(past []transition, time int64, check *pb.Check) []transition {
+	next := transition{time: time, status: check.Status, note: check.Output}
 	if check.Expiry != nil {
-		next.Status, next.ExpiredBy = pb.Status_CRITICAL, check.Expiry.Server
-	} else if next.Output = check.Output; len(next.Output) > maxTransitionOutBytes {
+		next.status, next.expired, next.note = pb.Status_CRITICAL, true, check.Expiry.Server
+	} else if len(next.note) > maxTransitionOutBytes {
 		// A copy, so that the history does not keep the whole output alive.
-		next.Output = strings.Clone(strings.ToValidUTF8(check.Output[:maxTransitionOutBytes], ""))
+		next.note = strings.Clone(strings.ToValidUTF8(next.note[:maxTransitionOutBytes], ""))
 	}
-	past := t.History(node, check.Id)
-	if len(past) > 0 && past[len(past)-1].Status == next.Status {
-		return
+	if len(past) > 0 && past[len(past)-1].status == next.status {
+		return past
 	}
-	kept := past[max(len(past)-MaxTransitions+1, 0):]
-	t.histories.set(key{node, check.Id}, &pb.History{CheckId: check.Id, Transitions: slices.Concat(kept, []*pb.Transition{next})})
+	return slices.Concat(past[max(len(past)-MaxTransitions+1, 0):], []transition{next})
+}
+
+func packHistory(history []*pb.Transition) []transition {
+	packed := make([]transition, len(history))
+	for i, t := range history {
+		packed[i] = transition{t.Time, t.Status, t.ExpiredBy != "", cmp.Or(t.ExpiredBy, t.Output)}
+	}
+	return packed
+}
+
+func unpackHistory(packed []transition) (history []*pb.Transition) {
+	for _, t := range packed {
+		if t.expired {
+			history = append(history, &pb.Transition{Time: t.time, Status: t.status, ExpiredBy: t.note})
+		} else {
+			history = append(history, &pb.Transition{Time: t.time, Status: t.status, Output: t.note})
+		}
+	}
+	return history
 }

@@ -26,10 +26,11 @@ func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
 		for service := range s.services.values(k[0]) {
 			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Service{Service: service}})
 		}
-		for check := range s.checks.values(k[0]) {
+		for check := range s.Checks(k[0]) {
 			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Check{Check: check}})
 		}
-		for history := range s.histories.values(k[0]) {
+		for row := range s.checks.values(k[0]) {
+			history := &pb.History{CheckId: row.check.Id, Transitions: unpackHistory(row.history)}
 			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_History{History: history}})
 		}
 	}
@@ -94,9 +95,13 @@ func Restore(records iter.Seq2[*pb.SnapshotRecord, error]) (*State, error) {
 		case *pb.SnapshotRecord_Service:
 			t.storeService(node, r.Service)
 		case *pb.SnapshotRecord_Check:
-			t.storeCheck(node, r.Check)
+			t.storeCheck(node, checkRow{check: r.Check})
 		case *pb.SnapshotRecord_History:
-			t.histories.set(key{node, r.History.CheckId}, r.History)
+			check := t.checks.get(key{node, r.History.CheckId}).check
+			if check == nil {
+				return nil, fmt.Errorf("record %d is the history of a check that is not there", count)
+			}
+			t.checks.set(key{node, check.Id}, checkRow{check, packHistory(r.History.Transitions)})
 		case *pb.SnapshotRecord_Drain:
 			t.drains.set(key{Fold(r.Drain.Node), r.Drain.ServiceId}, r.Drain)
 		case *pb.SnapshotRecord_Policy:

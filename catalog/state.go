@@ -34,13 +34,12 @@ type State struct {
 	nodesByID     table[string]      // node ID
 	nodesByHolder table[string]      // holder
 	services      table[*pb.Service] // node, service ID
-	checks        table[*pb.Check]   // node, check ID
+	checks        table[checkRow]    // node, check ID
 	serviceChecks table[*pb.Check]   // node, service ID or "", check ID
 	instances     table[struct{}]    // folded service name, node, service ID
-	serviceIndex  table[uint64]      // folded service name
+	names         table[nameRow]     // folded service name
 	nameCounts    table[int]         // service name
 	tagCounts     table[int]         // service name, tag
-	histories     table[*pb.History] // node, check ID
 	drains        table[*pb.Drain]   // node, service ID or ""
 
 	tokens         table[*pb.Token] // accessor
@@ -56,14 +55,24 @@ type nodeRow struct {
 	items   int         // services and checks
 }
 
+type checkRow struct {
+	check   *pb.Check
+	history []transition
+}
+
+type nameRow struct {
+	index uint64 // of the last change to any instance
+	// sample is a recent instance. The next one shares what it can with it.
+	sample *pb.Service
+}
+
 // New returns an empty catalog.
 func New() *State {
 	return &State{
 		nodes: newTable[nodeRow](), nodesByID: newTable[string](), nodesByHolder: newTable[string](),
-		services: newTable[*pb.Service](), checks: newTable[*pb.Check](), serviceChecks: newTable[*pb.Check](),
-		instances: newTable[struct{}](), serviceIndex: newTable[uint64](),
-		nameCounts: newTable[int](), tagCounts: newTable[int](),
-		histories: newTable[*pb.History](), drains: newTable[*pb.Drain](),
+		services: newTable[*pb.Service](), checks: newTable[checkRow](), serviceChecks: newTable[*pb.Check](),
+		instances: newTable[struct{}](), names: newTable[nameRow](),
+		nameCounts: newTable[int](), tagCounts: newTable[int](), drains: newTable[*pb.Drain](),
 		tokens: newTable[*pb.Token](), tokensBySecret: newTable[*pb.Token](),
 		policies: newNamedTable[*pb.Policy](), roles: newNamedTable[*pb.Role](),
 	}
@@ -73,9 +82,8 @@ func (s *State) fork() State {
 	next := *s
 	next.nodes, next.nodesByID, next.nodesByHolder = s.nodes.fork(), s.nodesByID.fork(), s.nodesByHolder.fork()
 	next.services, next.checks, next.serviceChecks = s.services.fork(), s.checks.fork(), s.serviceChecks.fork()
-	next.instances, next.serviceIndex = s.instances.fork(), s.serviceIndex.fork()
-	next.nameCounts, next.tagCounts = s.nameCounts.fork(), s.tagCounts.fork()
-	next.histories, next.drains = s.histories.fork(), s.drains.fork()
+	next.instances, next.names = s.instances.fork(), s.names.fork()
+	next.nameCounts, next.tagCounts, next.drains = s.nameCounts.fork(), s.tagCounts.fork(), s.drains.fork()
 	next.tokens, next.tokensBySecret = s.tokens.fork(), s.tokensBySecret.fork()
 	next.policies, next.roles = s.policies.fork(), s.roles.fork()
 	return next
@@ -116,7 +124,15 @@ func (s *State) ItemCount(node string) int { return s.nodes.get(key{Fold(node)})
 func (s *State) Service(node, id string) *pb.Service { return s.services.get(key{Fold(node), id}) }
 
 // Check finds a check on a node, as it was written: no lease or failed node shows in it.
-func (s *State) Check(node, id string) *pb.Check { return s.checks.get(key{Fold(node), id}) }
+func (s *State) Check(node, id string) *pb.Check { return s.checks.get(key{Fold(node), id}).check }
 
 // Checks yields the checks on a node.
-func (s *State) Checks(node string) iter.Seq[*pb.Check] { return s.checks.values(Fold(node)) }
+func (s *State) Checks(node string) iter.Seq[*pb.Check] {
+	return func(yield func(*pb.Check) bool) {
+		for row := range s.checks.values(Fold(node)) {
+			if !yield(row.check) {
+				return
+			}
+		}
+	}
+}

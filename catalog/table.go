@@ -28,7 +28,7 @@ func newTable[V any]() table[V] {
 		return false
 	}
 	// Small nodes, because every Raft batch copies the path to each row that it changes.
-	return table[V]{btree.NewBTreeGOptions(less, btree.Options{NoLocks: true, Degree: 12})}
+	return table[V]{btree.NewBTreeGOptions(less, btree.Options{NoLocks: true, Degree: 8})}
 }
 
 func (t table[V]) fork() table[V] { return table[V]{t.tree.Copy()} }
@@ -39,8 +39,12 @@ func (t table[V]) get(k key) V {
 	return found.value
 }
 
-func (t table[V]) set(k key, value V) { t.tree.Set(row[V]{k, value}) }
-func (t table[V]) remove(k key)       { t.tree.Delete(row[V]{key: k}) }
+func (t table[V]) set(k key, value V) (replaced bool) {
+	_, replaced = t.tree.Set(row[V]{k, value})
+	return replaced
+}
+
+func (t table[V]) remove(k key) { t.tree.Delete(row[V]{key: k}) }
 
 // rows yields, in order, the rows whose keys begin with prefix.
 func (t table[V]) rows(prefix ...string) iter.Seq2[key, V] {

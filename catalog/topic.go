@@ -84,7 +84,7 @@ func (s *State) TopicIndex(topic Topic) uint64 {
 	index := s.changeIndex
 	switch topic.Kind {
 	case pb.TopicKind_TOPIC_SERVICE:
-		index = s.serviceIndex.get(key{topic.Name})
+		index = s.names.get(key{topic.Name}).index
 	case pb.TopicKind_TOPIC_NODE:
 		index = s.nodes.get(key{s.nodeNamed(topic.Name)}).index
 	case pb.TopicKind_TOPIC_NODES:

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -71,8 +72,8 @@ func (t *Txn) touch(node string, service *pb.Service) {
 	}
 	if service == nil {
 		t.wholeNodes[node] = struct{}{}
-	} else if name := (key{Fold(service.Name)}); t.serviceIndex.get(name) != t.Index {
-		t.serviceIndex.set(name, t.Index)
+	} else if name := (key{Fold(service.Name)}); t.names.get(name).index != t.Index {
+		t.names.set(name, nameRow{t.Index, service})
 	}
 }
 
@@ -130,7 +131,7 @@ func (t *Txn) removeNode(name string) {
 	for _, service := range slices.Collect(t.services.values(name)) {
 		t.removeService(name, service.Id)
 	}
-	for _, check := range slices.Collect(t.checks.values(name)) {
+	for _, check := range slices.Collect(t.Checks(name)) {
 		t.removeCheck(name, check.Id)
 	}
 	t.touch(name, nil)
@@ -180,10 +181,25 @@ func (t *Txn) putService(node string, service *pb.Service) {
 }
 
 func (t *Txn) storeService(node string, service *pb.Service) {
+	share(service, t.names.get(key{Fold(service.Name)}).sample)
 	t.services.set(key{node, service.Id}, service)
 	t.instances.set(key{Fold(service.Name), node, service.Id}, struct{}{})
 	t.countService(node, service, +1)
 	t.touch(node, service)
+}
+
+// share makes a new instance use a sibling's memory for what they have in common. Even a map of one pair takes 350 bytes.
+func share(service, sibling *pb.Service) {
+	if sibling.GetName() != service.Name {
+		return
+	}
+	service.Name = sibling.Name
+	if slices.Equal(service.Tags, sibling.Tags) {
+		service.Tags = sibling.Tags
+	}
+	if maps.Equal(service.Meta, sibling.Meta) {
+		service.Meta = sibling.Meta
+	}
 }
 
 func (t *Txn) removeService(node, id string) {
@@ -212,7 +228,7 @@ func (t *Txn) forgetIfEmpty(serviceName string) {
 	for range t.instances.rows(name) {
 		return
 	}
-	t.serviceIndex.remove(key{name})
+	t.names.remove(key{name})
 	t.removalIndex = t.Index
 }
 
@@ -244,42 +260,46 @@ func (t *Txn) putCheck(node string, check *pb.Check) {
 		return
 	}
 	old := t.checks.get(key{node, check.Id})
-	if check.CreateIndex, check.ModifyIndex = old.GetCreateIndex(), old.GetModifyIndex(); proto.Equal(check, old) {
+	check.CreateIndex, check.ModifyIndex = old.check.GetCreateIndex(), old.check.GetModifyIndex()
+	if check.Status == old.check.GetStatus() && proto.Equal(check, old.check) {
 		return
 	}
 	t.stamp(&check.CreateIndex, &check.ModifyIndex)
-	if old != nil && old.ServiceId != check.ServiceId {
+	if old.check != nil && old.check.ServiceId != check.ServiceId {
 		t.removeCheck(node, check.Id)
+		old = checkRow{}
 	}
-	t.storeCheck(node, check)
-	t.remember(node, check)
+	t.storeCheck(node, checkRow{check, extended(old.history, t.time, check)})
 }
 
-func (t *Txn) storeCheck(node string, check *pb.Check) {
-	if t.checks.get(key{node, check.Id}) == nil {
+func (t *Txn) storeCheck(node string, row checkRow) {
+	check := row.check
+	service := t.services.get(key{node, check.ServiceId})
+	if service != nil {
+		check.ServiceId = service.Id // one string for both
+	}
+	if replaced := t.checks.set(key{node, check.Id}, row); !replaced {
 		t.countItem(node, +1)
 	}
-	t.checks.set(key{node, check.Id}, check)
 	t.serviceChecks.set(key{node, check.ServiceId, check.Id}, check)
-	t.checkChanged(node, check, check)
+	t.checkChanged(node, service, check.Id, check)
 }
 
 func (t *Txn) removeCheck(node, id string) {
-	check := t.checks.get(key{node, id})
+	check := t.checks.get(key{node, id}).check
 	if check == nil {
 		return
 	}
 	t.countItem(node, -1)
 	t.checks.remove(key{node, id})
-	t.histories.remove(key{node, id})
 	t.serviceChecks.remove(key{node, check.ServiceId, id})
-	t.checkChanged(node, check, nil)
+	t.checkChanged(node, t.services.get(key{node, check.ServiceId}), id, nil)
 }
 
-func (t *Txn) checkChanged(node string, check, now *pb.Check) {
-	t.touch(node, t.services.get(key{node, check.ServiceId}))
+func (t *Txn) checkChanged(node string, service *pb.Service, id string, now *pb.Check) {
+	t.touch(node, service)
 	if holder := t.nodes.get(key{node}).node.Holder; holder != "" {
-		t.changes.Checks = append(t.changes.Checks, CheckChange{holder, check.Id, now})
+		t.changes.Checks = append(t.changes.Checks, CheckChange{holder, id, now})
 	}
 }
 

@@ -89,6 +89,9 @@ func (t *Table) Expect(now time.Duration, key Key, check *pb.Check) {
 	if check.GetLeaseFloor() != e.check.GetLeaseFloor() {
 		e.over = false
 	}
+	if check != nil {
+		e.id, e.holder.entries[check.Id] = check.Id, e // with the catalog's string, and not a copy
+	}
 	e.check, e.updated = check, now
 	t.schedule(now, e)
 }
