@@ -3,6 +3,7 @@ package feed
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -20,8 +21,6 @@ import (
 const (
 	// viewLife is the longest that an answer is good for.
 	viewLife = time.Second
-	// lookAheadEvery paces the search for renewals of the leases that would cut viewLife short.
-	lookAheadEvery = 25 * time.Millisecond
 	// judgingSlack lets a lease that is being judged be served as it was, while an answer would still
 	// be good on arrival. Where many run out one after another, waiting for each would starve the reader.
 	judgingSlack = 105 * time.Millisecond
@@ -52,7 +51,6 @@ type Feed struct {
 	horizon    uint64 // a reader that is behind this needs a whole answer
 	removed    int
 	overlaid   int
-	lookedAt   time.Duration
 }
 
 type row struct {
@@ -87,30 +85,24 @@ func (f *Feed) refresh(now time.Duration) *catalog.State {
 	}
 	f.hub.mu.Unlock()
 
-	var keys []string
 	if rebuild {
-		keys = state.Keys(f.topic)
-		for key := range f.rows {
-			keys = append(keys, key)
+		for _, key := range slices.AppendSeq(state.Keys(f.topic), maps.Keys(f.rows)) {
+			f.update(now, state, key)
 		}
 	}
 	for key := range dirty {
-		keys = append(keys, key)
-	}
-	lookAhead := now-f.lookedAt >= lookAheadEvery
-	if lookAhead {
-		f.lookedAt = now
-	}
-	f.byDeadline.Scan(func(r *row) bool {
-		due := lease.Overdue(now, r.deadline) || lookAhead && r.deadline+lease.ViewGrace < now+viewLife
-		if due {
-			keys = append(keys, r.key)
-		}
-		return due
-	})
-
-	for _, key := range keys {
 		f.update(now, state, key)
+	}
+	// A renewal in good time wakes nobody, so a row's deadline may be later than it says. Only the earliest limits an answer.
+	for {
+		first, found := f.byDeadline.Min()
+		if !found || first.deadline+lease.ViewGrace >= now+viewLife {
+			break
+		}
+		was := first.deadline
+		if f.update(now, state, first.key); first.deadline == was {
+			break
+		}
 	}
 	if f.removed > max(minRemoved, len(f.rows)/2) {
 		f.forgetRemoved()
