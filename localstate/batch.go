@@ -40,26 +40,21 @@ type flight struct {
 func (s *State) nextFlight(now time.Time) *flight {
 	t := s.tracker
 	node := t.items[nodeKey]
-	if _, ready := t.ready[node]; node.held == 0 && !ready {
+	if node.held == 0 && !node.ready() {
 		return nil // the node was refused, and everything else would be
 	}
-	var queues [urgencies][]*item
-	for it := range t.ready {
-		u := s.urgency(it)
-		queues[u] = append(queues[u], it)
+	for it := first(&t.fresh); it != nil; it = first(&t.fresh) {
+		t.enqueue(it, &t.sorted[s.urgency(it)])
 	}
 
 	f := &flight{
 		batch: &pb.Batch{Epoch: t.epoch, Id: rand.Uint64() | 1, After: t.lastBatch, Recover: t.failed},
 		sent:  map[*item]*pb.Held{}, aclChanges: t.aclChanges,
 	}
-	for u, queue := range queues {
-		for _, it := range queue {
-			if _, ready := t.ready[it]; !ready {
-				continue // it went with its service
-			}
+	for u := range urgencies {
+		for it := first(&t.sorted[u]); it != nil; it = first(&t.sorted[u]) {
 			if !s.board(now, f, it) {
-				f.batch.Recover = t.failed && urgency(u) > badNews
+				f.batch.Recover = t.failed && u > badNews
 				return f
 			}
 		}
@@ -90,7 +85,7 @@ func (s *State) listed(serviceID string) bool {
 	return serviceID == "" || s.tracker.item(itemKey{pb.ItemKind_SERVICE, serviceID}).held != 0
 }
 
-// board adds an item to the batch if the catalog needs it. It returns false if there is no room.
+// board takes an item off its list, and adds it to the batch if the catalog needs it. It returns false if there is no room.
 func (s *State) board(now time.Time, f *flight, it *item) bool {
 	entry, wanted := s.describe(it)
 	if c := s.live.checks[it.key.id]; it.key.kind == pb.ItemKind_CHECK && c != nil && !s.listed(c.ServiceId) {
@@ -180,7 +175,7 @@ func (s *State) land(now time.Time, f *flight, result *pb.BatchResult) {
 			t.dirty(it.key)
 		default:
 			it.held, it.heldStatus, it.lastAttempt = wanted.GetHash(), wanted.GetStatus(), now
-			it.forced = it.forced && t.queued(it)
+			it.forced = it.forced && it.queued()
 			s.synced(now, it)
 		}
 	}
@@ -198,12 +193,12 @@ func (s *State) refused(now time.Time, it *item, refusal *pb.Refusal) {
 // synced notes that the catalog has taken an item, and forgets one that is gone from both sides.
 func (s *State) synced(now time.Time, it *item) {
 	it.refusal, it.attempts, it.lastSynced = "", 0, now
-	if _, changedSince := s.tracker.ready[it]; changedSince {
+	if changedSince := it.ready(); changedSince {
 		it.waitingSince = now
 	} else {
 		it.waitingSince = time.Time{}
 	}
-	if s.tracker.queued(it) {
+	if it.queued() {
 		return
 	}
 	c := s.live.checks[it.key.id]

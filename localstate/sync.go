@@ -178,7 +178,7 @@ func (s *State) status(it *item) api.SyncItem {
 	}
 	if it.refusal != "" {
 		status.State = api.SyncRefused
-	} else if it.inFlight || s.tracker.queued(it) {
+	} else if it.inFlight || it.queued() {
 		status.State = api.SyncPending
 	}
 	return status

@@ -2,6 +2,7 @@ package localstate
 
 import (
 	"cmp"
+	"container/list"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -35,6 +36,10 @@ type item struct {
 	held       uint64
 	heldStatus pb.Status
 
+	// While it is ready to go, it has a place in one of the tracker's lists.
+	list  *list.List
+	place *list.Element
+
 	inFlight     bool
 	forced       bool      // to be sent even if the hashes agree
 	due          time.Time // its place in tracker.later, if not zero
@@ -49,8 +54,10 @@ type item struct {
 // tracker knows which items need syncing, and when. It has no clock and does no I/O.
 type tracker struct {
 	items map[itemKey]*item
-	ready map[*item]struct{}
-	later *btree.BTreeG[*item]
+	// The items that are ready. Each batch sorts only the fresh ones, so that a backlog is not gone through for every batch.
+	fresh  list.List
+	sorted [urgencies]list.List
+	later  *btree.BTreeG[*item]
 
 	epoch, lastBatch uint64
 	failed           bool   // the catalog has serfHealth failed
@@ -60,7 +67,7 @@ type tracker struct {
 
 func newTracker() *tracker {
 	return &tracker{
-		items: map[itemKey]*item{}, ready: map[*item]struct{}{}, compare: true,
+		items: map[itemKey]*item{}, compare: true,
 		later: btree.NewBTreeGOptions(func(a, b *item) bool {
 			return cmp.Or(a.due.Compare(b.due), a.key.compare(b.key)) < 0
 		}, btree.Options{NoLocks: true}),
@@ -78,10 +85,25 @@ func (t *tracker) item(key itemKey) *item {
 
 // dirty makes an item ready to go with the next batch.
 func (t *tracker) dirty(key itemKey) {
-	it := t.item(key)
-	t.unqueue(it)
-	t.ready[it] = struct{}{}
+	t.enqueue(t.item(key), &t.fresh)
 }
+
+func (t *tracker) enqueue(it *item, to *list.List) {
+	t.unqueue(it)
+	it.list, it.place = to, to.PushBack(it)
+}
+
+// first returns nil for an empty list.
+func first(l *list.List) *item {
+	if l.Len() == 0 {
+		return nil
+	}
+	return l.Front().Value.(*item)
+}
+
+func (it *item) ready() bool { return it.list != nil }
+
+func (it *item) queued() bool { return it.ready() || !it.due.IsZero() }
 
 func (t *tracker) force(key itemKey) {
 	t.dirty(key)
@@ -90,19 +112,17 @@ func (t *tracker) force(key itemKey) {
 
 // postpone makes an item ready at due, unless it is already waiting.
 func (t *tracker) postpone(key itemKey, due time.Time) {
-	if it := t.item(key); !t.queued(it) {
+	if it := t.item(key); !it.queued() {
 		it.due = due
 		t.later.Set(it)
 	}
 }
 
-func (t *tracker) queued(it *item) bool {
-	_, ready := t.ready[it]
-	return ready || !it.due.IsZero()
-}
-
 func (t *tracker) unqueue(it *item) {
-	delete(t.ready, it)
+	if it.ready() {
+		it.list.Remove(it.place)
+		it.list, it.place = nil, nil
+	}
 	if !it.due.IsZero() {
 		t.later.Delete(it)
 		it.due = time.Time{}
@@ -112,14 +132,14 @@ func (t *tracker) unqueue(it *item) {
 // ripen makes ready what is due, and returns when the next will be, or zero.
 func (t *tracker) ripen(now time.Time) time.Time {
 	for {
-		first, found := t.later.Min()
+		next, found := t.later.Min()
 		if !found {
 			return time.Time{}
 		}
-		if first.due.After(now) {
-			return first.due
+		if next.due.After(now) {
+			return next.due
 		}
-		t.dirty(first.key)
+		t.dirty(next.key)
 	}
 }
 
@@ -156,6 +176,8 @@ func (t *tracker) compared(c *pb.Comparison) {
 		if h := held[key]; h.GetHash() != it.held {
 			it.held, it.heldStatus = h.GetHash(), h.GetStatus()
 			t.dirty(key)
+		} else if it.ready() {
+			t.dirty(key) // its urgency may have changed with its service
 		}
 	}
 }
