@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"sync"
@@ -32,10 +33,13 @@ func (s *service) Link(stream pb.Registry_LinkServer) error {
 	l.personal.Store(&personalNews{})
 	l.take(nil)
 
-	halves, ctx := errgroup.WithContext(stream.Context())
-	halves.Go(func() error { return l.sendNews(ctx) })
-	halves.Go(l.receive)
-	return halves.Wait()
+	// A server has a link for each agent, so it spends no more goroutines on one than it must. A failed send ends the stream.
+	ctx, cancel := context.WithCancel(stream.Context())
+	var sending errgroup.Group
+	sending.Go(func() error { return l.sendNews(ctx) })
+	err = l.receive()
+	cancel()
+	return cmp.Or(err, sending.Wait())
 }
 
 type link struct {
