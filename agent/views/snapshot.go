@@ -22,6 +22,7 @@ type Snapshot struct {
 	entries *btree.BTreeG[*Entry]
 	bytes   int64
 	leased  int // entries that hold a TTL check which is not critical
+	step    *step
 
 	mu     sync.Mutex
 	bodies map[string]func() ([]byte, error)
@@ -39,39 +40,6 @@ type Entry struct {
 // Entries yields the entries, ordered by node and then by service ID, or by service name.
 func (s *Snapshot) Entries() iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) { s.entries.Scan(yield) }
-}
-
-// Since yields each entry that differs from an older Snapshot's, as it was and as it is. The first
-// is nil for an entry that was added, and the second for one that was removed. old may be nil.
-func (s *Snapshot) Since(old *Snapshot) iter.Seq2[*Entry, *Entry] {
-	return func(yield func(was, is *Entry) bool) {
-		if old == s {
-			return
-		}
-		var before []*Entry
-		if old != nil {
-			before = old.entries.Items()
-		}
-		for is := range s.Entries() {
-			for ; len(before) > 0 && before[0] != is && before[0].Key < is.Key; before = before[1:] {
-				if !yield(before[0], nil) {
-					return
-				}
-			}
-			var was *Entry
-			if len(before) > 0 && before[0].Key == is.Key {
-				was, before = before[0], before[1:]
-			}
-			if was != is && !yield(was, is) {
-				return
-			}
-		}
-		for _, was := range before {
-			if !yield(was, nil) {
-				return
-			}
-		}
-	}
 }
 
 // Body returns what encode made of this Snapshot for a variant of the query, such as its route and
@@ -109,11 +77,11 @@ func (s *Snapshot) after(answer *pb.Answer) *Snapshot {
 		next.entries, next.bytes, next.leased = s.entries.Copy(), s.bytes, s.leased
 	}
 
-	changed := false
+	var changed []string
 	for _, key := range s.removedBy(answer) {
-		if old, found := next.entries.Delete(&Entry{Entry: &pb.Entry{Key: key}}); found {
+		if old, found := next.entries.Delete(keyed(key)); found {
 			next.count(old, -1)
-			changed = true
+			changed = append(changed, key)
 		}
 	}
 	for _, given := range answer.Entries {
@@ -127,10 +95,11 @@ func (s *Snapshot) after(answer *pb.Answer) *Snapshot {
 		}
 		next.entries.Set(entry)
 		next.count(entry, +1)
-		changed = true
+		changed = append(changed, given.Key)
 	}
+	next.step = s.stepTo(changed)
 	switch {
-	case s == nil || changed:
+	case s == nil || len(changed) > 0:
 		return next
 	case s.Filtered != next.Filtered:
 		next.Index = s.Index // what the token cannot see must not wake it
@@ -139,6 +108,8 @@ func (s *Snapshot) after(answer *pb.Answer) *Snapshot {
 		return s
 	}
 }
+
+func keyed(key string) *Entry { return &Entry{Entry: &pb.Entry{Key: key}} }
 
 func (s *Snapshot) removedBy(answer *pb.Answer) []string {
 	if s == nil || !answer.Whole {

@@ -42,11 +42,11 @@ func (f *Feed) Answer(reader Reader) *pb.Answer {
 	} else {
 		answer.Whole = true
 	}
-	hiddenChange := false
+	hiddenChange, hiddenNow := false, false
 	f.bySequence.Ascend(&row{sequence: answer.From + 1}, func(r *row) bool {
 		switch {
 		case !visible(reader.Rights, r.entry):
-			hiddenChange = true
+			hiddenChange, hiddenNow = true, hiddenNow || !r.removed
 		case !r.removed:
 			answer.Entries = append(answer.Entries, r.entry)
 		case !answer.Whole:
@@ -54,7 +54,9 @@ func (f *Feed) Answer(reader Reader) *pb.Answer {
 		}
 		return true
 	})
-	if hiddenChange {
+	if hiddenNow {
+		answer.Filtered = true
+	} else if hiddenChange { // the last hidden row may have gone
 		f.bySequence.Scan(func(r *row) bool {
 			answer.Filtered = !r.removed && !visible(reader.Rights, r.entry)
 			return !answer.Filtered
