@@ -1,0 +1,93 @@
+package localstate
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+// obliging is a cluster that takes every batch at once, and tells how many items each had.
+type obliging chan int
+
+func (obliging) Compare(context.Context, uint64) (*pb.Comparison, error) {
+	return &pb.Comparison{Equal: true}, nil
+}
+
+func (o obliging) Sync(ctx context.Context, batch *pb.Batch) (*pb.BatchResult, error) {
+	select {
+	case o <- len(batch.Items):
+	case <-ctx.Done():
+	}
+	return &pb.BatchResult{LastBatch: batch.Id}, nil
+}
+
+func (o obliging) await(items int) {
+	for items > 0 {
+		items -= <-o
+	}
+}
+
+// The disk is left out: its flush would hide everything else. scripts/bench measures with it.
+func BenchmarkAgent(b *testing.B) {
+	must := func(err error) {
+		if err != nil {
+			b.Fatal(err)
+		}
+	}
+	for _, size := range []int{2000, 20_000} {
+		own, quiet, cluster := clock.New(), slog.New(slog.DiscardHandler), make(obliging)
+		s := NewVolatile(Options{NodeName: "node", OutputLimit: 4096, Clock: own, Logger: quiet, Leases: rpc.NewClient(own, rpc.Dialer{}, quiet), Tokens: &rig{}})
+		s.Start(&pb.Node{Name: "node"})
+		ctx, cancel := context.WithCancel(b.Context())
+		var running sync.WaitGroup
+		running.Go(func() { s.Run(ctx) })
+		ids := make([]string, size)
+		for n := range ids {
+			ids[n] = fmt.Sprint("instance-", n)
+			must(s.AddService(ctx, anyone, service(ids[n], time.Hour), false))
+			must(s.Beat(ctx, anyone, ids[n], passing, ""))
+		}
+		running.Go(func() { s.Sync(ctx, cluster) })
+		cluster.await(1 + size)
+
+		run := func(name string, do func(turn int)) {
+			turn := 0
+			b.Run(fmt.Sprintf("%s/node=%d", name, size), func(b *testing.B) {
+				b.ReportAllocs()
+				for ; b.Loop(); turn++ {
+					do(turn)
+				}
+			})
+		}
+		run("heartbeat", func(turn int) { must(s.Beat(ctx, anyone, ids[turn%size], passing, "")) })
+		run("status", func(turn int) {
+			must(s.Beat(ctx, anyone, ids[turn%size], warning-pb.Status(turn/size%2), ""))
+			cluster.await(1)
+		})
+		run("register+deregister", func(int) {
+			must(s.AddService(ctx, anyone, service("new", time.Hour), false))
+			cluster.await(1)
+			must(s.RemoveService(ctx, anyone, "new"))
+			cluster.await(2)
+		})
+		run("full sync", func(int) {
+			s.mu.Lock()
+			s.tracker.compared(&pb.Comparison{}) // the catalog has lost it all
+			s.mu.Unlock()
+			s.wakeSync.Wake()
+			cluster.await(size)
+			for s.Stats().Pending > 0 {
+				time.Sleep(10 * time.Microsecond)
+			}
+		})
+		cancel()
+		running.Wait()
+	}
+}
