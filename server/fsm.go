@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/seal"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/feed"
 	"github.com/muster-registry/muster/server/raftstore"
@@ -38,6 +39,14 @@ func (f *fsm) halt(cause error) {
 	if f.cause.CompareAndSwap(nil, &cause) {
 		f.halted <- cause
 	}
+}
+
+// haltAt halts at data that cannot be read.
+func (f *fsm) haltAt(step string, cause error) {
+	if errors.Is(cause, seal.ErrNewer) {
+		cause = fmt.Errorf("%w; upgrade this server", cause)
+	}
+	f.halt(fmt.Errorf("cannot %s: %w", step, cause))
 }
 
 func (f *fsm) failure() error {
@@ -87,12 +96,12 @@ func (f *fsm) apply(txn *catalog.Txn, entry *raft.Log) error {
 	f.logBytes.Add(int64(len(entry.Data)))
 	command := &pb.Command{}
 	if err := raftstore.Format.Open(nil, entry.Data, command); err != nil {
-		f.halt(fmt.Errorf("cannot apply Raft entry %d: %w", entry.Index, err))
+		f.haltAt(fmt.Sprint("apply Raft entry ", entry.Index), err)
 		return err
 	}
 	err := txn.Apply(entry.Index, command)
 	if errors.Is(err, catalog.ErrUnknownCommand) {
-		f.halt(fmt.Errorf("cannot apply Raft entry %d, which is from a newer version of Muster; upgrade this server: %w", entry.Index, err))
+		f.haltAt(fmt.Sprint("apply Raft entry ", entry.Index), fmt.Errorf("%w (%w)", seal.ErrNewer, err))
 	}
 	return err
 }
@@ -106,7 +115,7 @@ func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 func (f *fsm) Restore(from io.ReadCloser) error {
 	state, err := raftstore.ReadSnapshot(from)
 	if err != nil {
-		f.halt(err)
+		f.haltAt("load Raft's snapshot", err)
 		return err
 	}
 	f.leases.startOver(state)

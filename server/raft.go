@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,7 @@ const (
 	maxAppendEntries   = 64
 	cachedEntries      = 128
 	snapshotAfterBytes = 128 << 20
+	maxTrailingBytes   = 64 << 20
 )
 
 func (s *Server) openRaft(listener net.Listener) (err error) {
@@ -63,7 +65,7 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 		return err
 	}
 	if s.raft, err = raft.NewRaft(config, s.fsm, cache, s.store, s.store.Snapshots, s.transport); err != nil {
-		return errors.Join(err, s.fsm.failure())
+		return cmp.Or(s.fsm.failure(), err) // Raft says only that it could load no snapshot
 	}
 	s.transport.raft.Store(s.raft)
 	return nil
@@ -80,7 +82,7 @@ func configuration(r *raft.Raft) []raft.Server { return r.GetConfiguration().Con
 func (s *Server) propose(command *pb.Command) error {
 	started := time.Now()
 	command.Time = started.UnixNano()
-	data, err := raftstore.Format.Seal(nil, command)
+	data, err := raftstore.SealCommand(command)
 	if err != nil {
 		return err
 	}

@@ -168,11 +168,14 @@ func (s *Server) Ready() bool { return s.ready.Load() }
 // Expiries counts the leases whose expiry this server has committed as leader.
 func (s *Server) Expiries() uint64 { return s.expiries.Load() }
 
-// keepHouse drops idle feeds, and takes the snapshots that Raft, which only counts entries, would not.
+// keepHouse drops idle feeds, and bounds the bytes in the log, where Raft only counts entries.
 func (s *Server) keepHouse(ctx context.Context) {
 	for wake.Wait(ctx, nil, 5*time.Second) {
 		s.hub.Sweep()
 		s.refusals.sweep()
+		if err := s.store.TrimLog(maxTrailingBytes); err != nil {
+			s.logger.Error("cannot trim Raft's log", "error", err)
+		}
 		if s.fsm.logBytes.Load() < snapshotAfterBytes {
 			continue
 		}

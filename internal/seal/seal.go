@@ -47,15 +47,26 @@ func (f Format) Check(key, sealed []byte) error {
 	return nil
 }
 
-// Open verifies sealed and decodes it into m, which keeps no reference to it.
+// Open verifies sealed and decodes it into m, which keeps no reference to it. A field that this
+// release does not know gives ErrNewer, and m then holds the others.
 func (f Format) Open(key, sealed []byte, m proto.Message) error {
 	if err := f.Check(key, sealed); err != nil {
 		return err
 	}
-	if err := proto.Unmarshal(sealed[headerSize:], m); err != nil {
+	encoded := sealed[headerSize:]
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(encoded, m); err != nil {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
-	return nil
+	// Comparing sizes is far cheaper than looking for unknown fields by reflection.
+	known := proto.Size(m)
+	if known == len(encoded) {
+		return nil
+	}
+	whole := m.ProtoReflect().New().Interface()
+	if err := proto.Unmarshal(encoded, whole); err != nil || proto.Size(whole) == known {
+		return err
+	}
+	return fmt.Errorf("%w (a %s has a field that this one does not know)", ErrNewer, proto.MessageName(m).Name())
 }
 
 func checksum(key, sealed []byte) uint32 {

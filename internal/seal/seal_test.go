@@ -5,6 +5,7 @@ import (
 	"errors"
 	"testing"
 
+	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
@@ -28,5 +29,17 @@ func TestOnlyWhatWasSealedOpens(t *testing.T) {
 				t.Errorf("%x: %v", damaged, err)
 			}
 		}
+	}
+}
+
+func TestUnknownFieldIsFoundAtAnyDepth(t *testing.T) {
+	inner, got := structpb.NewStringValue("known"), &structpb.ListValue{}
+	inner.ProtoReflect().SetUnknown([]byte{15 << 3, 1})
+	sealed, err := Format(1).Seal(nil, &structpb.ListValue{Values: []*structpb.Value{inner}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := Format(1).Open(nil, sealed, got); !errors.Is(err, ErrNewer) || got.Values[0].GetStringValue() != "known" {
+		t.Errorf("got %v, %v", got, err)
 	}
 }

@@ -29,7 +29,7 @@ func WriteArchive(to io.Writer, state *catalog.State) error {
 func ReadArchive(from io.Reader) (*catalog.State, error) {
 	unpacked, err := gzip.NewReader(from)
 	if err != nil {
-		return nil, fmt.Errorf("%w, or not a snapshot: %w", seal.ErrDamaged, err)
+		return nil, fmt.Errorf("%w, or not a snapshot: %w; use another backup", seal.ErrDamaged, err)
 	}
 	limited := &io.LimitedReader{R: unpacked, N: MaxArchiveBytes}
 	state, err := ReadSnapshot(limited)
@@ -43,7 +43,9 @@ func ReadArchive(from io.Reader) (*catalog.State, error) {
 	case limited.N == 0:
 		return nil, fmt.Errorf("it unpacks to more than the limit of %d bytes", MaxArchiveBytes)
 	case errors.Is(err, seal.ErrDamaged):
-		return nil, fmt.Errorf("%w (one that Consul saved cannot be read either)", err)
+		return nil, fmt.Errorf("%w; use another backup (one that Consul saved cannot be read either)", err)
+	case errors.Is(err, seal.ErrNewer):
+		return nil, fmt.Errorf("%w; upgrade before you restore it", err)
 	case err != nil:
 		return nil, err
 	}

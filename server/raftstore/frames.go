@@ -2,10 +2,10 @@ package raftstore
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
@@ -33,29 +33,33 @@ func WriteSnapshot(to io.Writer, state *catalog.State) error {
 
 // ReadSnapshot is the inverse of WriteSnapshot.
 func ReadSnapshot(from io.Reader) (*catalog.State, error) {
-	r := bufio.NewReader(from)
-	var frame []byte
-	next := func() (*pb.SnapshotRecord, error) {
-		size, err := binary.ReadUvarint(r)
-		if err == nil && size > maxFrameBytes {
-			err = fmt.Errorf("a frame claims to be %d bytes long", size)
-		}
-		if err == nil {
-			frame = slices.Grow(frame[:0], int(size))[:size]
-			_, err = io.ReadFull(r, frame)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%w: %w", seal.ErrDamaged, err)
-		}
-		record := &pb.SnapshotRecord{}
-		return record, Format.Open(nil, frame, record)
-	}
+	f := &frames{from: bufio.NewReader(from)}
 	state, err := catalog.Restore(func(yield func(*pb.SnapshotRecord, error) bool) {
-		for yield(next()) {
+		for yield(f.next()) {
 		}
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read a snapshot: %w", err)
 	}
 	return state, nil
+}
+
+type frames struct {
+	from  *bufio.Reader
+	frame bytes.Buffer // grows with what arrives, not with what a length claims
+}
+
+func (f *frames) next() (*pb.SnapshotRecord, error) {
+	size, err := binary.ReadUvarint(f.from)
+	if err == nil && size > maxFrameBytes {
+		err = fmt.Errorf("a frame claims to be %d bytes long", size)
+	}
+	if f.frame.Reset(); err == nil {
+		_, err = io.CopyN(&f.frame, f.from, int64(size))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", seal.ErrDamaged, err)
+	}
+	record := &pb.SnapshotRecord{}
+	return record, Format.Open(nil, f.frame.Bytes(), record)
 }
