@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/muster-registry/muster/agent/metrics"
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/agent/views"
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/version"
@@ -176,7 +178,7 @@ func (a *Agent) openState() (err error) {
 	a.resolver = tokens.NewResolver(resolverOptions(c), &a.tokens, a.client, a.logger)
 	probes := newProbes(a)
 	a.local, err = localstate.Open(localstate.Options{
-		Path: filepath.Join(a.dataDir, "agent.db"), NodeName: c.NodeName,
+		Path: filepath.Join(a.dataDir, "agent.db"), NodeName: c.NodeName, FormerID: a.formerID(),
 		OutputLimit: c.CheckOutputMaxSize, OutputDelay: c.CheckUpdateInterval,
 		Clock: a.clock, Logger: a.logger, Leases: a.client, Probes: probes, Tokens: &a.tokens,
 	})
@@ -194,13 +196,25 @@ func (a *Agent) openState() (err error) {
 	}
 	a.nodeID = cmp.Or(c.NodeID, a.local.Identity().NodeId)
 	a.loadTokens(c)
-	// Nothing reads this file. It is where operators look for the ID when they must recover quorum.
-	if path := filepath.Join(a.dataDir, "node-id"); c.Server {
-		if err := os.WriteFile(path, []byte(a.nodeID), 0o600); err != nil {
+	if c.Server && a.formerID() != a.nodeID {
+		if err := os.WriteFile(filepath.Join(a.dataDir, nodeIDFile), []byte(a.nodeID), 0o600); err != nil {
 			a.logger.Warn("cannot write the node's ID to a file", "error", err)
 		}
 	}
 	return nil
+}
+
+// nodeIDFile is a server's spare copy of its ID. Operators look there when they must recover quorum.
+const nodeIDFile = "node-id"
+
+// formerID lets a server whose agent.db was moved away stay the member that its Raft log knows.
+// It is empty if there is no sound copy.
+func (a *Agent) formerID() string {
+	text, err := os.ReadFile(filepath.Join(a.dataDir, nodeIDFile))
+	if id := strings.TrimSpace(string(text)); err == nil && catalog.IsUUID(id) {
+		return id
+	}
+	return ""
 }
 
 func (a *Agent) startState() error {

@@ -22,6 +22,8 @@ type Options struct {
 	// Path is the database file.
 	Path     string
 	NodeName string
+	// FormerID, if set, is the node ID that a new database takes over.
+	FormerID string
 	// OutputLimit is the most bytes of output that a check keeps.
 	OutputLimit int
 	// OutputDelay is how long a change of output alone may wait to be synced.
@@ -89,7 +91,7 @@ type running struct {
 // Open restores the State from its database, which it creates if there is none.
 // Nothing is saved, probed or expired until Run.
 func Open(options Options) (*State, error) {
-	store, all, err := openStore(options.Path)
+	store, all, err := openStore(options.Path, options.FormerID)
 	if err != nil {
 		return nil, err
 	}

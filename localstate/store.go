@@ -1,6 +1,7 @@
 package localstate
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ import (
 // format is the version of the agent's database.
 const format seal.Format = 1
 
-// The database is one bucket. The first byte of a key says what its value is, and an ID follows.
+// The database is one bucket; see docs/formats.md. The first byte of a key says what its value is, and an ID follows.
 var bucketName = []byte("muster")
 
 const (
@@ -54,36 +55,39 @@ type store struct {
 	count uint64
 }
 
-func openStore(path string) (*store, *stored, error) {
+func openStore(path, formerID string) (*store, *stored, error) {
 	s, all := &store{}, &stored{settings: &pb.LocalSettings{}, results: map[string]*pb.LocalResult{}}
-	err := boltfile.Prepare(path, initialise, func(tx *bbolt.Tx) (err error) {
+	err := boltfile.Prepare(path, func(tx *bbolt.Tx) error { return initialise(tx, formerID) }, func(tx *bbolt.Tx) (err error) {
 		s.count, err = all.read(tx)
 		return err
 	})
 	if err == nil {
 		s.db, err = bbolt.Open(path, 0o600, boltfile.Options())
 	}
-	if errors.Is(err, seal.ErrDamaged) {
+	switch {
+	case errors.Is(err, seal.ErrDamaged):
 		return nil, nil, fmt.Errorf("open %s: %w; restore it from a backup, or move it away and register this node's services again", path, err)
-	} else if err != nil {
+	case errors.Is(err, seal.ErrNewer):
+		return nil, nil, fmt.Errorf("open %s: %w; run that version, or move the file away and register this node's services again", path, err)
+	case err != nil:
 		return nil, nil, fmt.Errorf("open %s: %w", path, err)
 	}
 	return s, all, nil
 }
 
-func initialise(tx *bbolt.Tx) error {
+func initialise(tx *bbolt.Tx, formerID string) error {
 	bucket, err := tx.CreateBucket(bucketName)
 	if err != nil {
 		return err
 	}
-	identity := &pb.LocalIdentity{NodeId: uuid.NewString(), Secret: []byte(rand.Text())}
+	identity := &pb.LocalIdentity{NodeId: cmp.Or(formerID, uuid.NewString()), Secret: []byte(rand.Text())}
 	return errors.Join(put(bucket, []byte(identityKey), identity), put(bucket, []byte(countKey), wrapperspb.UInt64(2)))
 }
 
 func (all *stored) read(tx *bbolt.Tx) (count uint64, err error) {
 	bucket := tx.Bucket(bucketName)
 	if bucket == nil {
-		return 0, fmt.Errorf("%w: it is not an agent's database", seal.ErrDamaged)
+		return 0, fmt.Errorf("%w, or not an agent's database", seal.ErrDamaged)
 	}
 	var wanted wrapperspb.UInt64Value
 	if err := format.Open([]byte(countKey), bucket.Get([]byte(countKey)), &wanted); err != nil {
@@ -93,7 +97,10 @@ func (all *stored) read(tx *bbolt.Tx) (count uint64, err error) {
 		if count++; count > wanted.Value || len(key) == 0 {
 			return fmt.Errorf("%w: it holds records that were never written", seal.ErrDamaged)
 		}
-		return format.Open(key, value, all.slot(string(key[:1]), string(key[1:])))
+		if slot := all.slot(string(key[:1]), string(key[1:])); slot != nil {
+			return format.Open(key, value, slot)
+		}
+		return cmp.Or(format.Check(key, value), fmt.Errorf("%w (it holds a kind of record that this one does not know)", seal.ErrNewer))
 	})
 	if err == nil && (count != wanted.Value || all.identity == nil) {
 		err = fmt.Errorf("%w: it holds %d records of %d", seal.ErrDamaged, count, wanted.Value)
@@ -104,7 +111,7 @@ func (all *stored) read(tx *bbolt.Tx) (count uint64, err error) {
 	return count, err
 }
 
-// slot makes room for the value under a key.
+// slot makes room for the value under a key. It is nil for an unknown kind.
 func (all *stored) slot(prefix, id string) proto.Message {
 	switch prefix {
 	case identityKey:
@@ -121,8 +128,10 @@ func (all *stored) slot(prefix, id string) proto.Message {
 	case resultPrefix:
 		all.results[id] = &pb.LocalResult{}
 		return all.results[id]
-	default:
+	case countKey:
 		return &wrapperspb.UInt64Value{}
+	default:
+		return nil
 	}
 }
 

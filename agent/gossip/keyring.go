@@ -46,7 +46,7 @@ func loadKeyring(c *config.Config, dataDir string, settings *serf.Config, logger
 	}
 	keyring, err := memberlist.NewKeyring(keys, keys[0])
 	if err != nil {
-		return fmt.Errorf("read %s: %w", path, err)
+		return fmt.Errorf("read %s: %w; remove it to start again from the encrypt key", path, err)
 	}
 	settings.MemberlistConfig.Keyring = keyring
 	return nil
