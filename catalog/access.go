@@ -30,40 +30,40 @@ func (t namedTable[R]) fork() namedTable[R] { return namedTable[R]{t.byID.fork()
 
 func (t namedTable[R]) find(ref *pb.Reference) R {
 	if ref.Id != "" {
-		return t.byID.get(key{ref.Id})
+		return t.byID.get(ref.Id)
 	}
-	return t.byName.get(key{Fold(ref.Name)})
+	return t.byName.get(Fold(ref.Name))
 }
 
 func (t namedTable[R]) remove(id string) {
-	t.byName.remove(key{Fold(t.byID.get(key{id}).GetName())})
-	t.byID.remove(key{id})
+	t.byName.remove(Fold(t.byID.get(id).GetName()))
+	t.byID.remove(id)
 }
 
 func (t namedTable[R]) set(record R) {
 	t.remove(record.GetId())
-	t.byID.set(key{record.GetId()}, record)
-	t.byName.set(key{Fold(record.GetName())}, record)
+	t.byID.set(record.GetId(), record)
+	t.byName.set(Fold(record.GetName()), record)
 }
 
 // admit checks that record may take the place of the one whose modify index is replaces, and gives its create index.
 func (t namedTable[R]) admit(kind string, record R, replaces uint64) (createIndex uint64, err error) {
-	old := t.byID.get(key{record.GetId()})
+	old := t.byID.get(record.GetId())
 	if old.GetModifyIndex() != replaces {
 		return 0, ErrOutOfTurn
 	}
 	var none R
-	if rival := t.byName.get(key{Fold(record.GetName())}); rival != none && rival != old {
+	if rival := t.byName.get(Fold(record.GetName())); rival != none && rival != old {
 		return 0, Invalidf("a %s named %q already exists", kind, rival.GetName())
 	}
 	return old.GetCreateIndex(), nil
 }
 
 // Token finds a token by its accessor ID.
-func (s *State) Token(accessor string) *pb.Token { return s.tokens.get(key{accessor}) }
+func (s *State) Token(accessor string) *pb.Token { return s.tokens.get(accessor) }
 
 // TokenBySecret finds a token by its secret.
-func (s *State) TokenBySecret(secret string) *pb.Token { return s.tokensBySecret.get(key{secret}) }
+func (s *State) TokenBySecret(secret string) *pb.Token { return s.tokensBySecret.get(secret) }
 
 // Policy finds a policy by ID or, if the reference has none, by name.
 func (s *State) Policy(ref *pb.Reference) *pb.Policy { return s.policies.find(ref) }
@@ -133,8 +133,8 @@ func (t *Txn) changeACL(change *pb.ACLChange) (err error) {
 			t.roles.set(c.Role)
 		}
 	case *pb.ACLChange_DeleteToken:
-		t.tokensBySecret.remove(key{t.Token(c.DeleteToken).GetSecretId()})
-		t.tokens.remove(key{c.DeleteToken})
+		t.tokensBySecret.remove(t.Token(c.DeleteToken).GetSecretId())
+		t.tokens.remove(c.DeleteToken)
 	case *pb.ACLChange_DeletePolicy:
 		t.policies.remove(c.DeletePolicy)
 	case *pb.ACLChange_DeleteRole:
@@ -166,6 +166,6 @@ func (t *Txn) putToken(token *pb.Token, change *pb.ACLChange) error {
 }
 
 func (t *Txn) storeToken(token *pb.Token) {
-	t.tokens.set(key{token.AccessorId}, token)
-	t.tokensBySecret.set(key{token.SecretId}, token)
+	t.tokens.set(token.AccessorId, token)
+	t.tokensBySecret.set(token.SecretId, token)
 }

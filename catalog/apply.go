@@ -136,7 +136,7 @@ func (t *Txn) syncNode(node *pb.Node) {
 
 // restoreBuiltIns makes the records that every agent's node has, without the agent sending them.
 func (t *Txn) restoreBuiltIns(name string) {
-	row := t.nodes.get(key{name})
+	row := t.nodes.get(name)
 	if row.session == nil {
 		return
 	}
@@ -161,7 +161,7 @@ func (t *Txn) setSerfHealth(node string, failedAt int64) {
 }
 
 func (t *Txn) syncService(node string, service *pb.Service) {
-	old := t.services.get(key{node, service.Id})
+	old := t.services.get(node, service.Id)
 	// Overriding tags stay until the agent's own change.
 	if service.EnableTagOverride && old.GetAgentTags() != nil && slices.Equal(old.AgentTags.Values, service.Tags) {
 		service.Tags, service.AgentTags = old.Tags, old.AgentTags
@@ -171,7 +171,7 @@ func (t *Txn) syncService(node string, service *pb.Service) {
 
 func (t *Txn) syncCheck(node string, check *pb.Check) {
 	// A new output or name says nothing about the lease that was judged.
-	if old := t.checks.get(key{node, check.Id}).check; check.Status != pb.Status_CRITICAL && old.GetLeaseFloor() == check.LeaseFloor {
+	if old := t.checks.get(node, check.Id).check; check.Status != pb.Status_CRITICAL && old.GetLeaseFloor() == check.LeaseFloor {
 		check.Expiry = old.GetExpiry()
 	}
 	t.putCheck(node, check)
@@ -179,7 +179,7 @@ func (t *Txn) syncCheck(node string, check *pb.Check) {
 
 func (t *Txn) mark(mark *pb.Mark) {
 	name := Fold(mark.Owner.GetNode())
-	row := t.checks.get(key{name, mark.CheckId})
+	row := t.checks.get(name, mark.CheckId)
 	old := row.check
 	if old == nil || !t.owns(mark.Owner) || old.LeaseFloor != mark.Floor || old.Status == pb.Status_CRITICAL {
 		return

@@ -109,7 +109,7 @@ func TestFailedNodeReadsCriticalUntilItsAgentRecovers(t *testing.T) {
 	h := withWeb(t)
 	want := func(status pb.Status) {
 		t.Helper()
-		checks := h.Entry(NewTopic(pb.TopicKind_TOPIC_SERVICE, "WEB", true), entryKey("a", "web")).Checks
+		checks := h.Entry(NewTopic(pb.TopicKind_TOPIC_SERVICE, "WEB", true), pair("a", "web")).Checks
 		if len(checks) != 2 || checks[0].Status != status || checks[1].Status != status {
 			t.Fatalf("checks %v, want two that are %v", checks, status)
 		}

@@ -22,17 +22,27 @@ func IsDrainCheck(id string) bool {
 
 // Drain finds the drain of an instance or, with no service ID, of a node.
 func (s *State) Drain(node, serviceID string) *pb.Drain {
-	return s.drains.get(key{Fold(node), serviceID})
+	return s.drains.get(Fold(node), serviceID)
 }
 
 // Drains yields every drain, by node.
-func (s *State) Drains() iter.Seq[*pb.Drain] { return s.drains.values() }
+func (s *State) Drains() iter.Seq[*pb.Drain] {
+	return func(yield func(*pb.Drain) bool) {
+		for node := range s.drains.byName.values() {
+			for drain := range node.values() {
+				if !yield(drain) {
+					return
+				}
+			}
+		}
+	}
+}
 
 // NodesWith lists the nodes that have an instance of a service under an ID.
 func (s *State) NodesWith(service, id string) (nodes []string) {
-	for k := range s.instances.rows(Fold(service)) {
-		if k[2] == id {
-			nodes = append(nodes, s.Node(k[1]).Name)
+	for key := range s.instances.rows(Fold(service), "") {
+		if node, serviceID := unpair(key); serviceID == id {
+			nodes = append(nodes, s.Node(node).Name)
 		}
 	}
 	return nodes
@@ -60,14 +70,14 @@ func drainCheck(drain *pb.Drain) *pb.Check {
 func (t *Txn) changeDrain(change *pb.DrainChange) error {
 	drain := change.Drain
 	node := Fold(drain.Node)
-	switch k := (key{node, drain.ServiceId}); {
+	switch {
 	case change.Undo:
-		t.drains.remove(k)
-	case t.drains.get(k) == nil && t.drains.tree.Len() >= MaxDrains:
+		t.drains.remove(node, drain.ServiceId)
+	case t.drains.get(node, drain.ServiceId) == nil && t.drains.size >= MaxDrains:
 		return Invalidf("there are %d drains, which is the limit; undo those that are no longer needed", MaxDrains)
 	default:
 		drain.Time, drain.Index = t.time, t.Index
-		t.drains.set(k, drain)
+		t.drains.set(node, drain.ServiceId, drain)
 	}
 	if service := t.Service(node, drain.ServiceId); service != nil || drain.ServiceId == "" && t.Node(node) != nil {
 		t.touch(node, service)

@@ -37,7 +37,7 @@ func (t *Txn) register(r *pb.Registration) error {
 		t.putNode(r.Node)
 	}
 	if service := r.Service; service != nil {
-		if held := t.services.get(key{name, service.Id}); held.GetEnableTagOverride() && old.GetHolder() != "" {
+		if held := t.services.get(name, service.Id); held.GetEnableTagOverride() && old.GetHolder() != "" {
 			service.AgentTags = &pb.Strings{Values: agentTags(held)}
 		}
 		t.putService(name, service)

@@ -24,7 +24,7 @@ type transition struct {
 
 // History lists a check's last changes of status, oldest first.
 func (s *State) History(node, checkID string) []*pb.Transition {
-	return unpackHistory(s.checks.get(key{Fold(node), checkID}).history)
+	return unpackHistory(s.checks.get(Fold(node), checkID).history)
 }
 
 // extended adds to a check's history if its status is new.

@@ -18,18 +18,18 @@ func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
 	}
 	header := &pb.SnapshotHeader{Index: s.Index, Epoch: s.Epoch, AclIndex: s.ACLIndex, BootstrapIndex: s.BootstrapIndex}
 	emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Header{Header: header}})
-	for k, row := range s.nodes.rows() {
+	for name, row := range s.nodes.rows() {
 		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Node{Node: row.node}})
 		if row.session != nil {
 			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Session{Session: row.session}})
 		}
-		for service := range s.services.values(k[0]) {
+		for service := range s.services.values(name) {
 			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Service{Service: service}})
 		}
-		for check := range s.Checks(k[0]) {
+		for check := range s.Checks(name) {
 			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Check{Check: check}})
 		}
-		for row := range s.checks.values(k[0]) {
+		for row := range s.checks.values(name) {
 			history := &pb.History{CheckId: row.check.Id, Transitions: unpackHistory(row.history)}
 			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_History{History: history}})
 		}
@@ -63,8 +63,8 @@ type Census struct{ Nodes, Services, Checks, Drains, Tokens, Policies, Roles int
 // Census takes no longer for a large catalog than for a small one.
 func (s *State) Census() Census {
 	return Census{
-		Nodes: s.nodes.tree.Len(), Services: s.services.tree.Len(), Checks: s.checks.tree.Len(), Drains: s.drains.tree.Len(),
-		Tokens: s.tokens.tree.Len(), Policies: s.policies.byID.tree.Len(), Roles: s.roles.byID.tree.Len(),
+		Nodes: s.nodes.len(), Services: s.services.size, Checks: s.checks.size, Drains: s.drains.size,
+		Tokens: s.tokens.len(), Policies: s.policies.byID.len(), Roles: s.roles.byID.len(),
 	}
 }
 
@@ -89,21 +89,21 @@ func Restore(records iter.Seq2[*pb.SnapshotRecord, error]) (*State, error) {
 			node, t.changes = Fold(r.Node.Name), Changes{}
 			t.storeNode(r.Node)
 		case *pb.SnapshotRecord_Session:
-			row := t.nodes.get(key{node})
+			row := t.nodes.get(node)
 			row.session = r.Session
-			t.nodes.set(key{node}, row)
+			t.nodes.set(node, row)
 		case *pb.SnapshotRecord_Service:
 			t.storeService(node, r.Service)
 		case *pb.SnapshotRecord_Check:
 			t.storeCheck(node, checkRow{check: r.Check})
 		case *pb.SnapshotRecord_History:
-			check := t.checks.get(key{node, r.History.CheckId}).check
+			check := t.checks.get(node, r.History.CheckId).check
 			if check == nil {
 				return nil, fmt.Errorf("record %d is the history of a check that is not there", count)
 			}
-			t.checks.set(key{node, check.Id}, checkRow{check, packHistory(r.History.Transitions)})
+			t.checks.set(node, check.Id, checkRow{check, packHistory(r.History.Transitions)})
 		case *pb.SnapshotRecord_Drain:
-			t.drains.set(key{Fold(r.Drain.Node), r.Drain.ServiceId}, r.Drain)
+			t.drains.set(Fold(r.Drain.Node), r.Drain.ServiceId, r.Drain)
 		case *pb.SnapshotRecord_Policy:
 			t.policies.set(r.Policy)
 		case *pb.SnapshotRecord_Role:

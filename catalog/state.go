@@ -30,17 +30,17 @@ type State struct {
 	changeIndex, nodesIndex, removalIndex uint64
 
 	// Node names, and the service names marked "folded", are in lower case.
-	nodes         table[nodeRow]     // node
-	nodesByID     table[string]      // node ID
-	nodesByHolder table[string]      // holder
-	services      table[*pb.Service] // node, service ID
-	checks        table[checkRow]    // node, check ID
-	serviceChecks table[*pb.Check]   // node, service ID or "", check ID
-	instances     table[struct{}]    // folded service name, node, service ID
-	names         table[nameRow]     // folded service name
-	nameCounts    table[int]         // service name
-	tagCounts     table[int]         // service name, tag
-	drains        table[*pb.Drain]   // node, service ID or ""
+	nodes         table[nodeRow]      // node
+	nodesByID     table[string]       // node ID
+	nodesByHolder table[string]       // holder
+	services      groups[*pb.Service] // node, service ID
+	checks        groups[checkRow]    // node, check ID
+	serviceChecks groups[*pb.Check]   // node, pair of service ID or "" and check ID
+	instances     groups[struct{}]    // folded service name, pair of node and service ID
+	names         table[nameRow]      // folded service name
+	nameCounts    table[int]          // service name
+	tagCounts     groups[int]         // service name, tag
+	drains        groups[*pb.Drain]   // node, service ID or ""
 
 	tokens         table[*pb.Token] // accessor
 	tokensBySecret table[*pb.Token]
@@ -52,7 +52,6 @@ type nodeRow struct {
 	node    *pb.Node
 	session *pb.Session // nil on an external node
 	index   uint64      // of the last change to the node or anything on it
-	items   int         // services and checks
 }
 
 type checkRow struct {
@@ -70,9 +69,9 @@ type nameRow struct {
 func New() *State {
 	return &State{
 		nodes: newTable[nodeRow](), nodesByID: newTable[string](), nodesByHolder: newTable[string](),
-		services: newTable[*pb.Service](), checks: newTable[checkRow](), serviceChecks: newTable[*pb.Check](),
-		instances: newTable[struct{}](), names: newTable[nameRow](),
-		nameCounts: newTable[int](), tagCounts: newTable[int](), drains: newTable[*pb.Drain](),
+		services: newGroups[*pb.Service](), checks: newGroups[checkRow](), serviceChecks: newGroups[*pb.Check](),
+		instances: newGroups[struct{}](), names: newTable[nameRow](),
+		nameCounts: newTable[int](), tagCounts: newGroups[int](), drains: newGroups[*pb.Drain](),
 		tokens: newTable[*pb.Token](), tokensBySecret: newTable[*pb.Token](),
 		policies: newNamedTable[*pb.Policy](), roles: newNamedTable[*pb.Role](),
 	}
@@ -93,17 +92,17 @@ func (s *State) fork() State {
 func Fold(name string) string { return strings.ToLower(name) }
 
 // Node finds a node by name. Like every lookup here, it returns nil for what does not exist.
-func (s *State) Node(name string) *pb.Node { return s.nodes.get(key{Fold(name)}).node }
+func (s *State) Node(name string) *pb.Node { return s.nodes.get(Fold(name)).node }
 
 // NodeByID finds a node by its UUID.
-func (s *State) NodeByID(id string) *pb.Node { return s.Node(s.nodesByID.get(key{Fold(id)})) }
+func (s *State) NodeByID(id string) *pb.Node { return s.Node(s.nodesByID.get(Fold(id))) }
 
 // NodeOf finds the node that an agent holds.
-func (s *State) NodeOf(holder string) *pb.Node { return s.Node(s.nodesByHolder.get(key{holder})) }
+func (s *State) NodeOf(holder string) *pb.Node { return s.Node(s.nodesByHolder.get(holder)) }
 
 // Session is what the catalog remembers of an agent, if the agent holds a node.
 func (s *State) Session(holder string) *pb.Session {
-	return s.nodes.get(key{s.nodesByHolder.get(key{holder})}).session
+	return s.nodes.get(s.nodesByHolder.get(holder)).session
 }
 
 // Agents yields the nodes that have an agent.
@@ -118,13 +117,15 @@ func (s *State) Agents() iter.Seq2[*pb.Node, *pb.Session] {
 }
 
 // ItemCount is the number of services and checks on a node.
-func (s *State) ItemCount(node string) int { return s.nodes.get(key{Fold(node)}).items }
+func (s *State) ItemCount(node string) int {
+	return s.services.count(Fold(node)) + s.checks.count(Fold(node))
+}
 
 // Service finds a service on a node.
-func (s *State) Service(node, id string) *pb.Service { return s.services.get(key{Fold(node), id}) }
+func (s *State) Service(node, id string) *pb.Service { return s.services.get(Fold(node), id) }
 
 // Check finds a check on a node, as it was written: no lease or failed node shows in it.
-func (s *State) Check(node, id string) *pb.Check { return s.checks.get(key{Fold(node), id}).check }
+func (s *State) Check(node, id string) *pb.Check { return s.checks.get(Fold(node), id).check }
 
 // Checks yields the checks on a node.
 func (s *State) Checks(node string) iter.Seq[*pb.Check] {
@@ -135,4 +136,9 @@ func (s *State) Checks(node string) iter.Seq[*pb.Check] {
 			}
 		}
 	}
+}
+
+// checksOf yields the checks of a service or, with no ID, of the node itself.
+func (s *State) checksOf(node, serviceID string) iter.Seq[*pb.Check] {
+	return valuesOf(s.serviceChecks.rows(node, pair(serviceID, "")))
 }

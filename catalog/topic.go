@@ -3,7 +3,6 @@ package catalog
 import (
 	"iter"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -29,13 +28,10 @@ func NewTopic(kind pb.TopicKind, name string, health bool) Topic {
 // Proto gives the topic as a message.
 func (t Topic) Proto() *pb.Topic { return &pb.Topic{Kind: t.Kind, Name: t.Name, Health: t.Health} }
 
-// entryKey sorts by node, then by service ID. Names hold no NUL.
-func entryKey(node, serviceID string) string { return node + "\x00" + serviceID }
-
 // Topics yields each topic that may have an entry for the place, with that entry's key.
 func (p Place) Topics() iter.Seq2[Topic, string] {
 	return func(yield func(Topic, string) bool) {
-		k := entryKey(p.Node, p.ServiceID)
+		k := pair(p.Node, p.ServiceID)
 		both := func(kind pb.TopicKind, name string) bool {
 			return yield(Topic{kind, name, false}, k) && yield(Topic{kind, name, true}, k)
 		}
@@ -64,14 +60,11 @@ func (s *State) PlacesOf(holder, checkID string) iter.Seq[Place] {
 			return
 		}
 		name := Fold(node.Name)
-		services := s.services.values(name, check.ServiceId)
-		if check.ServiceId == "" {
-			services = s.services.values(name)
-			if !yield(Place{Node: name, NodeID: node.Id}) {
-				return
-			}
+		own := s.services.get(name, check.ServiceId)
+		if !yield(Place{name, node.Id, own.GetId(), own.GetName()}) || own != nil {
+			return
 		}
-		for service := range services {
+		for service := range s.services.values(name) {
 			if !yield(Place{name, node.Id, service.Id, service.Name}) {
 				return
 			}
@@ -84,9 +77,9 @@ func (s *State) TopicIndex(topic Topic) uint64 {
 	index := s.changeIndex
 	switch topic.Kind {
 	case pb.TopicKind_TOPIC_SERVICE:
-		index = s.names.get(key{topic.Name}).index
+		index = s.names.get(topic.Name).index
 	case pb.TopicKind_TOPIC_NODE:
-		index = s.nodes.get(key{s.nodeNamed(topic.Name)}).index
+		index = s.nodes.get(s.nodeNamed(topic.Name)).index
 	case pb.TopicKind_TOPIC_NODES:
 		index = s.nodesIndex
 	}
@@ -98,44 +91,42 @@ func (s *State) TopicIndex(topic Topic) uint64 {
 }
 
 func (s *State) nodeNamed(nameOrID string) string {
-	if s.nodes.get(key{nameOrID}).node != nil {
+	if s.nodes.get(nameOrID).node != nil {
 		return nameOrID
 	}
-	return s.nodesByID.get(key{nameOrID})
+	return s.nodesByID.get(nameOrID)
 }
 
 // Keys lists the keys of a topic's entries.
 func (s *State) Keys(topic Topic) []string {
 	var keys []string
-	addNodes := func(prefix ...string) {
-		for k := range s.nodes.rows(prefix...) {
-			keys = append(keys, entryKey(k[0], ""))
+	add := func(node string, itself, services bool) {
+		if itself {
+			keys = append(keys, pair(node, ""))
 		}
-	}
-	addServices := func(prefix ...string) {
-		for k := range s.services.rows(prefix...) {
-			keys = append(keys, entryKey(k[0], k[1]))
+		if services {
+			for id := range s.services.rows(node, "") {
+				keys = append(keys, pair(node, id))
+			}
 		}
 	}
 	switch topic.Kind {
 	case pb.TopicKind_TOPIC_SERVICE:
-		for k := range s.instances.rows(topic.Name) {
-			keys = append(keys, entryKey(k[1], k[2]))
+		for key := range s.instances.rows(topic.Name, "") {
+			keys = append(keys, key)
+		}
+	case pb.TopicKind_TOPIC_NAMES:
+		for name := range s.nameCounts.rows() {
+			keys = append(keys, name)
 		}
 	case pb.TopicKind_TOPIC_NODE:
-		addNodes(s.nodeNamed(topic.Name))
-		addServices(s.nodeNamed(topic.Name))
-	case pb.TopicKind_TOPIC_NODES:
-		addNodes()
-	case pb.TopicKind_TOPIC_NAMES:
-		for k := range s.nameCounts.rows() {
-			keys = append(keys, k[0])
+		if node := s.nodeNamed(topic.Name); node != "" {
+			add(node, true, true)
 		}
-	case pb.TopicKind_TOPIC_INSTANCES:
-		addServices()
-	case pb.TopicKind_TOPIC_STATE:
-		addNodes()
-		addServices()
+	default:
+		for node := range s.nodes.rows() {
+			add(node, topic.Kind != pb.TopicKind_TOPIC_INSTANCES, topic.Kind != pb.TopicKind_TOPIC_NODES)
+		}
 	}
 	return keys
 }
@@ -147,8 +138,8 @@ func (s *State) Entry(topic Topic, entryKey string) *pb.Entry {
 	if topic.Kind == pb.TopicKind_TOPIC_NAMES {
 		return s.nameEntry(entryKey)
 	}
-	name, serviceID, _ := strings.Cut(entryKey, "\x00")
-	row, service := s.nodes.get(key{name}), s.services.get(key{name, serviceID})
+	name, serviceID := unpair(entryKey)
+	row, service := s.nodes.get(name), s.services.get(name, serviceID)
 	switch {
 	case row.node == nil, serviceID != "" && service == nil,
 		topic.Kind == pb.TopicKind_TOPIC_SERVICE && Fold(service.GetName()) != topic.Name,
@@ -173,9 +164,9 @@ func (s *State) Entry(topic Topic, entryKey string) *pb.Entry {
 
 // appendChecks adds the checks of a service or, if that is nil, of the node itself.
 func (s *State) appendChecks(checks []*pb.Check, node string, service *pb.Service) []*pb.Check {
-	checks = slices.AppendSeq(checks, s.serviceChecks.values(node, service.GetId()))
+	checks = slices.AppendSeq(checks, s.checksOf(node, service.GetId()))
 	// Another service may have taken over the ID, and whoever drained the old one had no say over it.
-	if drain := s.drains.get(key{node, service.GetId()}); drain != nil && Fold(drain.ServiceName) == Fold(service.GetName()) {
+	if drain := s.drains.get(node, service.GetId()); drain != nil && Fold(drain.ServiceName) == Fold(service.GetName()) {
 		checks = append(checks, drainCheck(drain))
 	}
 	return checks
@@ -192,12 +183,12 @@ func onFailedNode(check *pb.Check) *pb.Check {
 }
 
 func (s *State) nameEntry(name string) *pb.Entry {
-	if s.nameCounts.get(key{name}) == 0 {
+	if s.nameCounts.get(name) == 0 {
 		return nil
 	}
 	service := &pb.Service{Name: name}
-	for k := range s.tagCounts.rows(name) {
-		service.Tags = append(service.Tags, k[1])
+	for tag := range s.tagCounts.rows(name, "") {
+		service.Tags = append(service.Tags, tag)
 	}
 	return &pb.Entry{Key: name, Service: service}
 }

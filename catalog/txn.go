@@ -60,10 +60,10 @@ func (t *Txn) Commit() (*State, Changes) {
 
 // touch records a change to a service or one of its checks or, if service is nil, to the node itself.
 func (t *Txn) touch(node string, service *pb.Service) {
-	row := t.nodes.get(key{node})
+	row := t.nodes.get(node)
 	if row.index != t.Index {
 		row.index = t.Index
-		t.nodes.set(key{node}, row)
+		t.nodes.set(node, row)
 	}
 	t.changeIndex = t.Index
 	place := Place{Node: node, NodeID: row.node.Id, ServiceID: service.GetId(), ServiceName: service.GetName()}
@@ -72,7 +72,7 @@ func (t *Txn) touch(node string, service *pb.Service) {
 	}
 	if service == nil {
 		t.wholeNodes[node] = struct{}{}
-	} else if name := (key{Fold(service.Name)}); t.names.get(name).index != t.Index {
+	} else if name := Fold(service.Name); t.names.get(name).index != t.Index {
 		t.names.set(name, nameRow{t.Index, service})
 	}
 }
@@ -89,7 +89,7 @@ func (t *Txn) finishEntry() {
 
 func (t *Txn) putNode(node *pb.Node) {
 	name := Fold(node.Name)
-	row := t.nodes.get(key{name})
+	row := t.nodes.get(name)
 	if node.CreateIndex, node.ModifyIndex = row.node.GetCreateIndex(), row.node.GetModifyIndex(); proto.Equal(node, row.node) {
 		return
 	}
@@ -107,24 +107,24 @@ func (t *Txn) putNode(node *pb.Node) {
 
 func (t *Txn) storeNode(node *pb.Node) {
 	name := Fold(node.Name)
-	row := t.nodes.get(key{name})
+	row := t.nodes.get(name)
 	if row.node == nil && node.Holder != "" {
 		row.session = &pb.Session{}
-		t.nodesByHolder.set(key{node.Holder}, name)
+		t.nodesByHolder.set(node.Holder, name)
 		t.changes.Holders = append(t.changes.Holders, HolderChange{node.Holder, true})
 	}
-	t.nodesByID.remove(key{row.node.GetId()})
+	t.nodesByID.remove(row.node.GetId())
 	if node.Id != "" {
-		t.nodesByID.set(key{node.Id}, name)
+		t.nodesByID.set(node.Id, name)
 	}
 	row.node = node
-	t.nodes.set(key{name}, row)
+	t.nodes.set(name, row)
 	t.nodesIndex = t.Index
 	t.touch(name, nil)
 }
 
 func (t *Txn) removeNode(name string) {
-	node := t.nodes.get(key{name}).node
+	node := t.nodes.get(name).node
 	if node == nil {
 		return
 	}
@@ -135,25 +135,25 @@ func (t *Txn) removeNode(name string) {
 		t.removeCheck(name, check.Id)
 	}
 	t.touch(name, nil)
-	t.nodes.remove(key{name})
-	t.nodesByID.remove(key{node.Id})
+	t.nodes.remove(name)
+	t.nodesByID.remove(node.Id)
 	t.nodesIndex, t.removalIndex = t.Index, t.Index
 	if node.Holder != "" {
-		t.nodesByHolder.remove(key{node.Holder})
+		t.nodesByHolder.remove(node.Holder)
 		t.changes.Holders = append(t.changes.Holders, HolderChange{node.Holder, false})
 	}
 }
 
 // editSession changes a copy of the session of a node, if it has one.
 func (t *Txn) editSession(node string, edit func(*pb.Session)) {
-	if row := t.nodes.get(key{node}); row.session != nil {
+	if row := t.nodes.get(node); row.session != nil {
 		old := row.session
 		row.session = &pb.Session{
 			LastBatch: old.LastBatch, Refusals: old.Refusals, HighestVersion: old.HighestVersion,
 			Disturbed: old.Disturbed, FailedAt: old.FailedAt,
 		}
 		edit(row.session)
-		t.nodes.set(key{node}, row)
+		t.nodes.set(node, row)
 	}
 }
 
@@ -161,12 +161,12 @@ func (t *Txn) editSession(node string, edit func(*pb.Session)) {
 func (t *Txn) disturb(node string) {
 	t.editSession(node, func(session *pb.Session) {
 		session.Disturbed = t.Index
-		t.changes.Disturbed = append(t.changes.Disturbed, t.nodes.get(key{node}).node.Holder)
+		t.changes.Disturbed = append(t.changes.Disturbed, t.nodes.get(node).node.Holder)
 	})
 }
 
 func (t *Txn) putService(node string, service *pb.Service) {
-	old := t.services.get(key{node, service.Id})
+	old := t.services.get(node, service.Id)
 	if service.CreateIndex, service.ModifyIndex = old.GetCreateIndex(), old.GetModifyIndex(); proto.Equal(service, old) {
 		return
 	}
@@ -181,10 +181,10 @@ func (t *Txn) putService(node string, service *pb.Service) {
 }
 
 func (t *Txn) storeService(node string, service *pb.Service) {
-	share(service, t.names.get(key{Fold(service.Name)}).sample)
-	t.services.set(key{node, service.Id}, service)
-	t.instances.set(key{Fold(service.Name), node, service.Id}, struct{}{})
-	t.countService(node, service, +1)
+	share(service, t.names.get(Fold(service.Name)).sample)
+	t.services.set(node, service.Id, service)
+	t.instances.set(Fold(service.Name), pair(node, service.Id), struct{}{})
+	t.countService(service, +1)
 	t.touch(node, service)
 }
 
@@ -203,14 +203,14 @@ func share(service, sibling *pb.Service) {
 }
 
 func (t *Txn) removeService(node, id string) {
-	service := t.services.get(key{node, id})
+	service := t.services.get(node, id)
 	if service == nil {
 		return
 	}
-	for _, check := range slices.Collect(t.serviceChecks.values(node, id)) {
+	for _, check := range slices.Collect(t.checksOf(node, id)) {
 		t.removeCheck(node, check.Id)
 	}
-	t.services.remove(key{node, id})
+	t.services.remove(node, id)
 	t.unlist(node, service)
 	t.forgetIfEmpty(service.Name)
 }
@@ -218,48 +218,39 @@ func (t *Txn) removeService(node, id string) {
 // unlist takes a service out of the indexes by name.
 func (t *Txn) unlist(node string, service *pb.Service) {
 	t.touch(node, service)
-	t.instances.remove(key{Fold(service.Name), node, service.Id})
-	t.countService(node, service, -1)
+	t.instances.remove(Fold(service.Name), pair(node, service.Id))
+	t.countService(service, -1)
 }
 
 // forgetIfEmpty drops the index of a service name that has no instance left.
 func (t *Txn) forgetIfEmpty(serviceName string) {
-	name := Fold(serviceName)
-	for range t.instances.rows(name) {
-		return
-	}
-	t.names.remove(key{name})
-	t.removalIndex = t.Index
-}
-
-func (t *Txn) countService(node string, service *pb.Service, delta int) {
-	t.countItem(node, delta)
-	count(t.nameCounts, key{service.Name}, delta)
-	for _, tag := range service.Tags {
-		count(t.tagCounts, key{service.Name, tag}, delta)
+	if name := Fold(serviceName); t.instances.count(name) == 0 {
+		t.names.remove(name)
+		t.removalIndex = t.Index
 	}
 }
 
-func (t *Txn) countItem(node string, delta int) {
-	row := t.nodes.get(key{node})
-	row.items += delta
-	t.nodes.set(key{node}, row)
-}
-
-func count(counts table[int], k key, delta int) {
-	if n := counts.get(k) + delta; n > 0 {
-		counts.set(k, n)
+func (t *Txn) countService(service *pb.Service, delta int) {
+	if n := t.nameCounts.get(service.Name) + delta; n > 0 {
+		t.nameCounts.set(service.Name, n)
 	} else {
-		counts.remove(k)
+		t.nameCounts.remove(service.Name)
+	}
+	for _, tag := range service.Tags {
+		if n := t.tagCounts.get(service.Name, tag) + delta; n > 0 {
+			t.tagCounts.set(service.Name, tag, n)
+		} else {
+			t.tagCounts.remove(service.Name, tag)
+		}
 	}
 }
 
 // putCheck ignores a check whose service does not exist.
 func (t *Txn) putCheck(node string, check *pb.Check) {
-	if check.ServiceId != "" && t.services.get(key{node, check.ServiceId}) == nil {
+	if check.ServiceId != "" && t.services.get(node, check.ServiceId) == nil {
 		return
 	}
-	old := t.checks.get(key{node, check.Id})
+	old := t.checks.get(node, check.Id)
 	check.CreateIndex, check.ModifyIndex = old.check.GetCreateIndex(), old.check.GetModifyIndex()
 	if check.Status == old.check.GetStatus() && proto.Equal(check, old.check) {
 		return
@@ -274,31 +265,28 @@ func (t *Txn) putCheck(node string, check *pb.Check) {
 
 func (t *Txn) storeCheck(node string, row checkRow) {
 	check := row.check
-	service := t.services.get(key{node, check.ServiceId})
+	service := t.services.get(node, check.ServiceId)
 	if service != nil {
 		check.ServiceId = service.Id // one string for both
 	}
-	if replaced := t.checks.set(key{node, check.Id}, row); !replaced {
-		t.countItem(node, +1)
-	}
-	t.serviceChecks.set(key{node, check.ServiceId, check.Id}, check)
+	t.checks.set(node, check.Id, row)
+	t.serviceChecks.set(node, pair(check.ServiceId, check.Id), check)
 	t.checkChanged(node, service, check.Id, check)
 }
 
 func (t *Txn) removeCheck(node, id string) {
-	check := t.checks.get(key{node, id}).check
+	check := t.checks.get(node, id).check
 	if check == nil {
 		return
 	}
-	t.countItem(node, -1)
-	t.checks.remove(key{node, id})
-	t.serviceChecks.remove(key{node, check.ServiceId, id})
-	t.checkChanged(node, t.services.get(key{node, check.ServiceId}), id, nil)
+	t.checks.remove(node, id)
+	t.serviceChecks.remove(node, pair(check.ServiceId, id))
+	t.checkChanged(node, t.services.get(node, check.ServiceId), id, nil)
 }
 
 func (t *Txn) checkChanged(node string, service *pb.Service, id string, now *pb.Check) {
 	t.touch(node, service)
-	if holder := t.nodes.get(key{node}).node.Holder; holder != "" {
+	if holder := t.nodes.get(node).node.Holder; holder != "" {
 		t.changes.Checks = append(t.changes.Checks, CheckChange{holder, id, now})
 	}
 }
