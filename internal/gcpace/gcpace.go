@@ -1,0 +1,62 @@
+// Package gcpace sets how far the heap may grow between two collections. Go's default is to let it double,
+// which has a small agent collect hundreds of times a second under load, and a large server hold twice what it needs.
+package gcpace
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+
+	"github.com/muster-registry/muster/internal/wake"
+)
+
+const (
+	// A heap may grow by this share of itself, or by a fixed room if that is more.
+	minPercent = 40
+	// The room doubles while collections come more often than busy, and halves while they come less often than calm.
+	minRoom, maxRoom = 4 << 20, 32 << 20
+	busy, calm       = 250 * time.Millisecond, 2 * time.Second
+)
+
+// Run paces the whole process until ctx ends. It leaves the collector alone if GOGC is set. GOMEMLIMIT holds either way.
+func Run(ctx context.Context) {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	defer debug.SetGCPercent(100)
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
+	collected := wake.NewOne()
+	for room := uint64(minRoom); ; {
+		started := time.Now()
+		runtime.AddCleanup(new(*byte), wake.One.Wake, collected)
+		select {
+		case <-collected:
+		case <-ctx.Done():
+			return
+		}
+		metrics.Read(samples)
+		var scanned uint64
+		for _, sample := range samples {
+			scanned += sample.Value.Uint64()
+		}
+		room = nextRoom(room, time.Since(started))
+		debug.SetGCPercent(percent(room, scanned))
+	}
+}
+
+func nextRoom(room uint64, cycle time.Duration) uint64 {
+	switch {
+	case cycle < busy:
+		return min(2*room, maxRoom)
+	case cycle > calm:
+		return max(room/2, minRoom)
+	default:
+		return room
+	}
+}
+
+// percent takes no heap for smaller than minRoom, since Go scales its own least heap by the same figure.
+func percent(room, scanned uint64) int { return max(int(100*room/max(scanned, minRoom)), minPercent) }

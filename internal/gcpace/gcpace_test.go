@@ -1,0 +1,55 @@
+package gcpace
+
+import (
+	"context"
+	"runtime"
+	"runtime/metrics"
+	"sync"
+	"testing"
+	"time"
+)
+
+func TestRoomFollowsTheLoad(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		cycle   time.Duration
+		liveMiB uint64
+		want    int
+	}{
+		{"an idle agent", time.Minute, 2, 100},
+		{"a busy agent", time.Millisecond, 8, 400},
+		{"a large server, busy", time.Millisecond, 200, minPercent},
+		{"a large server, idle", time.Minute, 200, minPercent},
+	} {
+		room := uint64(2 * minRoom)
+		for range 10 {
+			room = nextRoom(room, c.cycle)
+		}
+		if got := percent(room, c.liveMiB<<20); got != c.want {
+			t.Errorf("%s may grow by %d%%, want %d%%", c.name, got, c.want)
+		}
+	}
+}
+
+func TestLargeHeapIsPacedUntilTheEnd(t *testing.T) {
+	t.Setenv("GOGC", "")
+	setting := func() uint64 {
+		sample := []metrics.Sample{{Name: "/gc/gogc:percent"}}
+		metrics.Read(sample)
+		return sample[0].Value.Uint64()
+	}
+	large := make([]byte, 4*maxRoom)
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { Run(ctx) })
+	for deadline := time.Now().Add(time.Minute); setting() != minPercent; runtime.GC() {
+		if time.Now().After(deadline) {
+			t.Fatalf("the heap may grow by %d%%, want %d%%", setting(), minPercent)
+		}
+	}
+	runtime.KeepAlive(large)
+	cancel()
+	if running.Wait(); setting() != 100 {
+		t.Errorf("the heap may grow by %d%% afterwards, want Go's 100%%", setting())
+	}
+}
