@@ -1,0 +1,203 @@
+// Package history is the record of a run under faults, and the checks that judge it. It does no I/O and reads no clock.
+// docs/faults.md says in words what each check demands.
+package history
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+)
+
+// Forever ends a Span that is still open. It leaves room to add to it.
+const Forever = time.Duration(math.MaxInt64 / 2)
+
+// Span is a stretch of time, counted from the start of the run.
+type Span struct{ From, To time.Duration }
+
+func (s Span) overlaps(other Span) bool { return s.From <= other.To && other.From <= s.To }
+
+func (s Span) String() string {
+	if s.To == Forever {
+		return fmt.Sprintf("%.3fs onwards", s.From.Seconds())
+	}
+	return fmt.Sprintf("%.3fs to %.3fs", s.From.Seconds(), s.To.Seconds())
+}
+
+// Outcome is what a client learnt of its write.
+type Outcome string
+
+// The outcomes.
+const (
+	Done    Outcome = "done"    // answered 200
+	Refused Outcome = "refused" // surely not applied
+	Unsaved Outcome = "unsaved" // an agent's 500: nothing changed, except that a heartbeat still renews
+	Unknown Outcome = "unknown" // perhaps applied
+)
+
+// Verb is the kind of an Op.
+type Verb string
+
+// What a service's client does.
+const (
+	Grant      Verb = "grant" // creates a token for this instance alone
+	Register   Verb = "register"
+	Beat       Verb = "beat"
+	Revoke     Verb = "revoke"
+	Deregister Verb = "deregister"
+)
+
+// Op is one request, from its call to its answer.
+type Op struct {
+	Verb Verb
+	Span
+	Outcome Outcome
+}
+
+func (o Op) String() string { return fmt.Sprintf("%s %v %s", o.Verb, o.Span, o.Outcome) }
+
+// Instance is a service with one TTL check, which is registered as passing. No ID is used twice.
+type Instance struct {
+	ID, Node string
+	TTL      time.Duration
+	Ops      []Op // one after the other
+}
+
+// done reports whether a request was answered 200 before a moment.
+func (i *Instance) done(verb Verb, before time.Duration) bool {
+	return slices.ContainsFunc(i.Ops, func(o Op) bool { return o.Verb == verb && o.Outcome == Done && o.To < before })
+}
+
+// tried reports whether a request may have been applied before a moment.
+func (i *Instance) tried(verb Verb, before time.Duration) bool {
+	return slices.ContainsFunc(i.Ops, func(o Op) bool {
+		return o.Verb == verb && (o.Outcome == Done || o.Outcome == Unknown) && o.From < before
+	})
+}
+
+func (i *Instance) born() time.Duration {
+	if len(i.Ops) == 0 {
+		return Forever
+	}
+	return i.Ops[0].From
+}
+
+// story gives the last requests before a moment.
+func (i *Instance) story(before time.Duration) string {
+	ops := slices.DeleteFunc(slices.Clone(i.Ops), func(o Op) bool { return o.From > before })
+	return fmt.Sprintf("%s (TTL %v), whose last requests were %q", i.ID, i.TTL, ops[max(len(ops)-6, 0):])
+}
+
+// Listing tells for each instance in an answer whether it is passing.
+type Listing map[string]bool
+
+// Mode is how a Read asked.
+type Mode string
+
+// The modes.
+const (
+	Default    Mode = "default"
+	Consistent Mode = "consistent"
+	Stale      Mode = "stale"
+	Cached     Mode = "cached"
+	Watch      Mode = "blocking"
+	Local      Mode = "local" // the agent's own checks, and no other node's
+)
+
+// Read is an answered query for the instances. A node's reads of one Mode follow one another.
+type Read struct {
+	Node string
+	Mode Mode
+	Span
+	Index   uint64
+	Listing Listing
+}
+
+func (r Read) String() string {
+	return fmt.Sprintf("the %s read on %s (%v, index %d)", r.Mode, r.Node, r.Span, r.Index)
+}
+
+// Harm is the kind of a Trouble.
+type Harm string
+
+// The kinds of trouble.
+const (
+	Down     Harm = "down" // no process, until one answers again
+	Paused   Harm = "paused"
+	Cut      Harm = "cut" // between Node and Peer, either way, or too slow for promise 2
+	Wiped    Harm = "wiped"
+	Restored Harm = "restored" // from the saving of a snapshot to the end of its restore; names no node
+	Stalled  Harm = "stalled"  // the machine itself; names no node
+)
+
+// Trouble is something that the harness did, or noticed of its machine.
+type Trouble struct {
+	Harm       Harm
+	Node, Peer string
+	Span
+	// Leaky marks a Cut that something still crosses: it is one-way, or only slow.
+	Leaky bool
+}
+
+// History is one round, which is a fault and the settling after it, with as much of the past as the checks need.
+type History struct {
+	// Servers names every node that is ever a server, and Quorum is a majority of the voters.
+	Servers []string
+	Quorum  int
+
+	Instances map[string]*Instance
+	Troubles  []Trouble
+	// Rests are the moments before this round at which everything agreed, oldest first.
+	Rests []Rest
+
+	Reads []Read
+	// Earlier holds the last Read of each node and mode before this round.
+	Earlier []Read
+
+	// Initial is the value of each key as the round began.
+	Initial  map[string]string
+	Accesses []Access
+
+	// Samples follow the healing, until one agrees or patience runs out.
+	Samples []Sample
+}
+
+// Rest is a moment at which every agent, server and watcher held the Listing.
+type Rest struct {
+	At      time.Duration
+	Listing Listing
+}
+
+// restBefore returns the last Rest before a moment. Before the first, nothing was registered.
+func (h *History) restBefore(moment time.Duration) Rest {
+	for _, rest := range slices.Backward(h.Rests) {
+		if rest.At <= moment {
+			return rest
+		}
+	}
+	return Rest{}
+}
+
+func (h *History) suffered(harm Harm, node string, during Span) bool {
+	return slices.ContainsFunc(h.Troubles, func(t Trouble) bool { return t.Harm == harm && t.Node == node && t.overlaps(during) })
+}
+
+func (h *History) absent(node string, during Span) bool {
+	return h.suffered(Down, node, during) || h.suffered(Paused, node, during)
+}
+
+func (h *History) cut(a, b string, during Span) bool {
+	return slices.ContainsFunc(h.Troubles, func(t Trouble) bool {
+		return t.Harm == Cut && (t.Node == a && t.Peer == b || t.Node == b && t.Peer == a) && t.overlaps(during)
+	})
+}
+
+// stalled is how much of a span the machine did not run for.
+func (h *History) stalled(during Span) (total time.Duration) {
+	for _, t := range h.Troubles {
+		if t.Harm == Stalled && t.overlaps(during) {
+			total += min(t.To, during.To) - max(t.From, during.From)
+		}
+	}
+	return total
+}

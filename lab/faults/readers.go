@@ -1,0 +1,68 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/lab/faults/internal/history"
+)
+
+// poll makes one read. A refusal breaks no promise, and is not recorded.
+func (w *workload) poll(ctx context.Context, n *node, random *rand.Rand, mode history.Mode) {
+	wake.Wait(ctx, nil, between(random, 50*time.Millisecond, 350*time.Millisecond))
+	if read, err := w.read(ctx, n, mode, 0); err == nil {
+		w.record.read(read)
+	}
+}
+
+// watch follows the service until it loses its agent. As real clients do, it ignores an answer whose index did not move.
+func (w *workload) watch(ctx context.Context, n *node) {
+	for index := uint64(0); ; {
+		read, err := w.read(ctx, n, history.Watch, index)
+		switch {
+		case err == nil:
+			if w.record.read(read); read.Index != index {
+				index = read.Index
+				w.record.watch(n.Name, read.Listing)
+			}
+		case api.StatusCode(err) == 0:
+			w.record.watch(n.Name, nil)
+			wake.Wait(ctx, nil, retryEvery)
+			return
+		default:
+			wake.Wait(ctx, nil, retryEvery)
+		}
+	}
+}
+
+func (w *workload) read(ctx context.Context, n *node, mode history.Mode, index uint64) (read history.Read, err error) {
+	read = history.Read{Node: n.Name, Mode: mode, Span: history.Span{From: w.record.now()}}
+	if mode == history.Local {
+		read.Listing, err = n.localListing(ctx)
+		read.To = w.record.now()
+		return read, err
+	}
+	query := api.Query{Consistent: mode == history.Consistent, Stale: mode == history.Stale, Cached: mode == history.Cached, Index: index}
+	entries, meta, err := n.Client.Health().Service(ctx, serviceName, query)
+	read.To, read.Index, read.Listing = w.record.now(), meta.Index, history.Listing{}
+	for _, entry := range entries {
+		// An instance that is listed without its check would be served as passing.
+		read.Listing[entry.Service.ID] = !slices.ContainsFunc(entry.Checks, func(c api.HealthCheck) bool { return c.Status != "passing" })
+	}
+	return read, err
+}
+
+func (n *node) localListing(ctx context.Context) (history.Listing, error) {
+	checks, err := n.Client.Agent().Checks(ctx, api.Query{})
+	listing := history.Listing{}
+	for _, check := range checks {
+		listing[check.ServiceID] = check.Status == "passing"
+	}
+	return listing, err
+}
