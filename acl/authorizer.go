@@ -56,6 +56,11 @@ func (a *Authorizer) Allows(resource Resource, name string, access Access) bool 
 	}
 }
 
+// MaySee reports whether something may be read that is on a node and of a service. An empty name asks for nothing.
+func (a *Authorizer) MaySee(node, service string) bool {
+	return (node == "" || a.Allows(Node, node, Read)) && (service == "" || a.Allows(Service, service, Read))
+}
+
 // Require returns nil if the token has that access. Otherwise its error wraps ErrPermissionDenied,
 // and names the accessor, the permission and the resource.
 func (a *Authorizer) Require(resource Resource, name string, access Access) error {

@@ -68,9 +68,7 @@ func (p *pilot) admit(ctx context.Context, member Member) error {
 	if i < 0 || peers[i].Address == string(server.Address) || server.IsLeader {
 		return p.autopilot.AddServer(server)
 	}
-	asking, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	if p.ping(asking, member.ID) == nil {
+	if p.ping(ctx, member.ID) == nil {
 		return fmt.Errorf("server %s has moved to %s, and does not answer there yet", member.Name, server.Address)
 	}
 	if err := p.removePeer(ctx, peers, member.ID); err != nil {

@@ -91,13 +91,9 @@ func someNodes(who *caller, drains []*pb.Drain) string {
 // visibleDrains lists the drains that pass keep and that the caller may read.
 func visibleDrains(state *catalog.State, who *caller, keep func(*pb.Drain) bool) (drains []*pb.Drain) {
 	for drain := range state.Drains() {
-		if keep(drain) && mayRead(who, drain.Node, drain.ServiceName) {
+		if keep(drain) && who.MaySee(drain.Node, drain.ServiceName) {
 			drains = append(drains, drain)
 		}
 	}
 	return drains
-}
-
-func mayRead(who *caller, node, service string) bool {
-	return who.Allows(acl.Node, node, acl.Read) && (service == "" || who.Allows(acl.Service, service, acl.Read))
 }

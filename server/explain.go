@@ -59,7 +59,7 @@ func (s *Server) explain(ctx context.Context, query *pb.Query) (*pb.Explanation,
 	explanation.Drains = visibleDrains(state, who, func(drain *pb.Drain) bool { return concerned(drain.Node, drain.ServiceName) })
 	if s.inOffice() != nil {
 		explanation.Stuck = s.refusals.list(func(stuck *pb.Stuck) bool {
-			return concerned(stuck.Node, stuck.ServiceName) && mayRead(who, stuck.Node, stuck.ServiceName)
+			return concerned(stuck.Node, stuck.ServiceName) && who.MaySee(stuck.Node, stuck.ServiceName)
 		})
 	}
 	return explanation, nil

@@ -104,8 +104,6 @@ func (s *Server) founders(ctx context.Context) ([]raft.Server, error) {
 	if len(founders) < s.options.BootstrapExpect {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
 	for _, founder := range founders {
 		if pong := s.ping(ctx, string(founder.ID)); pong == nil || pong.Bootstrapped {
 			return nil, nil

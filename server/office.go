@@ -107,12 +107,7 @@ func (s *Server) catchUp(ctx context.Context) {
 	var target uint64
 	for !s.ready.Load() && wake.Wait(ctx, nil, poll) {
 		if leader := s.leaderLink(); target == 0 && leader != nil {
-			asking, cancel := context.WithTimeout(ctx, askTimeout)
-			pong, err := leader.Ping(asking, &pb.PingRequest{})
-			cancel()
-			if target = pong.GetLeadingAt(); err != nil {
-				s.logger.Debug("the leader did not say how far it is", "error", err)
-			}
+			target = s.ping(ctx, leader.Server.Id).GetLeadingAt()
 		}
 		if target != 0 && s.Catalog().Index >= target {
 			s.becomeReady()
@@ -136,7 +131,7 @@ func (s *Server) confirm(ctx context.Context, o *office) error {
 
 	var pings sync.WaitGroup
 	defer pings.Wait()
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	started, servers := time.Now(), s.raftServers()
 	votes, voters := make(chan bool, len(servers)), 0
@@ -166,13 +161,15 @@ func (s *Server) termOf(ctx context.Context, id raft.ServerID) uint64 {
 	return s.ping(ctx, string(id)).GetTerm()
 }
 
-// ping returns nil for a peer that does not answer.
+// ping returns nil for a peer that does not answer within askTimeout.
 func (s *Server) ping(ctx context.Context, id string) *pb.Pong {
 	link := s.options.Peers.LinkTo(id)
 	if link == nil {
 		return nil
 	}
-	pong, err := link.Ping(ctx, &pb.PingRequest{})
+	asking, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	pong, err := link.Ping(asking, &pb.PingRequest{})
 	if err != nil && ctx.Err() == nil {
 		s.logger.Debug("a peer did not answer a ping", "peer", link.Server.Name, "error", err)
 	}

@@ -67,6 +67,5 @@ func (f *Feed) Answer(reader Reader) *pb.Answer {
 }
 
 func visible(rights *acl.Authorizer, entry *pb.Entry) bool {
-	return (entry.Node == nil || rights.Allows(acl.Node, entry.Node.Name, acl.Read)) &&
-		(entry.Service == nil || rights.Allows(acl.Service, entry.Service.Name, acl.Read))
+	return rights.MaySee(entry.Node.GetName(), entry.Service.GetName())
 }
