@@ -60,11 +60,12 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 	if err != nil {
 		return err
 	}
-	cache, err := raft.NewLogCache(cachedEntries, s.store)
+	disk := &raftstore.Fuse{Disk: s.store, Blown: s.fsm.halt}
+	cache, err := raft.NewLogCache(cachedEntries, disk)
 	if err != nil {
 		return err
 	}
-	if s.raft, err = raft.NewRaft(config, s.fsm, cache, s.store, s.store.Snapshots, s.transport); err != nil {
+	if s.raft, err = raft.NewRaft(config, s.fsm, cache, disk, s.store.Snapshots, s.transport); err != nil {
 		return cmp.Or(s.fsm.failure(), err) // Raft says only that it could load no snapshot
 	}
 	s.transport.raft.Store(s.raft)
