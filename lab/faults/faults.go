@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/muster-registry/muster/lab/faults/internal/history"
 	"github.com/muster-registry/muster/lab/faults/internal/proxy"
+	"github.com/muster-registry/muster/lab/internal/rig"
 )
 
 // A fault does its harm, calls hold, and heals. Until hold it may rely on the cluster as the last round left it.
@@ -131,15 +133,41 @@ func (h *harness) pause(_ context.Context, hold func() error) error {
 	return errors.Join(n.Signal(syscall.SIGSTOP), hold(), n.Signal(syscall.SIGCONT))
 }
 
-// fillDisk makes every write to a file fail, by a limit on the size of files.
-func (h *harness) fillDisk(_ context.Context, hold func() error) error {
-	n := h.victim(h.members())
+// fillDisk makes every write to a file fail, by a limit on the size of files. A server may stop, if it says why.
+func (h *harness) fillDisk(ctx context.Context, hold func() error) error {
+	n, filled := h.victim(h.members()), h.record.now()
 	h.describe("fill the disk of %s", n.Name)
 	var usual unix.Rlimit
 	if err := unix.Prlimit(n.PID(), unix.RLIMIT_FSIZE, nil, &usual); err != nil {
 		return fmt.Errorf("read the limits of %s: %w", n.Name, err)
 	}
-	return errors.Join(unix.Prlimit(n.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Max: usual.Max}, nil), hold(), unix.Prlimit(n.PID(), unix.RLIMIT_FSIZE, &usual, nil))
+	if err := errors.Join(unix.Prlimit(n.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Max: usual.Max}, nil), hold()); err != nil {
+		return err
+	}
+	if err := unix.Prlimit(n.PID(), unix.RLIMIT_FSIZE, &usual, nil); err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("free the disk of %s: %w", n.Name, err)
+	}
+	if !n.Server {
+		return nil
+	}
+
+	// A server that has halted closes its port within moments.
+	err := rig.Await(ctx, n.Name+" to go on or exit", h.patience, func(ctx context.Context) error {
+		if err := sleep(ctx, 6*sampleEvery); err != nil || !n.Running() {
+			return err
+		}
+		_, err := n.Client.Agent().Version(ctx)
+		return err
+	})
+	if err != nil || n.Running() {
+		return err
+	}
+	if news, err := n.readLog(); err != nil || crashReport.Match(news) || !bytes.Contains(news, []byte("cannot save Raft's term")) {
+		return errors.Join(fmt.Errorf("%s stopped on a full disk with no clear message", n.Name), err, n.Exit())
+	}
+	h.describe("%s has stopped, saying why", n.Name)
+	n.endDown = h.record.beginAt(filled, history.Trouble{Harm: history.Down, Node: n.Name})
+	return h.start(ctx, n)
 }
 
 // tolerableDelay, each way, lets a peer answer well within the 75 ms that promise 2 needs.

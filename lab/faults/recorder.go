@@ -50,8 +50,10 @@ func (r *recorder) locked(do func()) {
 }
 
 // begin records trouble from now until end is called.
-func (r *recorder) begin(trouble history.Trouble) (end func()) {
-	trouble.Span = history.Span{From: r.now(), To: history.Forever}
+func (r *recorder) begin(trouble history.Trouble) (end func()) { return r.beginAt(r.now(), trouble) }
+
+func (r *recorder) beginAt(from time.Duration, trouble history.Trouble) (end func()) {
+	trouble.Span = history.Span{From: from, To: history.Forever}
 	r.locked(func() { r.troubles = append(r.troubles, &trouble) })
 	return func() { r.locked(func() { trouble.To = min(trouble.To, r.now()) }) }
 }
