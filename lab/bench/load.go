@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -73,7 +74,7 @@ func (c connection) receive(body io.Writer) error {
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		text, err := io.ReadAll(response.Body)
-		return fmt.Errorf("answered %s: %s (%w)", response.Status, text, err)
+		return errors.Join(fmt.Errorf("answered %s: %s", response.Status, text), err)
 	}
 	_, err = io.Copy(body, response.Body)
 	return err
