@@ -21,13 +21,15 @@ func (c *call) healthInstances() error {
 	return c.serveTopic(topic, withPassing|withTags|withNodeMeta|withNear, "instances", c.encodeInstances)
 }
 
+var comma = []byte(",")
+
 // encodeInstances joins each instance's own JSON, so that a change to one encodes only that one.
 func (s *server) encodeInstances(entries []*views.Entry, filter string) ([]byte, error) {
 	matches, err := compileFilter[api.ServiceEntry](filter)
 	if err != nil {
 		return nil, err
 	}
-	instances := make([][]byte, 0, len(entries))
+	pieces := append(make([][]byte, 0, 2*len(entries)+2), []byte("["))
 	for _, entry := range entries {
 		if filter != "" && !matches(s.render.ServiceEntry(entry.Entry)) {
 			continue
@@ -36,9 +38,12 @@ func (s *server) encodeInstances(entries []*views.Entry, filter string) ([]byte,
 		if err != nil {
 			return nil, err
 		}
-		instances = append(instances, instance)
+		if len(pieces) > 1 {
+			pieces = append(pieces, comma)
+		}
+		pieces = append(pieces, instance)
 	}
-	return slices.Concat([]byte("["), bytes.Join(instances, []byte(",")), []byte("]")), nil
+	return bytes.Join(append(pieces, []byte("]")), nil), nil
 }
 
 func (s *server) encodeInstance(entry *pb.Entry) ([]byte, error) {
