@@ -5,7 +5,9 @@ package main
 import (
 	"context"
 	"math/rand/v2"
+	"net/http/httptrace"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-registry/muster/api"
@@ -43,14 +45,17 @@ func (w *workload) watch(ctx context.Context, n *node) {
 
 func (w *workload) read(ctx context.Context, n *node, mode history.Mode, index uint64) (read history.Read, err error) {
 	read = history.Read{Node: n.Name, Mode: mode, Span: history.Span{From: w.record.now()}}
+	// The time that the harness takes to decode an answer is not the agent's.
+	var arrived atomic.Int64
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotFirstResponseByte: func() { arrived.Store(int64(w.record.now())) }})
+	defer func() { read.To = time.Duration(arrived.Load()) }()
 	if mode == history.Local {
 		read.Listing, err = n.localListing(ctx)
-		read.To = w.record.now()
 		return read, err
 	}
 	query := api.Query{Consistent: mode == history.Consistent, Stale: mode == history.Stale, Cached: mode == history.Cached, Index: index}
 	entries, meta, err := n.Client.Health().Service(ctx, serviceName, query)
-	read.To, read.Index, read.Listing = w.record.now(), meta.Index, history.Listing{}
+	read.Index, read.Listing = meta.Index, history.Listing{}
 	for _, entry := range entries {
 		// An instance that is listed without its check would be served as passing.
 		read.Listing[entry.Service.ID] = !slices.ContainsFunc(entry.Checks, func(c api.HealthCheck) bool { return c.Status != "passing" })

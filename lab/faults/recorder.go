@@ -16,8 +16,9 @@ import (
 const (
 	// memory is how much of the past outlives a round. It is longer than any fault, TTL or wait of the product.
 	memory = 30 * time.Second
-	// A ticker that is stallAfter late shows that the machine stalled. Promise 1 leaves 75 ms for an answer to get out.
-	tickEvery, stallAfter = 10 * time.Millisecond, 40 * time.Millisecond
+	// A ticker that is stallAfter late shows that the machine stalled. Busy processes wait several times as long as a ticker,
+	// and promise 1 leaves 75 ms for an answer to get out.
+	tickEvery, stallAfter = 5 * time.Millisecond, 15 * time.Millisecond
 )
 
 // recorder keeps the History of the current round. It is safe for concurrent use.
@@ -68,7 +69,7 @@ func (r *recorder) noteStalls(ctx context.Context) {
 func (r *recorder) tickLocked() {
 	gap := history.Span{From: r.lastTick + tickEvery, To: r.now()}
 	if r.lastTick = gap.To; gap.To-gap.From > stallAfter {
-		r.troubles = append(r.troubles, &history.Trouble{Harm: history.Stalled, Span: gap})
+		r.history.Stalls = append(r.history.Stalls, gap)
 		r.stalled += gap.To - gap.From
 	}
 }
@@ -122,6 +123,7 @@ func (r *recorder) endRound(samples []history.Sample, rest *history.Rest, values
 		h.Rests = append(h.Rests, *rest)
 	}
 	round := *h
+	round.Stalls = slices.Clone(h.Stalls)
 	round.Samples, round.Rests, round.Instances = samples, slices.Clone(h.Rests), map[string]*history.Instance{}
 	for id, i := range h.Instances {
 		copied := *i
@@ -159,6 +161,7 @@ func (r *recorder) forgetLocked(before time.Duration) {
 		}
 	}
 	r.troubles = slices.DeleteFunc(r.troubles, func(t *history.Trouble) bool { return t.To < before })
+	h.Stalls = slices.DeleteFunc(h.Stalls, func(stall history.Span) bool { return stall.To < before })
 	h.Earlier = slices.DeleteFunc(h.Earlier, func(read history.Read) bool { return read.From < before })
 }
 

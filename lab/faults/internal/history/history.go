@@ -3,6 +3,7 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -127,10 +128,9 @@ const (
 	Cut      Harm = "cut" // between Node and Peer, either way, or too slow for promise 2
 	Wiped    Harm = "wiped"
 	Restored Harm = "restored" // from the saving of a snapshot to the end of its restore; names no node
-	Stalled  Harm = "stalled"  // the machine itself; names no node
 )
 
-// Trouble is something that the harness did, or noticed of its machine.
+// Trouble is something that the harness did.
 type Trouble struct {
 	Harm       Harm
 	Node, Peer string
@@ -147,6 +147,8 @@ type History struct {
 
 	Instances map[string]*Instance
 	Troubles  []Trouble
+	// Stalls are the times at which the machine itself held the harness up, in order.
+	Stalls []Span
 	// Rests are the moments before this round at which everything agreed, oldest first.
 	Rests []Rest
 
@@ -194,10 +196,12 @@ func (h *History) cut(a, b string, during Span) bool {
 
 // stalled is how much of a span the machine did not run for.
 func (h *History) stalled(during Span) (total time.Duration) {
-	for _, t := range h.Troubles {
-		if t.Harm == Stalled && t.overlaps(during) {
-			total += min(t.To, during.To) - max(t.From, during.From)
+	first, _ := slices.BinarySearchFunc(h.Stalls, during.From, func(stall Span, from time.Duration) int { return cmp.Compare(stall.To, from) })
+	for _, stall := range h.Stalls[first:] {
+		if !stall.overlaps(during) {
+			break
 		}
+		total += min(stall.To, during.To) - max(stall.From, during.From)
 	}
 	return total
 }

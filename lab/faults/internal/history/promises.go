@@ -117,7 +117,7 @@ func (h *History) forgot(i *Instance, during Span) bool {
 func (h *History) reaches(i *Instance, beat Op, read Read) bool {
 	sending := Span{beat.From - redial, beat.To + transit}
 	asking := Span{sending.From, beat.To + i.TTL + lateness}
-	if h.suffered(Down, i.Node, sending) || h.suffered(Paused, i.Node, Span{beat.From, sending.To}) || h.stalled(Span{beat.From, sending.To}) > 0 {
+	if h.suffered(Down, i.Node, sending) || h.suffered(Paused, i.Node, Span{beat.From, sending.To}) || h.stalled(Span{beat.From, sending.To}) > transit/2 {
 		return false
 	}
 	for _, server := range h.Servers {

@@ -55,7 +55,8 @@ func (n *Network) accept(listener *net.TCPListener, to netip.AddrPort) error {
 		there, back := Route{from, to.Addr()}, Route{to.Addr(), from}
 
 		// Dialling at once, even across a cut, ties the bytes to this run of the process, as a handshake does.
-		far, err := new(net.Dialer).DialContext(ctx, "tcp", to.String())
+		dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: from.AsSlice()}} // servers limit connections by address
+		far, err := dialer.DialContext(ctx, "tcp", to.String())
 		if err != nil {
 			n.cross(ctx, there, time.Now())
 			n.cross(ctx, back, time.Now())

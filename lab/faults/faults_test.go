@@ -1,0 +1,32 @@
+//go:build linux
+
+package main
+
+import (
+	"testing"
+	"time"
+
+	"github.com/muster-registry/muster/lab/internal/rig"
+)
+
+// Checks 2 to 4 hold however slow the machine is. A count of faults, not a duration, keeps the run the same everywhere.
+func TestShortRunKeepsWhatItWasTold(t *testing.T) {
+	dir := t.TempDir()
+	binary, err := rig.Build(t.Context(), dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	kinds := []string{"kill", "partition", "pause", "kill-all", "one-way", "restore", "wipe-agent", "full-disk"}
+	s := settings{seed: 1, servers: 3, agents: 1, faults: len(kinds), only: kinds, checks: []string{"2", "3", "4"}, patience: 90 * time.Second}
+	if _, err := run(t.Context(), t.Output(), dir, binary, s); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestEveryPlantFitsTheSource(t *testing.T) {
+	for _, p := range plants {
+		if _, _, err := p.source(t.Context()); err != nil {
+			t.Error(err)
+		}
+	}
+}
