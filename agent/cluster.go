@@ -110,13 +110,18 @@ func (a *Agent) startLinks() error {
 	a.stopSync = a.own(func(ctx context.Context) { a.local.Sync(ctx, a.client) })
 	if a.server != nil {
 		a.onClose(func() error {
-			if err := a.server.Retire(); err != nil {
-				a.logger.Warn("cannot hand the leadership over; the others will elect a leader", "error", err)
-			}
+			a.retire()
 			return nil
 		})
 	}
 	return nil
+}
+
+// retire fails neither a stop nor a leave: a handover only spares the others an election timeout.
+func (a *Agent) retire() {
+	if err := a.server.Retire(); err != nil {
+		a.logger.Warn("cannot hand the leadership over; the others will elect a leader", "error", err)
+	}
 }
 
 func (a *Agent) onNews(old, news *pb.News) {
@@ -141,9 +146,8 @@ func (a *Agent) Leave(ctx context.Context) error {
 	a.stopSync()
 
 	ctx = context.WithoutCancel(ctx) // half a leave is worse than a whole one
-	var errs []error
 	if a.server != nil {
-		errs = append(errs, a.server.Retire())
+		a.retire()
 	}
 	if a.client.Connected() {
 		leaving, cancel := context.WithTimeout(ctx, leaveStepTimeout)
@@ -152,7 +156,7 @@ func (a *Agent) Leave(ctx context.Context) error {
 			a.logger.Warn("the servers did not take the node out of the catalog yet", "error", err)
 		}
 	}
-	errs = append(errs, a.pool.Leave())
+	errs := []error{a.pool.Leave()}
 	if !a.config.RejoinAfterLeave {
 		errs = append(errs, a.local.SaveSettings(ctx, func(settings *pb.LocalSettings) { settings.Servers = nil }))
 	}
