@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net/http"
 	"net/netip"
 	"os"
 	"regexp"
@@ -38,6 +39,7 @@ var tuning = []string{
 type node struct {
 	*rig.Node
 	advertised netip.Addr
+	http       http.Client
 	rpc        *grpc.ClientConn // to a server's own port, past the proxy
 	// member is false for the spare server, which is stopped and empty.
 	member atomic.Bool
@@ -75,7 +77,7 @@ func newCluster(dir, binary string, s settings, fail func(error)) (_ *cluster, e
 	var servers []string
 	var join []netip.Addr
 	for number, process := range c.rig.Nodes() {
-		n := &node{Node: process, advertised: c.rig.Address(byte(101 + number))}
+		n := &node{Node: process, advertised: c.rig.Address(byte(101 + number)), http: http.Client{Transport: &http.Transport{}}}
 		n.member.Store(process != spare)
 		n.HCL = append(n.HCL, fmt.Sprintf("advertise_addr = %q", n.advertised))
 		n.Env = append(n.Env, "GOMAXPROCS=1") // idle threads of many processes would spin on the few cores
@@ -108,6 +110,7 @@ func (c *cluster) close() error {
 	err := c.rig.Close()
 	c.network.Close()
 	for _, n := range c.nodes {
+		n.http.CloseIdleConnections()
 		if n.rpc != nil {
 			err = errors.Join(err, n.rpc.Close())
 		}

@@ -4,7 +4,10 @@ package main
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"net/http/httptrace"
 	"slices"
 	"sync/atomic"
@@ -63,8 +66,23 @@ func (w *workload) read(ctx context.Context, n *node, mode history.Mode, index u
 	return read, err
 }
 
+// localListing does without the api package, which does not say whether this answer was filtered. It is while a restarted
+// agent has no server to resolve the token, and acl.down_policy decides.
 func (n *node) localListing(ctx context.Context) (history.Listing, error) {
-	checks, err := n.Client.Agent().Checks(ctx, api.Query{})
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, n.URL()+"/v1/agent/checks?token="+managementToken, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := n.http.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK || response.Header.Get("X-Consul-Results-Filtered-By-ACLs") == "true" {
+		return nil, fmt.Errorf("the answer, %s, is a refusal or is filtered", response.Status)
+	}
+	var checks map[string]api.AgentCheck
+	err = json.NewDecoder(response.Body).Decode(&checks)
 	listing := history.Listing{}
 	for _, check := range checks {
 		listing[check.ServiceID] = check.Status == "passing"
