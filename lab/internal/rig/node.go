@@ -58,17 +58,13 @@ func (n *Node) Start(ctx context.Context) error {
 	if err := n.Launch(); err != nil {
 		return err
 	}
-	var exit error
 	err := Await(ctx, n.Name+" to answer", 30*time.Second, func(ctx context.Context) error {
-		if exit = n.Exit(); exit != nil {
-			return nil
-		}
-		if _, err := n.Client.Agent().Version(ctx); api.StatusCode(err) == 0 {
+		if _, err := n.Client.Agent().Version(ctx); api.StatusCode(err) == 0 && n.Running() {
 			return err
 		}
 		return nil
 	})
-	return errors.Join(err, exit)
+	return errors.Join(err, n.Exit())
 }
 
 // Launch starts the process and does not wait for it.
