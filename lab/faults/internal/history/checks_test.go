@@ -114,6 +114,8 @@ func TestNoFalseAlarm(t *testing.T) {
 		{"it failed since the last rest", alarm(beating(1000, Op{Beat, ms(4900, 4901), Done})), ignored},
 		{"quorum is lost", alarm(beating(6000).with(Down, "s2", fault).with(Down, "s3", fault)), violated},
 		{"a peer relays", alarm(beating(6000).with(Cut, "a", fault, "s1", "s2")), violated},
+		{"a peer relays its registration", beating(0).with(Cut, "a", ms(0, 900), "s1").seeing(500, critical), violated},
+		{"or may be too slow to", beating(0).with(Cut, "a", ms(0, 900), "s1").stalling(ms(60, 140)).seeing(500, critical), excused},
 		{"the only relay is down", alarm(beating(6000).with(Cut, "a", fault, "s1", "s2").with(Down, "s3", fault)), excused},
 		{"the agent is cut off", alarm(beating(6000).with(Cut, "a", fault, "s1", "s2", "s3")), excused},
 		{"a stall shorter than its TTL", alarm(beating(6000).stalling(ms(3000, 3100))), violated},

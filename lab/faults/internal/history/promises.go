@@ -77,7 +77,7 @@ func NoFalseAlarm(h *History) (v Verdict) {
 			via := route{id, read.Node}
 			if _, known := reaching[via]; !known {
 				reaching[via] = slices.DeleteFunc(slices.Clone(i.Ops), func(op Op) bool {
-					return op.Verb == Beat && !h.reaches(i, op, read)
+					return op.renews() && !h.reaches(i, op, read)
 				})
 			}
 			if read.Mode != Local && !i.unbroken(reaching[via], since) || h.suffered(Wiped, i.Node, since) || h.forgot(i, since) {
