@@ -1,4 +1,4 @@
-// Package formattest holds what the tests of stored formats share: fixtures, and sweeps of damage.
+// Package formattest holds what the tests of frozen formats share: fixtures, sweeps of damage, and recorded listings.
 package formattest
 
 import (
