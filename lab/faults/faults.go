@@ -222,7 +222,7 @@ func (h *harness) partial(_ context.Context, hold func() error) error {
 
 func (h *harness) delay(_ context.Context, hold func() error) error {
 	few, rest := h.split()
-	delay := []time.Duration{5, 20, 100, 400}[h.random.IntN(4)] * time.Millisecond
+	delay := []time.Duration{5 * time.Millisecond, tolerableDelay, 100 * time.Millisecond, 400 * time.Millisecond}[h.random.IntN(4)]
 	h.describe("delay %s by %v each way", names(few...), delay)
 	return h.impair(hold, proxy.Fault{Delay: delay}, true, few, rest)
 }

@@ -16,7 +16,7 @@ func TestShortRunKeepsWhatItWasTold(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	kinds := []string{"kill", "partition", "pause", "kill-all", "one-way", "restore", "wipe-agent", "full-disk"}
+	kinds := []string{"kill", "partition", "pause", "kill-all", "one-way", "restore", "wipe-agent", "kill-majority"}
 	s := settings{seed: 1, servers: 3, agents: 1, faults: len(kinds), only: kinds, checks: []string{"2", "3", "4"}, patience: 90 * time.Second}
 	if _, err := run(t.Context(), t.Output(), dir, binary, s); err != nil {
 		t.Fatal(err)

@@ -134,8 +134,9 @@ func (w *workload) serve(ctx context.Context, n *node, random *rand.Rand, steady
 	s.deregister(ctx)
 }
 
-func (s *service) awaitNoise(ctx context.Context) {
-	for s.quiet.Load() && wake.Wait(ctx, nil, retryEvery) {
+func (s *service) outwaitQuiet(ctx context.Context) {
+	for s.quiet.Load() && ctx.Err() == nil {
+		wake.Wait(ctx, nil, retryEvery)
 	}
 }
 
@@ -156,7 +157,7 @@ func (s *service) grant(ctx context.Context) history.Outcome {
 
 func (s *service) revoke(ctx context.Context) {
 	if s.token.AccessorID != "" {
-		s.awaitNoise(ctx)
+		s.outwaitQuiet(ctx)
 		s.record.perform(s.Instance, history.Revoke, func() history.Outcome {
 			return outcome(s.node.Client.ACL().DeleteToken(ctx, s.token.AccessorID))
 		})
@@ -164,7 +165,7 @@ func (s *service) revoke(ctx context.Context) {
 }
 
 func (s *service) register(ctx context.Context) history.Outcome {
-	s.awaitNoise(ctx)
+	s.outwaitQuiet(ctx)
 	return s.record.perform(s.Instance, history.Register, func() history.Outcome {
 		check := &api.CheckRegistration{CheckID: s.ID, TTL: api.Duration(s.TTL), Status: "passing"}
 		return localOutcome(s.agent().RegisterService(ctx, api.ServiceRegistration{ID: s.ID, Name: serviceName, Check: check}))
@@ -188,7 +189,7 @@ func (s *service) beat(ctx context.Context, length time.Duration) {
 // deregister tries until the agent surely lacks the instance.
 func (s *service) deregister(ctx context.Context) {
 	for {
-		s.awaitNoise(ctx)
+		s.outwaitQuiet(ctx)
 		var err error
 		s.record.perform(s.Instance, history.Deregister, func() history.Outcome {
 			err = s.node.Client.Agent().DeregisterService(ctx, s.ID)

@@ -98,11 +98,12 @@ func Converges(h *History) (v Verdict) {
 		}
 		disagreement := h.Disagreement(s)
 		if disagreement == "" {
-			if late != "" {
+			switch {
+			case late != "":
 				v.violate("%s; they agreed at %v", late, s.Span)
-			} else if s.From > since+convergence {
+			case s.From > since+convergence:
 				v.Excused++
-			} else {
+			default:
 				v.Judged++
 			}
 			return v

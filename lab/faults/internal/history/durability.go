@@ -1,9 +1,17 @@
 package history
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // NothingLostOrReturned holds every answer to what clients were told of their registrations and tokens.
 func NothingLostOrReturned(h *History) (v Verdict) {
+	var instances []*Instance // without their heartbeats, which are most of the work and have no bearing here
+	for _, i := range h.Instances {
+		ops := slices.DeleteFunc(slices.Clone(i.Ops), func(op Op) bool { return op.Verb == Beat })
+		instances = append(instances, &Instance{i.ID, i.Node, i.TTL, ops})
+	}
 	for _, read := range h.Reads {
 		for id := range read.Listing {
 			if h.Instances[id] == nil {
@@ -11,7 +19,7 @@ func NothingLostOrReturned(h *History) (v Verdict) {
 			}
 		}
 		rest := h.restBefore(read.From)
-		for _, i := range h.Instances {
+		for _, i := range instances {
 			if read.Mode != Local || read.Node == i.Node {
 				h.judgePresence(&v, i, read, rest)
 			}

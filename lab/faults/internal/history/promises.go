@@ -59,6 +59,10 @@ func (o Op) renews() bool { return o.Verb == Beat || o.Verb == Register && o.Out
 func NoFalseAlarm(h *History) (v Verdict) {
 	type route struct{ id, reader string }
 	reaching := map[route][]Op{}
+	earliest := Forever // no answer depends on a heartbeat that ran out before this
+	for _, read := range h.Reads {
+		earliest = min(earliest, h.restBefore(read.From).At, read.From-lingering)
+	}
 	for _, read := range h.Reads {
 		for id, passing := range read.Listing {
 			i := h.Instances[id]
@@ -77,7 +81,7 @@ func NoFalseAlarm(h *History) (v Verdict) {
 			via := route{id, read.Node}
 			if _, known := reaching[via]; !known {
 				reaching[via] = slices.DeleteFunc(slices.Clone(i.Ops), func(op Op) bool {
-					return op.renews() && !h.reaches(i, op, read)
+					return op.renews() && op.To+i.TTL >= earliest && !h.reaches(i, op, read)
 				})
 			}
 			if read.Mode != Local && !i.unbroken(reaching[via], since) || h.suffered(Wiped, i.Node, since) || h.forgot(i, since) {
