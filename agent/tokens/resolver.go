@@ -21,6 +21,8 @@ const (
 	restAfterFailure = 2 * time.Second
 	// maxCached bounds the tokens that are remembered, and maxUnknown how many of them may be ones that do not exist.
 	maxCached, maxUnknown = 10_000, 1_000
+	// Each new token has reviewsEach others looked at, and asked about again if they were unused for reviewAfter.
+	reviewsEach, reviewAfter = 3, time.Minute
 )
 
 // Servers is what a Resolver needs of an rpc.Client.
@@ -152,11 +154,7 @@ func (r *Resolver) lookUp(token string) (known cached, usable bool, answered <-c
 	if unchanged && time.Since(c.fetched) < max(r.options.TTL, patience) {
 		return *c, true, nil
 	}
-	if c.asking == nil {
-		c.asking = make(chan struct{})
-		generation := r.generation
-		r.tasks.Go(func() { r.ask(token, c, generation) })
-	}
+	r.askLocked(token, c)
 	resting := time.Since(c.failed) < restAfterFailure
 	switch connected := r.servers.Connected(); {
 	case connected && !resting && unchanged:
@@ -165,6 +163,28 @@ func (r *Resolver) lookUp(token string) (known cached, usable bool, answered <-c
 		return *c, false, nil
 	default:
 		return *c, false, c.asking
+	}
+}
+
+func (r *Resolver) askLocked(token string, c *cached) {
+	if c.asking == nil {
+		c.asking = make(chan struct{})
+		generation := r.generation
+		r.tasks.Go(func() { r.ask(token, c, generation) })
+	}
+}
+
+// reviewLocked finds deleted tokens, which nobody shows again, faster than new ones arrive.
+// To drop idle ones unasked would lose rules that an outage needs.
+func (r *Resolver) reviewLocked() {
+	left := reviewsEach
+	for token, c := range r.known {
+		if left--; left < 0 {
+			return
+		}
+		if c.generation != r.generation && time.Since(c.fetched) > reviewAfter {
+			r.askLocked(token, c)
+		}
 	}
 }
 
@@ -193,6 +213,9 @@ func (r *Resolver) ask(token string, c *cached, generation uint64) {
 	*c = cached{rights: rights, generation: generation, fetched: asked}
 	if reply.GetExpiresIn() != 0 {
 		c.expires = asked.Add(time.Duration(reply.ExpiresIn))
+	}
+	if rights != nil && r.known[token] == nil && r.ctx.Err() == nil {
+		r.reviewLocked()
 	}
 	delete(r.known, token)
 	delete(r.unknown, token)

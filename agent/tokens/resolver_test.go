@@ -128,3 +128,32 @@ func TestTokenExpiresWithNoServer(t *testing.T) {
 		expect(t, r, "good", "not found", 0)
 	})
 }
+
+// issuer knows "idle", and the one token that it made last.
+type issuer struct{ latest atomic.Int64 }
+
+func (*issuer) Connected() bool { return true }
+
+func (i *issuer) Resolve(_ context.Context, token string) (*pb.ResolveReply, error) {
+	if token != "idle" && token != strconv.FormatInt(i.latest.Load(), 10) {
+		return &pb.ResolveReply{}, nil
+	}
+	return &pb.ResolveReply{Rights: &pb.Rights{DefaultAllow: true}}, nil
+}
+
+func TestRulesOfDeletedTokensDoNotPileUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		servers := &issuer{}
+		r := NewResolver(Options{Enabled: true, KeepCached: true}, &Store{}, servers, slog.New(slog.DiscardHandler))
+		defer r.Close()
+		expect(t, r, "idle", "allowed", 0)
+		for range 1000 {
+			time.Sleep(10 * time.Second)
+			r.Invalidate()
+			expect(t, r, strconv.FormatInt(servers.latest.Add(1), 10), "allowed", 0)
+		}
+		if synctest.Wait(); len(r.known) > 50 || r.known["idle"] == nil {
+			t.Errorf("the rules of %d tokens are kept, and those of the idle one are %v", len(r.known), r.known["idle"])
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package views
 
 import (
+	"strings"
 	"sync"
 
 	"github.com/muster-registry/muster/catalog"
@@ -39,6 +40,7 @@ func (x *indexes) next(topic catalog.Topic, answer *pb.Answer) uint64 {
 		index++ // another agent may have served this Raft index before the lease ran out
 	}
 	index = max(index, max(x.last[topic], x.floor)+1)
+	topic.Name = strings.Clone(topic.Name) // or it keeps the whole line of its request alive
 	x.last[topic] = index
 	return index
 }
