@@ -27,8 +27,8 @@ type plant struct {
 
 var plants = []plant{
 	{
-		"immortal-lease", "1a", []string{"kill", "partition"}, "server/lease/verdict.go",
-		"return now-askAfter >= deadline", "return now-askAfter >= deadline+time.Hour",
+		"immortal-view", "1a", []string{"kill-servers", "partition"}, "agent/views/view.go",
+		"now < time.Duration(w.last.GoodUntil)", "now < time.Duration(w.last.GoodUntil)+time.Hour",
 	},
 	{
 		"deaf-to-peers", "1b", []string{"partial"}, "server/lease/judge.go",
