@@ -113,7 +113,10 @@ func each[T any](list interface {
 	Get(int) T
 }) iter.Seq[T] {
 	return func(yield func(T) bool) {
-		for i := 0; i < list.Len() && yield(list.Get(i)); i++ {
+		for i := range list.Len() {
+			if !yield(list.Get(i)) {
+				return
+			}
 		}
 	}
 }
