@@ -41,16 +41,21 @@ func newTransport(s *Server, listener net.Listener, logger hclog.Logger) *transp
 	return t
 }
 
-// AppendEntries keeps trying a follower that is down. If Raft saw the failures it would back off
+// AppendEntries keeps trying a follower that is down, or whose disk is full. If Raft saw the failures it would back off
 // for up to ten seconds, during which the returned follower would serve an old catalog.
 func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	heartbeat := request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0 && len(request.Entries) == 0
 	for {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
-		if err == nil || heartbeat || !wake.Wait(t.ctx, nil, appendRetry) || !t.stillReplicating(id, target, request.Term) {
+		if err == nil && !unstored(request, response) || heartbeat || !wake.Wait(t.ctx, nil, appendRetry) || !t.stillReplicating(id, target, request.Term) {
 			return err
 		}
 	}
+}
+
+// unstored reports whether a follower refused entries that follow its log exactly, which leaves only its disk to blame.
+func unstored(request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) bool {
+	return !response.Success && !response.NoRetryBackoff && response.Term <= request.Term && response.LastLog == request.PrevLogEntry
 }
 
 func (t *transport) stillReplicating(id raft.ServerID, target raft.ServerAddress, term uint64) bool {
