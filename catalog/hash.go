@@ -4,8 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
-	"iter"
-	"maps"
 	"slices"
 
 	"github.com/muster-registry/muster/catalog/pb"
@@ -17,22 +15,34 @@ func Holder(node string, secret []byte) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// Held yields the hash of everything that an agent has synced to its node.
-func (s *State) Held(holder string) iter.Seq[*pb.Held] {
-	return func(yield func(*pb.Held) bool) {
-		node := s.NodeOf(holder)
-		if node == nil || !yield(&pb.Held{Kind: pb.ItemKind_NODE, Hash: HashNode(node)}) {
-			return
+// Held lists the hash of everything that an agent has synced to its node.
+func (s *State) Held(holder string) (held []*pb.Held) {
+	s.eachHeld(holder, func(kind pb.ItemKind, id string, hash uint64, status pb.Status) {
+		held = append(held, &pb.Held{Kind: kind, Id: id, Hash: hash, Status: status})
+	})
+	return held
+}
+
+// Digest is the sum of the hashes in Held.
+func (s *State) Digest(holder string) (sum uint64) {
+	s.eachHeld(holder, func(_ pb.ItemKind, _ string, hash uint64, _ pb.Status) { sum += hash })
+	return sum
+}
+
+func (s *State) eachHeld(holder string, take func(kind pb.ItemKind, id string, hash uint64, status pb.Status)) {
+	node := s.NodeOf(holder)
+	if node == nil {
+		return
+	}
+	take(pb.ItemKind_NODE, "", HashNode(node), 0)
+	for service := range s.services.values(Fold(node.Name)) {
+		if service.Id != ServerServiceName {
+			take(pb.ItemKind_SERVICE, service.Id, HashService(service), 0)
 		}
-		for service := range s.services.values(Fold(node.Name)) {
-			if service.Id != ServerServiceName && !yield(&pb.Held{Kind: pb.ItemKind_SERVICE, Id: service.Id, Hash: HashService(service)}) {
-				return
-			}
-		}
-		for check := range s.Checks(node.Name) {
-			if check.Id != SerfCheckID && !yield(&pb.Held{Kind: pb.ItemKind_CHECK, Id: check.Id, Hash: HashCheck(check), Status: check.Status}) {
-				return
-			}
+	}
+	for check := range s.Checks(node.Name) {
+		if check.Id != SerfCheckID {
+			take(pb.ItemKind_CHECK, check.Id, HashCheck(check), check.Status)
 		}
 	}
 }
@@ -53,7 +63,7 @@ func HashService(s *pb.Service) uint64 {
 	}
 	f := append(make(fields, 0, 256), 's').text(s.Id).text(s.Name).texts(agentTags(s)).text(s.Address).number(uint64(s.Port)).
 		text(s.SocketPath).pairs(s.Meta).number(uint64(s.PassingWeight)).number(uint64(s.WarningWeight)).flag(s.EnableTagOverride)
-	for _, name := range slices.Sorted(maps.Keys(s.TaggedAddresses)) {
+	for _, name := range sortedKeys(s.TaggedAddresses, make([]string, 0, 8)) {
 		f = f.text(name).text(s.TaggedAddresses[name].GetAddress()).number(uint64(s.TaggedAddresses[name].GetPort()))
 	}
 	return f.hash()
@@ -103,7 +113,7 @@ func (f fields) texts(list []string) fields {
 
 func (f fields) pairs(m map[string]string) fields {
 	f = f.number(uint64(len(m)))
-	for _, k := range slices.Sorted(maps.Keys(m)) {
+	for _, k := range sortedKeys(m, make([]string, 0, 8)) {
 		f = f.text(k).text(m[k])
 	}
 	return f
@@ -112,4 +122,13 @@ func (f fields) pairs(m map[string]string) fields {
 func (f fields) hash() uint64 {
 	sum := sha256.Sum256(f)
 	return binary.BigEndian.Uint64(sum[:]) | 1
+}
+
+// sortedKeys takes its room from the caller's stack. slices.Sorted would make most of the garbage of a digest.
+func sortedKeys[V any](m map[string]V, room []string) []string {
+	for key := range m {
+		room = append(room, key)
+	}
+	slices.Sort(room)
+	return room
 }

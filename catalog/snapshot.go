@@ -58,12 +58,12 @@ func (s *State) Reborn(epoch, index uint64) *State {
 }
 
 // Census counts the records of each kind.
-type Census struct{ Nodes, Services, Checks, Drains, Tokens, Policies, Roles int }
+type Census struct{ Nodes, Agents, Services, Checks, Drains, Tokens, Policies, Roles int }
 
 // Census takes no longer for a large catalog than for a small one.
 func (s *State) Census() Census {
 	return Census{
-		Nodes: s.nodes.len(), Services: s.services.size, Checks: s.checks.size, Drains: s.drains.size,
+		Nodes: s.nodes.len(), Agents: s.nodesByHolder.len(), Services: s.services.size, Checks: s.checks.size, Drains: s.drains.size,
 		Tokens: s.tokens.len(), Policies: s.policies.byID.len(), Roles: s.roles.byID.len(),
 	}
 }

@@ -187,12 +187,14 @@ func (s *State) refused(now time.Time, it *item, refusal *pb.Refusal) {
 	}
 	it.held, it.heldStatus, it.waitingSince = refusal.Held, refusal.HeldStatus, time.Time{}
 	it.refusal, it.attempts, it.lastAttempt = refusal.Reason, it.attempts+1, now
+	s.tracker.refused[it.key] = struct{}{}
 	s.tracker.postpone(it.key, now.Add(it.backoff()))
 }
 
 // synced notes that the catalog has taken an item, and forgets one that is gone from both sides.
 func (s *State) synced(now time.Time, it *item) {
 	it.refusal, it.attempts, it.lastSynced = "", 0, now
+	delete(s.tracker.refused, it.key)
 	if changedSince := it.ready(); changedSince {
 		it.waitingSince = now
 	} else {

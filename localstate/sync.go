@@ -110,7 +110,15 @@ func (s *State) Hear(old, news *pb.News) {
 	if rpc.ACLsChanged(old, news) || news.Leader != "" && news.Leader != old.GetLeader() {
 		s.RetryRefused()
 	}
-	if news.Ready && (old.GetEpoch() != news.Epoch || old.GetDisturbed() != news.Disturbed || old.GetRegistered() && !news.Registered) {
+	if !news.Ready {
+		return
+	}
+	s.mu.Lock()
+	// A follower that returns and tells nothing new must not have every agent send the leader a digest.
+	familiar := news.Registered && news.Leader != news.Server.GetId() && news.Epoch == s.tracker.epoch && news.Disturbed == s.tracker.disturbed
+	s.tracker.disturbed = news.Disturbed
+	s.mu.Unlock()
+	if old.GetEpoch() != news.Epoch && !familiar || old.GetEpoch() == news.Epoch && old.GetDisturbed() != news.Disturbed || old.GetRegistered() && !news.Registered {
 		s.Recheck()
 	}
 }

@@ -53,13 +53,15 @@ type item struct {
 
 // tracker knows which items need syncing, and when. It has no clock and does no I/O.
 type tracker struct {
-	items map[itemKey]*item
+	items   map[itemKey]*item
+	refused map[itemKey]struct{}
 	// The items that are ready. Each batch sorts only the fresh ones, so that a backlog is not gone through for every batch.
 	fresh  list.List
 	sorted [urgencies]list.List
 	later  *btree.BTreeG[*item]
 
 	epoch, lastBatch uint64
+	disturbed        uint64 // the last change to the node that the agent did not make, as a server last told it
 	failed           bool   // the catalog has serfHealth failed
 	compare          bool   // a digest is due
 	aclChanges       uint64 // counts them, to notice one during a batch
@@ -67,7 +69,7 @@ type tracker struct {
 
 func newTracker() *tracker {
 	return &tracker{
-		items: map[itemKey]*item{}, compare: true,
+		items: map[itemKey]*item{}, refused: map[itemKey]struct{}{}, compare: true,
 		later: btree.NewBTreeGOptions(func(a, b *item) bool {
 			return cmp.Or(a.due.Compare(b.due), a.key.compare(b.key)) < 0
 		}, btree.Options{NoLocks: true}),
@@ -145,10 +147,8 @@ func (t *tracker) ripen(now time.Time) time.Time {
 
 func (t *tracker) retryRefused() {
 	t.aclChanges++
-	for key, it := range t.items {
-		if it.refusal != "" {
-			t.dirty(key)
-		}
+	for key := range t.refused {
+		t.dirty(key)
 	}
 }
 

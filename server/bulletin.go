@@ -2,6 +2,9 @@ package server
 
 import (
 	"context"
+	"maps"
+	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,14 +16,18 @@ import (
 	"github.com/muster-registry/muster/internal/wake"
 )
 
-// announceEvery catches the changes that nothing signals, such as a new term or configuration on a follower.
-const announceEvery = 250 * time.Millisecond
+const (
+	// announceEvery catches the changes that nothing signals, such as a new term or configuration on a follower.
+	announceEvery = 250 * time.Millisecond
+	// News goes to so many links at a time. Thousands at once would hold up Raft's heartbeats, and so
+	// bring on another election, and more news. A link that speaks meanwhile gets it with its acknowledgement.
+	spreadTo, spreadEvery = 50, 50 * time.Millisecond
+)
 
 // bulletin is the news of the cluster, and the way to wake the links that must pass it on.
 type bulletin struct {
-	current  atomic.Pointer[edition]
-	changed  wake.All
-	outdated wake.One
+	current           atomic.Pointer[edition]
+	changed, outdated wake.One
 
 	mu    sync.Mutex
 	links map[string]map[wake.One]struct{} // by holder
@@ -34,7 +41,7 @@ type edition struct {
 }
 
 func newBulletin() bulletin {
-	return bulletin{outdated: wake.NewOne(), links: map[string]map[wake.One]struct{}{}}
+	return bulletin{changed: wake.NewOne(), outdated: wake.NewOne(), links: map[string]map[wake.One]struct{}{}}
 }
 
 // listen returns a channel that is ready when there is news of one agent's node, until stop is called.
@@ -59,6 +66,21 @@ func (b *bulletin) tell(holder string) {
 	defer b.mu.Unlock()
 	for told := range b.links[holder] {
 		told.Wake()
+	}
+}
+
+// spread tells every link of each change, until ctx ends.
+func (b *bulletin) spread(ctx context.Context) {
+	for wake.Wait(ctx, b.changed, time.Hour) {
+		b.mu.Lock()
+		holders := slices.Collect(maps.Keys(b.links))
+		b.mu.Unlock()
+		for i, holder := range holders {
+			if i > 0 && i%spreadTo == 0 && !wake.Wait(ctx, nil, spreadEvery) {
+				return
+			}
+			b.tell(holder)
+		}
 	}
 }
 
@@ -115,19 +137,23 @@ func (s *Server) announce() {
 	s.bulletin.changed.Wake()
 }
 
-// newsFor adds to the news what concerns one agent.
-func (s *Server) newsFor(holder string, own personalNews) *pb.News {
-	all := s.bulletin.current.Load().news
-	news := &pb.News{
-		Server: all.Server, Term: all.Term, Leader: all.Leader, Servers: all.Servers,
-		Ready: all.Ready, Epoch: all.Epoch, AclIndex: all.AclIndex,
-		HighestVersion: own.highestVersion,
+// news is all that one agent is told. It is comparable, so a link sees at a glance whether it has changed.
+type news struct {
+	edition        *edition
+	registered     bool
+	disturbed      uint64
+	highestVersion uint64
+	gossipedAt     netip.AddrPort
+}
+
+func (n news) proto() *pb.News {
+	all := n.edition.news
+	message := &pb.News{
+		Server: all.Server, Term: all.Term, Leader: all.Leader, Servers: all.Servers, Ready: all.Ready, Epoch: all.Epoch, AclIndex: all.AclIndex,
+		Registered: n.registered, Disturbed: n.disturbed, HighestVersion: n.highestVersion,
 	}
-	if own.gossipedAt.IsValid() {
-		news.GossipedAt = own.gossipedAt.String()
+	if n.gossipedAt.IsValid() {
+		message.GossipedAt = n.gossipedAt.String()
 	}
-	if session := s.Catalog().Session(holder); news.Ready && session != nil {
-		news.Registered, news.Disturbed = true, session.Disturbed
-	}
-	return news
+	return message
 }

@@ -47,6 +47,12 @@ func (l *leases) Verdict(now time.Duration, holder string, check *pb.Check) leas
 	return l.table.Verdict(now, holder, check)
 }
 
+func (l *leases) highest(holder string) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Highest(holder)
+}
+
 func (l *leases) silent(holder string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

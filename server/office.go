@@ -65,6 +65,7 @@ func (s *Server) lead(ctx context.Context) {
 	s.office.Store(o)
 	defer s.office.Store(nil)
 	s.becomeReady()
+	s.officeTaken.Wake()
 
 	var duties sync.WaitGroup
 	duties.Go(func() { o.pilot.run(ctx) })

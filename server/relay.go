@@ -29,11 +29,12 @@ func onLeader[T any](ctx context.Context, s *Server, relayed bool,
 		}
 	}
 	for s.raft.State() == raft.Leader {
-		applied := s.fsm.applied.Next()
+		taken := s.officeTaken.Next()
 		if o := s.inOffice(); o != nil {
 			return local(o)
 		}
-		if !wake.Wait(ctx, applied, 20*time.Millisecond) {
+		// After a start it has the whole log to apply first. Its news will tell the agents when to ask again.
+		if !s.ready.Load() || !wake.Wait(ctx, taken, 100*time.Millisecond) {
 			return none, rpc.ErrNotLeader
 		}
 	}

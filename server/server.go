@@ -92,6 +92,7 @@ type Server struct {
 	members  atomic.Pointer[members]
 
 	membersChanged wake.All
+	officeTaken    wake.All
 	proposals      chan struct{} // a slot for each one in flight
 	bulletin       bulletin
 	flights        flights
@@ -131,7 +132,7 @@ func Start(options Options) (*Server, error) {
 			s.fsm.halt(fmt.Errorf("serve RPC: %w", err))
 		}
 	})
-	for _, task := range []func(context.Context){s.watchLeadership, s.keepAnnouncing, s.catchUp, s.formCluster, s.tickLeases, s.keepHouse} {
+	for _, task := range []func(context.Context){s.watchLeadership, s.keepAnnouncing, s.bulletin.spread, s.catchUp, s.formCluster, s.tickLeases, s.keepHouse} {
 		s.tasks.Go(func() { task(s.ctx) })
 	}
 	return s, nil

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
@@ -132,14 +131,10 @@ func (s *service) Compare(ctx context.Context, digest *pb.Digest) (*pb.Compariso
 	}
 	return onLeader(ctx, s.Server, digest.Relayed, func(*office) (*pb.Comparison, error) {
 		state := s.Catalog()
-		session, held := state.Session(holder), slices.Collect(state.Held(holder))
-		var sum uint64
-		for _, item := range held {
-			sum += item.Hash
-		}
+		session := state.Session(holder)
 		comparison := &pb.Comparison{Epoch: state.Epoch, LastBatch: session.GetLastBatch(), Failed: session.GetFailedAt() != 0}
-		if comparison.Equal = sum == digest.Sum; !comparison.Equal {
-			comparison.Held = held
+		if comparison.Equal = state.Digest(holder) == digest.Sum; !comparison.Equal {
+			comparison.Held = state.Held(holder)
 		}
 		return comparison, nil
 	}, func(ctx context.Context, leader *rpc.Link) (*pb.Comparison, error) {

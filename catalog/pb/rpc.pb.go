@@ -371,7 +371,9 @@ type LinkUp struct {
 	SentAt int64    `protobuf:"varint,2,opt,name=sent_at,json=sentAt,proto3" json:"sent_at,omitempty"`
 	Leases []*Lease `protobuf:"bytes,3,rep,name=leases,proto3" json:"leases,omitempty"`
 	// The leases are all that the agent has.
-	Complete      bool `protobuf:"varint,4,opt,name=complete,proto3" json:"complete,omitempty"`
+	Complete bool `protobuf:"varint,4,opt,name=complete,proto3" json:"complete,omitempty"`
+	// The next message may come this much later than a second after this one.
+	Slack         int64 `protobuf:"varint,5,opt,name=slack,proto3" json:"slack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -434,12 +436,21 @@ func (x *LinkUp) GetComplete() bool {
 	return false
 }
 
+func (x *LinkUp) GetSlack() int64 {
+	if x != nil {
+		return x.Slack
+	}
+	return 0
+}
+
 // LinkDown answers every LinkUp, and is also sent when its news changes.
 type LinkDown struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Clock int64                  `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
 	// Unset if nothing changed.
-	News          *News `protobuf:"bytes,2,opt,name=news,proto3" json:"news,omitempty"`
+	News *News `protobuf:"bytes,2,opt,name=news,proto3" json:"news,omitempty"`
+	// The slack that the server offers: a large cluster's idle agents need not all speak every second.
+	Slack         int64 `protobuf:"varint,3,opt,name=slack,proto3" json:"slack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -486,6 +497,13 @@ func (x *LinkDown) GetNews() *News {
 		return x.News
 	}
 	return nil
+}
+
+func (x *LinkDown) GetSlack() int64 {
+	if x != nil {
+		return x.Slack
+	}
+	return 0
 }
 
 type News struct {
@@ -2717,17 +2735,19 @@ const file_rpc_proto_rawDesc = "" +
 	"\x03ttl\x18\x05 \x01(\x03R\x03ttl\x12%\n" +
 	"\x0elast_heartbeat\x18\x06 \x01(\x03R\rlastHeartbeat\x12\x16\n" +
 	"\x06output\x18\a \x01(\tR\x06output\x12\x14\n" +
-	"\x05ended\x18\b \x01(\bR\x05ended\"\x98\x01\n" +
+	"\x05ended\x18\b \x01(\bR\x05ended\"\xae\x01\n" +
 	"\x06LinkUp\x122\n" +
 	"\n" +
 	"credential\x18\x01 \x01(\v2\x12.muster.CredentialR\n" +
 	"credential\x12\x17\n" +
 	"\asent_at\x18\x02 \x01(\x03R\x06sentAt\x12%\n" +
 	"\x06leases\x18\x03 \x03(\v2\r.muster.LeaseR\x06leases\x12\x1a\n" +
-	"\bcomplete\x18\x04 \x01(\bR\bcomplete\"B\n" +
+	"\bcomplete\x18\x04 \x01(\bR\bcomplete\x12\x14\n" +
+	"\x05slack\x18\x05 \x01(\x03R\x05slack\"X\n" +
 	"\bLinkDown\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12 \n" +
-	"\x04news\x18\x02 \x01(\v2\f.muster.NewsR\x04news\"\xd1\x02\n" +
+	"\x04news\x18\x02 \x01(\v2\f.muster.NewsR\x04news\x12\x14\n" +
+	"\x05slack\x18\x03 \x01(\x03R\x05slack\"\xd1\x02\n" +
 	"\x04News\x12$\n" +
 	"\x06server\x18\x01 \x01(\v2\f.muster.PeerR\x06server\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x16\n" +

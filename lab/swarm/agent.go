@@ -3,7 +3,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -39,8 +41,8 @@ type agent struct {
 
 // instance is a service with a TTL check.
 type instance struct {
-	agent       *agent
-	service, id string
+	agent              *agent
+	service, id, check string
 
 	mu       sync.Mutex
 	status   pb.Status
@@ -48,12 +50,12 @@ type instance struct {
 	silent   bool      // it has stopped beating for good
 }
 
-func startAgent(ctx context.Context, number int, servers []string) *agent {
+func startAgent(ctx context.Context, number int, servers []string, network *network) *agent {
 	// Servers limit the connections from one address.
 	address := netip.AddrFrom4([4]byte{127, 10, byte(number / 250), byte(1 + number%250)})
 	a := &agent{name: fmt.Sprintf("node-%05d", number)}
 	own, quiet := clock.New(), slog.New(slog.DiscardHandler)
-	a.client = rpc.NewClient(own, rpc.Dialer{From: address}, quiet)
+	a.client = rpc.NewClient(own, rpc.Dialer{From: address, Queue: network.queue}, quiet)
 	a.client.SetServers(servers)
 	a.state = localstate.NewVolatile(localstate.Options{
 		NodeName: a.name, OutputLimit: 4096, OutputDelay: 5 * time.Minute,
@@ -81,7 +83,7 @@ func (a *agent) register(ctx context.Context, services []string, ttl time.Durati
 	var registering errgroup.Group
 	for n, service := range services {
 		i := &instance{agent: a, service: service, id: fmt.Sprintf("%s-%s-%d", service, a.name, n), status: pb.Status_PASSING, lastBeat: time.Now()}
-		a.instances = append(a.instances, i)
+		i.check, a.instances = "service:"+i.id, append(a.instances, i)
 		registering.Go(func() error {
 			definition, err := convert.Service(&api.ServiceRegistration{
 				Name: service, ID: i.id, Port: 8000 + n, Tags: []string{"v1", "blue"}, Meta: map[string]string{"zone": "a"},
@@ -123,19 +125,32 @@ func (a *agent) inSync(servers int, since time.Time) bool {
 	return confirmed
 }
 
-// beat renews the check with the status that it has.
-func (i *instance) beat(ctx context.Context) error {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	return i.beatLocked(ctx)
+// beat renews every check with the status that it has.
+func (a *agent) beat() (err error) {
+	for _, i := range a.instances {
+		i.mu.Lock()
+		err = cmp.Or(err, i.beatLocked())
+		i.mu.Unlock()
+	}
+	return err
 }
 
-func (i *instance) beatLocked(ctx context.Context) error {
+// impatient has ended, so a beat that is given it takes effect and does not wait for its commit.
+var impatient = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+func (i *instance) beatLocked() error {
 	if i.silent {
 		return nil
 	}
 	i.lastBeat = time.Now()
-	return i.agent.state.Beat(ctx, anyone, "service:"+i.id, i.status, "")
+	if err := i.agent.state.Beat(impatient, anyone, i.check, i.status, ""); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
 }
 
 // next is the status that flip would give: warning for passing, and passing for warning.
@@ -145,18 +160,18 @@ func (i *instance) next() pb.Status {
 	return pb.Status_PASSING + pb.Status_WARNING - i.status
 }
 
-func (i *instance) report(ctx context.Context, status pb.Status) error {
+func (i *instance) report(status pb.Status) error {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	i.status = status
-	return i.beatLocked(ctx)
+	return i.beatLocked()
 }
 
 // beatLast gives the last beat, and returns its time.
-func (i *instance) beatLast(ctx context.Context) (time.Time, error) {
+func (i *instance) beatLast() (time.Time, error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	err := i.beatLocked(ctx)
+	err := i.beatLocked()
 	i.silent = true
 	return i.lastBeat, err
 }

@@ -3,20 +3,23 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"math/rand/v2"
+	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
-	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
 )
 
 const (
 	watchedServices = 10
-	// One change in timedEvery is to a watched service. Decoding an answer for each would take the harness a third of a core.
+	// One change in timedEvery is to a watched service.
 	timedEvery = 5
 )
 
@@ -29,7 +32,7 @@ func (s span) overlaps(other span) bool { return s.from.Before(other.to) && othe
 // stopwatch times status changes from the heartbeat until a watcher has them.
 type stopwatch struct {
 	mu      sync.Mutex
-	pending map[string]change // by instance ID
+	pending map[*instance]change
 	done    []span
 }
 
@@ -39,24 +42,24 @@ type change struct {
 }
 
 // start refuses an instance whose last change has not arrived: the two could hide each other.
-func (w *stopwatch) start(instance string, status pb.Status, now time.Time) bool {
+func (w *stopwatch) start(i *instance, status pb.Status, now time.Time) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	_, busy := w.pending[instance]
+	_, busy := w.pending[i]
 	if !busy {
-		w.pending[instance] = change{status, now}
+		w.pending[i] = change{status, now}
 	}
 	return !busy
 }
 
-func (w *stopwatch) saw(entries []api.ServiceEntry, now time.Time) {
+// saw takes the JSON of a service's passing instances. Decoding it would take the swarm a sixth of a core.
+func (w *stopwatch) saw(service string, passing []byte, now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, entry := range entries {
-		c, waiting := w.pending[entry.Service.ID]
-		if waiting && slices.ContainsFunc(entry.Checks, func(check api.HealthCheck) bool { return check.ServiceID != "" && check.Status == c.status.Word() }) {
+	for i, c := range w.pending {
+		if i.service == service && bytes.Contains(passing, []byte(strconv.Quote(i.id))) == (c.status == pb.Status_PASSING) {
 			w.done = append(w.done, span{c.at, now})
-			delete(w.pending, entry.Service.ID)
+			delete(w.pending, i)
 		}
 	}
 }
@@ -77,15 +80,31 @@ func (w *stopwatch) read(elections []span) (calm, disturbed []time.Duration, pen
 
 // watch keeps a blocking query open on a real agent until ctx ends.
 func (s *swarm) watch(ctx context.Context, service string) {
-	for query := (api.Query{}); ctx.Err() == nil; {
-		entries, meta, err := s.reader.Client.Health().Service(ctx, service, query)
+	client := &http.Client{Transport: &http.Transport{DisableCompression: true}}
+	defer client.CloseIdleConnections()
+	var body bytes.Buffer
+	poll := func(index string) (next string, err error) {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.reader.URL()+"/v1/health/service/"+service+"?passing&index="+index, nil)
 		if err != nil {
-			s.logger.Debug("a watch failed", "service", service, "error", err)
-			wake.Wait(ctx, nil, 100*time.Millisecond)
-			continue
+			return index, err
 		}
-		s.stopwatch.saw(entries, time.Now())
-		query.Index = meta.Index
+		response, err := client.Do(request)
+		if err != nil {
+			return index, err
+		}
+		defer response.Body.Close()
+		body.Reset()
+		if _, err := body.ReadFrom(response.Body); err != nil || response.StatusCode != http.StatusOK {
+			return index, errors.Join(errors.New(response.Status), err)
+		}
+		s.stopwatch.saw(service, body.Bytes(), time.Now())
+		return response.Header.Get("X-Consul-Index"), nil
+	}
+	for index := "0"; ctx.Err() == nil; {
+		var err error
+		if index, err = poll(index); err != nil && wake.Wait(ctx, nil, 100*time.Millisecond) {
+			s.logger.Debug("a watch failed", "service", service, "error", err)
+		}
 	}
 }
 
@@ -106,10 +125,10 @@ func (s *swarm) churn(ctx context.Context) error {
 	return pace(ctx, float64(s.changeRate), func(n int) error {
 		if n%timedEvery != 0 && len(others) > 0 {
 			i := others[rand.N(len(others))]
-			return i.report(ctx, i.next())
+			return i.report(i.next())
 		}
-		if i := timed[rand.N(len(timed))]; s.stopwatch.start(i.id, i.next(), time.Now()) {
-			return i.report(context.WithoutCancel(ctx), i.next())
+		if i := timed[rand.N(len(timed))]; s.stopwatch.start(i, i.next(), time.Now()) {
+			return i.report(i.next())
 		}
 		return nil
 	})

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog/pb"
 )
 
@@ -36,16 +35,13 @@ func TestLedgerTellsFalseLateAndMissingExpiries(t *testing.T) {
 }
 
 func TestStopwatchWaitsForTheNewStatusAndSetsElectionsApart(t *testing.T) {
-	listed := func(id, status string) []api.ServiceEntry {
-		return []api.ServiceEntry{{Service: api.AgentService{ID: id}, Checks: []api.HealthCheck{{Status: api.StatusPassing}, {ServiceID: id, Status: status}}}}
-	}
-	w := stopwatch{pending: map[string]change{}}
-	for id, ms := range map[string]int{"calm": 0, "disturbed": 90, "lost": 0} {
-		w.start(id, pb.Status_PASSING, at(ms))
-	}
-	w.saw(listed("calm", api.StatusWarning), at(10))
-	w.saw(listed("calm", api.StatusPassing), at(20))
-	w.saw(listed("disturbed", api.StatusPassing), at(590))
+	w := stopwatch{pending: map[*instance]change{}}
+	w.start(&instance{service: "web", id: "calm"}, pb.Status_PASSING, at(0))
+	w.start(&instance{service: "web", id: "disturbed"}, pb.Status_WARNING, at(90))
+	w.start(&instance{service: "db", id: "lost"}, pb.Status_WARNING, at(0))
+	w.saw("web", []byte(`["calmer", "disturbed"]`), at(10))
+	w.saw("web", []byte(`["calm", "disturbed"]`), at(20))
+	w.saw("web", []byte(`["calm"]`), at(590))
 
 	calm, disturbed, pending := w.read([]span{{at(100), at(500)}})
 	if !slices.Equal(calm, []time.Duration{20 * time.Millisecond}) || !slices.Equal(disturbed, []time.Duration{500 * time.Millisecond}) || pending != 1 {

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -38,6 +39,7 @@ func main() {
 		if *verbose {
 			slog.SetLogLoggerLevel(slog.LevelDebug)
 		}
+		debug.SetGCPercent(400) // what the swarm spends, the servers lack
 		figures, err := run(ctx, s, dir, binary)
 		if figures.missed() {
 			err = errors.Join(err, errors.New("a bound was missed"))
@@ -48,7 +50,7 @@ func main() {
 
 // run returns the figures that it got to, even with an error.
 func run(ctx context.Context, settings settings, dir, binary string) (figures *report, err error) {
-	s := &swarm{settings: settings, logger: slog.Default(), report: &report{}, ledger: newLedger(), stopwatch: stopwatch{pending: map[string]change{}}}
+	s := &swarm{settings: settings, logger: slog.Default(), report: &report{}, ledger: newLedger(), stopwatch: stopwatch{pending: map[*instance]change{}}}
 	if s.cluster, err = rig.New(dir, rig.Options{Binary: binary, Servers: 3, Agents: 1}); err != nil {
 		return s.report, err
 	}

@@ -7,16 +7,15 @@ import (
 	"crypto/rand"
 	"fmt"
 	"log/slog"
-	mathrand "math/rand/v2"
 	"net/netip"
-	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/lab/internal/rig"
 	"github.com/muster-registry/muster/server/rpc"
 )
@@ -25,7 +24,7 @@ const (
 	instancesPerAgent   = 50
 	instancesPerService = 100
 	beatsPerTTL         = 3
-	bootsPerSecond      = 250
+	bootAtOnce          = 8
 )
 
 // swarm is three real servers, one real agent to read through, and many simulated agents.
@@ -70,42 +69,53 @@ func (s *swarm) boot(ctx context.Context) error {
 		s.always(func() { s.observe(ctx, name) })
 	}
 
-	// Heartbeats go round all instances in a shuffled order, and skip those that have yet to register.
-	var mu sync.Mutex
-	total, started := s.agentCount*instancesPerAgent, time.Now()
-	order := mathrand.Perm(total)
+	// Heartbeats go round the agents, and skip those that have yet to register.
+	booted := make([]atomic.Pointer[agent], s.agentCount)
 	s.background.Go(func() error {
-		return pace(ctx, float64(total)*beatsPerTTL/s.ttl.Seconds(), func(n int) error {
-			mu.Lock()
-			registered := s.instances
-			mu.Unlock()
-			if at := order[n%total]; at < len(registered) {
-				return registered[at].beat(ctx)
+		return pace(ctx, float64(s.agentCount)*beatsPerTTL/s.ttl.Seconds(), func(n int) error {
+			if a := booted[n%len(booted)].Load(); a != nil {
+				return a.beat()
 			}
 			return nil
 		})
 	})
 
+	s.always(func() {
+		for s.logger.Enabled(ctx, slog.LevelDebug) && wake.Wait(ctx, nil, 2*time.Second) {
+			var links, lost, hedges uint64
+			for n := range booted {
+				if a := booted[n].Load(); a != nil {
+					stats := a.client.Stats()
+					links, lost, hedges = links+uint64(len(a.client.Links())), lost+stats.LostLinks, hedges+stats.Hedges
+				}
+			}
+			s.logger.Debug("the agents", "links", links, "lost", lost, "hedges", hedges)
+		}
+	})
+
+	total, started, network := s.agentCount*instancesPerAgent, time.Now(), newNetwork(servers)
 	services := max(total/instancesPerService, 1)
 	for n := range s.agentCount {
-		time.Sleep(time.Until(started.Add(time.Duration(n) * time.Second / bootsPerSecond)))
 		names := make([]string, instancesPerAgent)
 		for i := range names {
 			names[i] = serviceName((n*instancesPerAgent + i) % services)
 		}
-		a := startAgent(ctx, n, servers)
+		a := startAgent(ctx, n, servers, network)
 		s.agents = append(s.agents, a)
 		if err := a.register(ctx, names, s.ttl); err != nil {
 			return err
 		}
-		mu.Lock()
 		s.instances = append(s.instances, a.instances...)
-		mu.Unlock()
+		if booted[n].Store(a); n >= bootAtOnce {
+			if err := s.awaitSync(ctx, s.agents[n-bootAtOnce:][:1], started); err != nil {
+				return err
+			}
+		}
 	}
-	if err := s.awaitSync(ctx, started); err != nil {
+	if err := s.awaitSync(ctx, s.agents, started); err != nil {
 		return err
 	}
-	s.report.note("%d agents with %d instances boot, %d a second, and are in sync", s.agentCount, total, bootsPerSecond).took(time.Since(started))
+	s.report.note("%d agents with %d instances boot, %d at a time, and are in sync", s.agentCount, total, bootAtOnce).took(time.Since(started))
 
 	for n := range min(watchedServices, services) {
 		s.always(func() { s.watch(ctx, serviceName(n)) })
@@ -121,8 +131,8 @@ func (s *swarm) always(task func()) {
 }
 
 // awaitSync waits until each agent has been in sync at some moment since a time.
-func (s *swarm) awaitSync(ctx context.Context, since time.Time) error {
-	behind, servers := slices.Clone(s.agents), len(s.cluster.Servers())
+func (s *swarm) awaitSync(ctx context.Context, behind []*agent, since time.Time) error {
+	servers := len(s.cluster.Servers())
 	return rig.Await(ctx, "the agents to sync", time.Minute, func(context.Context) error {
 		// Stopping at the first keeps the looking from slowing what it looks at.
 		for ; len(behind) > 0; behind = behind[1:] {

@@ -102,7 +102,7 @@ func (s *swarm) restartServers(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := s.awaitSync(ctx, started); err != nil {
+		if err := s.awaitSync(ctx, s.agents, started); err != nil {
 			return err
 		}
 		took := time.Since(started)
@@ -122,7 +122,7 @@ func (s *swarm) killAgents(ctx context.Context) error {
 	for n, a := range dying {
 		time.Sleep(time.Until(started.Add(lastBeats * time.Duration(n) / time.Duration(len(dying)))))
 		for _, i := range a.instances {
-			at, err := i.beatLast(ctx)
+			at, err := i.beatLast()
 			if err != nil {
 				return err
 			}

@@ -9,14 +9,14 @@ import (
 // Issuer is an agent's side of its leases: it numbers them, and queues each for every link.
 type Issuer struct {
 	version  uint64
-	current  map[string]Renewal
+	current  map[string]*Renewal
 	outboxes map[*Outbox]func() // each with the call that says its Due moved
 }
 
 // NewIssuer numbers leases from above start. The wall clock in nanoseconds makes a good start: it
 // is above every earlier run's versions unless the clock went back, and then Outrank mends it.
 func NewIssuer(start uint64) *Issuer {
-	return &Issuer{version: start, current: map[string]Renewal{}, outboxes: map[*Outbox]func(){}}
+	return &Issuer{version: start, current: map[string]*Renewal{}, outboxes: map[*Outbox]func(){}}
 }
 
 // Renew issues the next version of a lease, and returns that version.
@@ -24,9 +24,9 @@ func (i *Issuer) Renew(now time.Duration, renewal Renewal) uint64 {
 	i.version++
 	renewal.Version = i.version
 	previous := i.current[renewal.Check]
-	i.current[renewal.Check] = renewal
+	i.current[renewal.Check] = &renewal
 	for outbox, moved := range i.outboxes {
-		if outbox.add(now, renewal, previous) {
+		if outbox.add(now, &renewal, previous) {
 			moved()
 		}
 	}
@@ -38,7 +38,7 @@ func (i *Issuer) Drop(check string) { delete(i.current, check) }
 
 // Open starts a link whose server has just sent its clock reading. All leases are due on it at once.
 func (i *Issuer) Open(now, serverClock time.Duration, moved func()) *Outbox {
-	outbox := &Outbox{waiting: map[string]Renewal{}}
+	outbox := &Outbox{waiting: map[string]*Renewal{}}
 	outbox.skew.Observe(now, serverClock)
 	outbox.replace(now, slices.Collect(maps.Values(i.current)))
 	i.outboxes[outbox] = moved
@@ -52,7 +52,7 @@ func (i *Issuer) Close(outbox *Outbox) { delete(i.outboxes, outbox) }
 // deadlines already sent were much too early. The server may have judged those versions, so all are issued anew.
 func (i *Issuer) Observe(now time.Duration, outbox *Outbox, serverClock time.Duration) {
 	outbox.skew.Observe(now, serverClock)
-	if outbox.skew.Offset()-outbox.lowest > skewTolerance {
+	if offset := outbox.skew.Offset(); offset-outbox.lowest > skewTolerance && outbox.earliest < now+offset+correctWithin {
 		i.reissue(now)
 	}
 }
@@ -67,11 +67,10 @@ func (i *Issuer) Outrank(now time.Duration, highest uint64) {
 }
 
 func (i *Issuer) reissue(now time.Duration) {
-	all := make([]Renewal, 0, len(i.current))
-	for check, renewal := range i.current {
+	all := slices.Collect(maps.Values(i.current))
+	for _, renewal := range all {
 		i.version++
 		renewal.Version = i.version
-		i.current[check], all = renewal, append(all, renewal)
 	}
 	for outbox, moved := range i.outboxes {
 		outbox.replace(now, all)

@@ -45,17 +45,20 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 		return nil
 	}
 	r := &round{askedAt: now, holders: map[*holder]bool{}}
+	question := &pb.LeaseQuestion{Clock: int64(now), Holders: map[string]uint64{}}
 	for len(t.due) > 0 && t.due[0].askAt <= now {
 		e := t.due[0]
 		heap.Pop(&t.due)
 		e.askedAt = now
 		r.entries, r.holders[e.holder] = append(r.entries, e), false
+		// What a peer told before may have come out too early, so a judgement asks for that again.
+		question.Holders[e.holder.name] = e.holder.highestOwn
 	}
 	if poll {
 		t.nextPoll = now + pollEvery
 		for _, h := range t.holders {
-			if h.tracked && now-h.heardHere > KeepAlive+hiccup {
-				r.holders[h] = false
+			if _, asked := r.holders[h]; !asked && h.tracked && now-h.heardHere > KeepAlive+h.slack+hiccup && now >= h.fetchAt {
+				r.holders[h], question.Holders[h.name] = false, h.highest
 			}
 		}
 	}
@@ -63,10 +66,6 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 		return nil
 	}
 	t.rounds = append(t.rounds, r)
-	question := &pb.LeaseQuestion{Clock: int64(now), Holders: make(map[string]uint64, len(r.holders))}
-	for h := range r.holders {
-		question.Holders[h.name] = h.highestOwn
-	}
 	return question
 }
 
@@ -105,7 +104,7 @@ func (t *Table) Answer(now time.Duration, question *pb.LeaseQuestion) *pb.LeaseA
 		}
 		// The question may have waited, so the offset can only make deadlines earlier. That is the
 		// safe side for them, but not for heard: the asker allows for it in Learn.
-		report := &pb.LeaseReport{Holder: name, Heard: int64(h.heardHere + offset), Current: attentive && h.heardHere >= t.since}
+		report := &pb.LeaseReport{Holder: name, Heard: int64(h.heardHere + h.slack + offset), Current: attentive && h.heardHere >= t.since}
 		if h.highest > known {
 			report.Leases = h.leasesAbove(known, offset)
 		}
@@ -173,6 +172,9 @@ func (t *Table) schedule(now time.Duration, e *entry) {
 	e.askAt = now + askAfter // a status can come through Raft before its lease has reached any server
 	if e.counts(e.check) {
 		e.askAt = e.deadline + askAfter
+	} else if e.holder.heardHere < t.since && e.needsJudging() {
+		t.nextFetch = max(t.nextFetch, e.askAt) + fetchEvery
+		e.askAt, e.holder.fetchAt = t.nextFetch, t.nextFetch
 	}
 	switch wanted := e.needsJudging(); {
 	case wanted && e.heapIndex < 0:

@@ -31,11 +31,17 @@ const (
 	quietPeriod  = 5 * time.Second
 	maxUnsettled = 30 * time.Second
 
-	// KeepAlive is the longest that an agent lets pass between two messages.
+	// After a start it lacks every lease, and agents soon bring their own. It asks the peers for one lease in
+	// each fetchEvery, since a question about them all would hold up the peers that it depends on.
+	fetchEvery = 100 * time.Microsecond
+
+	// KeepAlive is the longest that an agent lets pass between two messages, apart from its Slack.
 	KeepAlive = time.Second
+	// Together they stay under quietPeriod.
+	maxSlack = 3 * time.Second
 	// The peers are asked every pollEvery about an agent that has missed its KeepAlive.
 	pollEvery = 500 * time.Millisecond
-	// SilentAfter is how long no server must have heard an agent for it to count as gone.
+	// SilentAfter is how long no server must have heard an agent for it to count as gone, apart from its Slack.
 	SilentAfter = 2 * time.Second
 
 	// A lease that the catalog has no use for is kept this long, since its check may be on its way.
@@ -46,6 +52,10 @@ const (
 	never   = time.Duration(math.MinInt64 / 2)
 	forever = time.Duration(math.MaxInt64 / 2)
 )
+
+// Slack is what an agent may add to KeepAlive: a second for every 500 agents. Leases do not wait for it. It
+// delays only the finding that an agent is Silent, which gossip takes longer still for in a cluster of that size.
+func Slack(agents int) time.Duration { return min(time.Duration(agents/500)*time.Second, maxSlack) }
 
 // Timestamp writes a wall-clock time for a check's output, the same whether an agent or a server expired it.
 func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }

@@ -11,6 +11,9 @@ const (
 	renewalMargin = 500 * time.Millisecond
 	// Deadlines that reached the server early by more than this are worth sending again.
 	skewTolerance = 25 * time.Millisecond
+	// That can wait until the first of them is this near, which is further than the next acknowledgement.
+	// A server that was slow to answer is then not sent everything again with each answer that is quicker.
+	correctWithin = 2 * (KeepAlive + maxSlack)
 )
 
 // Renewal is a lease as its agent knows it.
@@ -27,25 +30,27 @@ type Renewal struct {
 // Outbox gathers the renewals for one link and decides when they leave.
 type Outbox struct {
 	skew     Skew
-	waiting  map[string]Renewal
+	waiting  map[string]*Renewal
+	slack    time.Duration
 	due      time.Duration
 	complete bool          // the next message holds all of the agent's leases
 	lowest   time.Duration // the lowest offset in any message since the last complete one
+	earliest time.Duration // and the earliest deadline, on the server's clock
 }
 
 // replace queues all of the agent's leases, to leave at once.
-func (o *Outbox) replace(now time.Duration, all []Renewal) {
+func (o *Outbox) replace(now time.Duration, all []*Renewal) {
 	for _, renewal := range all {
 		o.waiting[renewal.Check] = renewal
 	}
-	o.due, o.complete, o.lowest = now, true, forever
+	o.due, o.complete, o.lowest, o.earliest = now, true, forever, forever
 }
 
-// add queues a renewal, which follows previous. It reports whether Due moved.
-func (o *Outbox) add(now time.Duration, renewal, previous Renewal) bool {
+// add queues a renewal, which follows previous unless that is nil. It reports whether Due moved.
+func (o *Outbox) add(now time.Duration, renewal, previous *Renewal) bool {
 	o.waiting[renewal.Check] = renewal
 	due := now
-	if renewal.Status == previous.Status && renewal.TTL == previous.TTL {
+	if previous != nil && renewal.Status == previous.Status && renewal.TTL == previous.TTL {
 		due = min(now+renewal.TTL/20, previous.Deadline-renewalMargin)
 	}
 	if due >= o.due {
@@ -55,6 +60,9 @@ func (o *Outbox) add(now time.Duration, renewal, previous Renewal) bool {
 	return true
 }
 
+// Relax takes the Slack that the server offers.
+func (o *Outbox) Relax(slack time.Duration) { o.slack = min(max(slack, 0), maxSlack) }
+
 // Due is when the next message must leave.
 func (o *Outbox) Due() time.Duration { return o.due }
 
@@ -62,9 +70,11 @@ func (o *Outbox) Due() time.Duration { return o.due }
 // one version from its link has all those below it too.
 func (o *Outbox) Take(now time.Duration) *pb.LinkUp {
 	offset := o.skew.Offset()
-	up := &pb.LinkUp{SentAt: int64(now + offset), Complete: o.complete, Leases: make([]*pb.Lease, 0, len(o.waiting))}
+	up := &pb.LinkUp{SentAt: int64(now + offset), Complete: o.complete, Slack: int64(o.slack), Leases: make([]*pb.Lease, 0, len(o.waiting))}
+	leases := make([]pb.Lease, len(o.waiting))
 	for _, renewal := range o.waiting {
-		sent := &pb.Lease{
+		sent := &leases[len(up.Leases)]
+		*sent = pb.Lease{
 			CheckId: renewal.Check, Version: renewal.Version, Status: renewal.Status,
 			Deadline: int64(renewal.Deadline + offset), Ttl: int64(renewal.TTL), Ended: renewal.Ended,
 		}
@@ -75,11 +85,11 @@ func (o *Outbox) Take(now time.Duration) *pb.LinkUp {
 			sent.Output = renewal.Output
 		}
 		up.Leases = append(up.Leases, sent)
-		o.lowest = min(o.lowest, offset)
+		o.lowest, o.earliest = min(o.lowest, offset), min(o.earliest, renewal.Deadline+offset)
 	}
 	if len(o.waiting) > 0 {
-		o.waiting = map[string]Renewal{} // clear would keep, and walk, the room of the largest message
+		o.waiting = map[string]*Renewal{} // clear would keep, and walk, the room of the largest message
 	}
-	o.due, o.complete = now+KeepAlive, false
+	o.due, o.complete = now+KeepAlive+o.slack, false
 	return up
 }

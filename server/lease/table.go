@@ -16,7 +16,7 @@ type Table struct {
 	changed  map[Key]struct{}
 	disputed map[*entry]struct{} // the catalog's expiry mark differs from this server's judgement
 
-	lastTick, nextPoll, nextSweep time.Duration
+	lastTick, nextPoll, nextSweep, nextFetch time.Duration
 	// since is when the server started or last stalled, and lastArrival when an agent last reported for the first time after that.
 	since, lastArrival time.Duration
 	settled            bool
@@ -29,8 +29,10 @@ type holder struct {
 	tracked bool // the catalog has a node for it
 
 	heardHere  time.Duration // over its own link
-	heard      time.Duration // by any server
+	slack      time.Duration // that its last message asked for
+	heard      time.Duration // by any server, plus its slack
 	confirmed  time.Duration // when the peers were last asked about it, with an outcome to trust
+	fetchAt    time.Duration // when its turn comes to have its missing leases asked for
 	highest    uint64        // of any lease
 	highestOwn uint64        // of the leases from its own link
 }
@@ -112,7 +114,8 @@ func (t *Table) Receive(now time.Duration, name string, up *pb.LinkUp) {
 	if h.heardHere < t.since && sentAt >= t.since {
 		t.lastArrival = now
 	}
-	h.heardHere, h.heard = max(h.heardHere, sentAt), max(h.heard, sentAt)
+	h.slack = min(max(time.Duration(up.Slack), 0), maxSlack)
+	h.heardHere, h.heard = max(h.heardHere, sentAt), max(h.heard, sentAt+h.slack)
 	if up.Complete {
 		for _, e := range h.entries {
 			e.ended = true
@@ -204,7 +207,7 @@ func (t *Table) sweep(now time.Duration) {
 func (t *Table) holder(name string) *holder {
 	h := t.holders[name]
 	if h == nil {
-		h = &holder{name: name, entries: map[string]*entry{}, heardHere: never, heard: never, confirmed: never}
+		h = &holder{name: name, entries: map[string]*entry{}, heardHere: never, heard: never, confirmed: never, fetchAt: never}
 		t.holders[name] = h
 	}
 	return h

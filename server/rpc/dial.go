@@ -31,6 +31,8 @@ type Dialer struct {
 	Security Security
 	// Wrap, if set, stands between the node and each connection that it makes.
 	Wrap func(net.Conn) net.Conn
+	// Queue, if set, decides when each connection is made. It is for simulating many nodes in one process.
+	Queue func(ctx context.Context, address string, dial func() (net.Conn, error)) (net.Conn, error)
 }
 
 // DialTCP connects from the Dialer's address, with no TLS.
@@ -40,7 +42,13 @@ func (d Dialer) DialTCP(ctx context.Context, address string, timeout time.Durati
 	if err == nil && d.From.IsValid() && !d.From.IsUnspecified() && d.From.Is4() == to.Addr().Unmap().Is4() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(d.From, 0))
 	}
-	conn, err := dialer.DialContext(ctx, "tcp", address)
+	dial := func() (net.Conn, error) { return dialer.DialContext(ctx, "tcp", address) }
+	var conn net.Conn
+	if d.Queue != nil {
+		conn, err = d.Queue(ctx, address, dial)
+	} else {
+		conn, err = dial()
+	}
 	if err == nil && d.Wrap != nil {
 		conn = d.Wrap(conn)
 	}
@@ -50,8 +58,16 @@ func (d Dialer) DialTCP(ctx context.Context, address string, timeout time.Durati
 // Dial connects to a server port.
 func (d Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
 	conn, err := d.DialTCP(ctx, address, connectTimeout)
-	if err != nil || d.Security == nil {
-		return conn, err
+	if err != nil {
+		return nil, err
+	}
+	return d.secure(ctx, conn)
+}
+
+// secure closes the connection if it fails.
+func (d Dialer) secure(ctx context.Context, conn net.Conn) (net.Conn, error) {
+	if d.Security == nil {
+		return conn, nil
 	}
 	config := d.Security.Outgoing()
 	if config == nil {
@@ -59,7 +75,7 @@ func (d Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
 	}
 	secure := tls.Client(conn, config)
 	if err := secure.HandshakeContext(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("TLS handshake with %s: %w", address, err), ignoreClosed(conn.Close()))
+		return nil, errors.Join(fmt.Errorf("TLS handshake with %s: %w", conn.RemoteAddr(), err), ignoreClosed(conn.Close()))
 	}
 	return secure, nil
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
 )
 
@@ -16,8 +17,10 @@ const (
 	hedgeAfter = 150 * time.Millisecond
 	// betterAnswerWait is how long a second-best answer waits for a better one.
 	betterAnswerWait = 100 * time.Millisecond
-	// retryAfter is the rest that a server gets after it failed a call.
-	retryAfter = 50 * time.Millisecond
+	// retryAfter is the rest that a server gets after it failed a call. It doubles up to maxRest or, while there is no
+	// leader, up to maxLeaderlessRest: news of one ends the rest, and every agent's retries would slow its election.
+	retryAfter                 = 50 * time.Millisecond
+	maxRest, maxLeaderlessRest = 400 * time.Millisecond, 2 * time.Second
 )
 
 // hedged is a call that is safe to repeat.
@@ -62,8 +65,12 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 	var lastErr error
 	timer := time.NewTimer(hedgeAfter)
 	defer timer.Stop()
+	changed := c.Changed()
+	rest := retryAfter
+	if news := c.News(); news != nil && !working(news) {
+		rest = maxRest
+	}
 	for wantOneMore := true; ; {
-		changed := c.Changed()
 		for i, l := range c.Links() {
 			// A server that has become the best is worth asking whatever else is in flight.
 			if _, already := asked[l]; !already && (wantOneMore || i == 0 || h.atOnce || fallback != nil) {
@@ -92,7 +99,7 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 				return o.value, o.err
 			case fallback == nil:
 				lastErr, wantOneMore = fmt.Errorf("%s: %w", o.link.Server.Name, o.err), true
-				timer.Reset(retryAfter)
+				timer.Reset(rest)
 			}
 		case <-timer.C:
 			if fallback != nil {
@@ -105,17 +112,27 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 					delete(asked, l)
 				}
 			}
-			wantOneMore = true
-			timer.Reset(hedgeAfter)
+			if wantOneMore, rest = true, min(2*rest, maxLeaderlessRest); working(c.News()) {
+				rest = min(rest, maxRest)
+			}
+			timer.Reset(max(hedgeAfter, rest))
 		case <-progress:
 			timer.Reset(hedgeAfter)
 		case <-changed:
+			changed = c.Changed()
+			if links := c.Links(); len(links) > 0 && working(links[0].News()) && !asked[links[0]] {
+				delete(asked, links[0])
+				rest = retryAfter
+			}
 		case <-ctx.Done():
 			var none T
 			return none, c.Unavailable(lastErr)
 		}
 	}
 }
+
+// working reports whether a server has caught up and has a leader.
+func working(news *pb.News) bool { return news.GetReady() && news.Leader != "" }
 
 func (c *Client) countHedge() {
 	c.mu.Lock()

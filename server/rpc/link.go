@@ -3,7 +3,6 @@ package rpc
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"time"
 
@@ -18,6 +17,8 @@ const (
 	// A server that owes an acknowledgement is asked last after suspectAfter, and dialled afresh after silenceLimit.
 	suspectAfter = 250 * time.Millisecond
 	silenceLimit = 1500 * time.Millisecond
+	// One that has lately been slow gets longer, up to this. Dialling it again would only add to its load.
+	maxSilence = 12 * time.Second
 	// recentlyHeard is how fresh a sign of life must be to send a server a write that cannot be repeated.
 	recentlyHeard = 200 * time.Millisecond
 
@@ -27,7 +28,7 @@ const (
 	complainEvery = 30 * time.Second
 )
 
-var errSilent = fmt.Errorf("no answer for %v", silenceLimit)
+var errSilent = errors.New("it has stopped answering")
 
 // Link is an open connection to one server. Calls on it fail once it has closed; it never reopens.
 type Link struct {
@@ -44,6 +45,7 @@ type Link struct {
 	outbox      *lease.Outbox
 	heard       time.Duration
 	owedSince   time.Duration // when the oldest unacknowledged message left, or 0
+	roundTrip   time.Duration // the slowest of late; it halves with each acknowledgement
 	wantsAnswer bool          // a message should leave now, only to be acknowledged
 	missedTick  bool
 }
@@ -52,8 +54,11 @@ type Link struct {
 func (c *Client) keep(ctx context.Context, address string) {
 	var pause time.Duration
 	var complained time.Time
-	for wake.Wait(ctx, nil, pause/2+rand.N(pause/2+1)) {
-		opened, err := c.link(ctx, address)
+	for patience := silenceLimit; wake.Wait(ctx, nil, pause/2+rand.N(pause/2+1)); {
+		opened, err := c.link(ctx, address, patience)
+		if patience = min(2*patience, maxSilence); !errors.Is(err, errSilent) {
+			patience = silenceLimit
+		}
 		limit := calmRedial
 		if !c.Connected() {
 			limit = urgentRedial
@@ -68,12 +73,16 @@ func (c *Client) keep(ctx context.Context, address string) {
 	}
 }
 
-// link opens a link and runs it. It always returns the reason that it ended.
-func (c *Client) link(ctx context.Context, address string) (opened bool, err error) {
+// link opens a link and runs it. A server that takes the connection has patience to say hello. It always returns the reason that the link ended.
+func (c *Client) link(ctx context.Context, address string, patience time.Duration) (opened bool, err error) {
+	conn, err := c.dialer.DialTCP(ctx, address, connectTimeout)
+	if err != nil {
+		return false, err
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	l := &Link{client: c, order: rand.Uint64(), wakeSender: wake.NewOne()}
-	l.watchdog = time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
+	l := &Link{client: c, order: rand.Uint64(), wakeSender: wake.NewOne(), owedSince: c.clock.Now()}
+	l.watchdog = time.AfterFunc(patience, func() { cancel(errSilent) })
 	defer l.watchdog.Stop()
 	defer func() {
 		if err = decode(err); errors.Is(context.Cause(ctx), errSilent) {
@@ -81,8 +90,7 @@ func (c *Client) link(ctx context.Context, address string) (opened bool, err err
 		}
 	}()
 
-	conn, err := c.dialer.Dial(ctx, address)
-	if err != nil {
+	if conn, err = c.dialer.secure(ctx, conn); err != nil {
 		return false, err
 	}
 	defer conn.Close()
@@ -101,14 +109,15 @@ func (c *Client) link(ctx context.Context, address string) (opened bool, err err
 	l.open(hello)
 	defer l.close()
 	c.logger.Info("linked to a server", "server", l.Server.Name, "address", address)
+	l.receive(hello)
 	halves.Go(func() error { return l.send(halvesCtx, stream) })
 	halves.Go(func() error {
-		for down := hello; ; {
-			l.receive(down)
-			var err error
-			if down, err = stream.Recv(); err != nil {
+		for {
+			down, err := stream.Recv()
+			if err != nil {
 				return err
 			}
+			l.receive(down)
 		}
 	})
 	return true, halves.Wait()
@@ -174,7 +183,7 @@ func (l *Link) next() (*pb.LinkUp, time.Duration) {
 	}
 	if l.wantsAnswer = false; l.owedSince == 0 {
 		l.owedSince = now
-		l.watchdog.Reset(silenceLimit)
+		l.watchdog.Reset(min(max(4*l.roundTrip, silenceLimit), maxSilence))
 	}
 	return l.outbox.Take(now), 0
 }
@@ -185,9 +194,13 @@ func (l *Link) receive(down *pb.LinkDown) {
 	now, old := c.clock.Now(), l.news
 	l.watchdog.Stop()
 	recovered := l.suspectLocked(now)
+	if l.owedSince != 0 {
+		l.roundTrip = max(now-l.owedSince, l.roundTrip/2)
+	}
 	l.heard, l.owedSince, l.missedTick = now, 0, false
 	c.lastName, c.lastTime = l.Server.Name, time.Now()
 	c.issuer.Observe(now, l.outbox, time.Duration(down.Clock))
+	l.outbox.Relax(time.Duration(down.Slack))
 	if down.News != nil {
 		l.news, c.links[l] = down.News, struct{}{}
 		c.issuer.Outrank(now, down.News.HighestVersion)
@@ -232,8 +245,10 @@ func (l *Link) Suspect() bool {
 func (l *Link) doubt(missedTick bool) {
 	l.client.mu.Lock()
 	defer l.client.mu.Unlock()
-	l.wantsAnswer, l.missedTick = true, l.missedTick || missedTick
-	l.wakeSender.Wake()
+	if l.missedTick = l.missedTick || missedTick; l.owedSince == 0 {
+		l.wantsAnswer = true
+		l.wakeSender.Wake()
+	}
 }
 
 // Confirm returns nil if the server has just been heard from. It pings if need be.
