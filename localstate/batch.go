@@ -36,6 +36,20 @@ type flight struct {
 	aclChanges uint64
 }
 
+func (s *State) sortFresh() {
+	t := s.tracker
+	for it := first(&t.fresh); it != nil; it = first(&t.fresh) {
+		t.enqueue(it, &t.sorted[s.urgency(it)])
+	}
+}
+
+// worthGathering reports whether a batch has room for services that are on their way to disk, and nothing urgent.
+func (s *State) worthGathering() bool {
+	s.sortFresh()
+	ready := &s.tracker.sorted
+	return s.saving+len(s.pending.services) > 0 && ready[theNode].Len()+ready[badNews].Len() == 0 && ready[definitions].Len() < maxBatchItems
+}
+
 // nextFlight takes the most urgent of the ready items. It returns nil if there is nothing to send.
 func (s *State) nextFlight(now time.Time) *flight {
 	t := s.tracker
@@ -43,9 +57,7 @@ func (s *State) nextFlight(now time.Time) *flight {
 	if node.held == 0 && !node.ready() {
 		return nil // the node was refused, and everything else would be
 	}
-	for it := first(&t.fresh); it != nil; it = first(&t.fresh) {
-		t.enqueue(it, &t.sorted[s.urgency(it)])
-	}
+	s.sortFresh()
 
 	f := &flight{
 		batch: &pb.Batch{Epoch: t.epoch, Id: rand.Uint64() | 1, After: t.lastBatch, Recover: t.failed},

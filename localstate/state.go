@@ -73,6 +73,7 @@ type State struct {
 	live, draft             *inventory
 	settings, draftSettings *pb.LocalSettings
 	pending                 *group
+	saving                  int // the services in the commit under way
 	closed                  bool
 	sequence, expiries      uint64
 	running                 map[string]*running // by check ID

@@ -16,6 +16,8 @@ import (
 const (
 	// A digest goes to the servers at a random time within these bounds after the last one.
 	minDigestEvery, maxDigestEvery = 10 * time.Second, 30 * time.Second
+	// While registrations keep coming, they wait up to this long to share a Raft entry. Bad news never waits.
+	gatherFor = 100 * time.Millisecond
 	// pauseAfterError keeps a call that fails at once from spinning.
 	pauseAfterError = 100 * time.Millisecond
 )
@@ -47,9 +49,9 @@ func (s *State) Sync(ctx context.Context, cluster Cluster) {
 
 type syncLoop struct {
 	*State
-	cluster    Cluster
-	flight     *flight // resent unchanged until it has a result, so that it applies once
-	nextDigest time.Time
+	cluster                Cluster
+	flight                 *flight // resent unchanged until it has a result, so that it applies once
+	lastFlight, nextDigest time.Time
 }
 
 // step makes one call, or waits until there may be one to make.
@@ -66,7 +68,11 @@ func (l *syncLoop) step(ctx context.Context) error {
 		return l.compare(ctx, sum)
 	}
 	next := l.tracker.ripen(now)
-	l.flight = l.nextFlight(now)
+	if until := l.lastFlight.Add(gatherFor); now.Before(until) && l.worthGathering() {
+		next = until
+	} else if l.flight = l.nextFlight(now); l.flight != nil {
+		l.lastFlight = now
+	}
 	l.mu.Unlock()
 
 	if l.flight != nil {

@@ -76,7 +76,7 @@ func (s *State) flush() error {
 		s.mu.Unlock()
 		return nil
 	}
-	s.pending = newGroup()
+	s.pending, s.saving = newGroup(), len(g.services)
 	taken := snapshot{make(map[string]*pb.LocalService, len(g.services)), make(map[string]*check, len(g.checks)), s.draftSettings}
 	for id := range g.services {
 		taken.services[id] = s.draft.services[id]
@@ -89,7 +89,7 @@ func (s *State) flush() error {
 	g.err = s.disk.commit(taken.writes(g))
 
 	s.mu.Lock()
-	if g.err == nil {
+	if s.saving = 0; g.err == nil {
 		s.publish(taken)
 	} else {
 		s.abandon(g)

@@ -9,6 +9,8 @@ import (
 const (
 	// A renewal leaves at least this long before the deadline that the server knows.
 	renewalMargin = 500 * time.Millisecond
+	// A new check's lease leaves at once, unless another's has just left. It is needed only once Raft has the check.
+	newLeaseEvery = 40 * time.Millisecond
 	// Deadlines that reached the server early by more than this are worth sending again.
 	skewTolerance = 25 * time.Millisecond
 	// That can wait until the first of them is this near, which is further than the next acknowledgement.
@@ -33,6 +35,8 @@ type Outbox struct {
 	waiting  map[string]*Renewal
 	slack    time.Duration
 	due      time.Duration
+	hasNew   bool          // a new check's lease is waiting
+	nextNew  time.Duration // when the next such may leave
 	complete bool          // the next message holds all of the agent's leases
 	lowest   time.Duration // the lowest offset in any message since the last complete one
 	earliest time.Duration // and the earliest deadline, on the server's clock
@@ -50,7 +54,9 @@ func (o *Outbox) replace(now time.Duration, all []*Renewal) {
 func (o *Outbox) add(now time.Duration, renewal, previous *Renewal) bool {
 	o.waiting[renewal.Check] = renewal
 	due := now
-	if previous != nil && renewal.Status == previous.Status && renewal.TTL == previous.TTL {
+	if previous == nil {
+		due, o.hasNew = max(now, o.nextNew), true
+	} else if renewal.Status == previous.Status && renewal.TTL == previous.TTL {
 		due = min(now+renewal.TTL/20, previous.Deadline-renewalMargin)
 	}
 	if due >= o.due {
@@ -89,6 +95,9 @@ func (o *Outbox) Take(now time.Duration) *pb.LinkUp {
 	}
 	if len(o.waiting) > 0 {
 		o.waiting = map[string]*Renewal{} // clear would keep, and walk, the room of the largest message
+	}
+	if o.hasNew {
+		o.hasNew, o.nextNew = false, now+newLeaseEvery
 	}
 	o.due, o.complete = now+KeepAlive+o.slack, false
 	return up
