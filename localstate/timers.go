@@ -41,6 +41,10 @@ func (s *State) setTimer(id string, run *running, c *check) {
 			when = earliest
 		}
 	}
+	// A heartbeat leaves the timer where it is, which is cheaper than moving it each time. It is set again when it fires.
+	if c.isTTL() && c.result.status != pb.Status_CRITICAL && !run.timer.IsZero() && run.timer.Before(when) {
+		return
+	}
 	s.moveTimer(id, run, when)
 }
 
@@ -76,6 +80,10 @@ func (s *State) fireTimers() time.Duration {
 			return time.Until(first.when)
 		}
 		c := s.live.checks[first.check]
+		if c.result.status != pb.Status_CRITICAL && now.Before(c.result.deadline) {
+			s.moveTimer(c.Id, s.running[c.Id], c.result.deadline)
+			continue
+		}
 		if c.result.status != pb.Status_CRITICAL {
 			s.options.Logger.Warn("check missed its TTL", "check", c.Id)
 			s.expiries++

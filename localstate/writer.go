@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"runtime"
 	"time"
 
 	"github.com/muster-registry/muster/catalog/pb"
@@ -45,6 +46,8 @@ func (g *group) wait(ctx context.Context) error {
 // write commits whatever is waiting, at once. Changes that arrive meanwhile share the next commit.
 func (s *State) write(ctx context.Context) {
 	for patience := time.Hour; wake.Wait(ctx, s.wakeWriter, patience); {
+		// Go runs a woken goroutine first. Requests that have already arrived would miss this commit, and on one core all would.
+		runtime.Gosched()
 		switch failing, err := patience == retrySaveEvery, s.flush(); {
 		case err != nil && !failing:
 			s.options.Logger.Error("cannot save; changes are refused, but renewals and failures still count", "error", err)
