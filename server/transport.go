@@ -2,6 +2,8 @@ package server
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -18,18 +20,20 @@ const (
 	// raftCallTimeout is how long a silent peer holds up one call. Raft scales it for snapshots.
 	raftCallTimeout = 2 * time.Second
 	appendRetry     = 50 * time.Millisecond
+	installRetry    = 500 * time.Millisecond
 )
 
 // transport embeds Raft's own, since a wrapper that lacks RequestPreVote would turn pre-vote off.
 type transport struct {
 	*raft.NetworkTransport
-	ctx    context.Context // ends with Close
-	cancel context.CancelFunc
-	raft   atomic.Pointer[raft.Raft]
+	ctx       context.Context // ends with Close
+	cancel    context.CancelFunc
+	raft      atomic.Pointer[raft.Raft]
+	snapshots raft.SnapshotStore
 }
 
-func newTransport(s *Server, listener net.Listener, logger hclog.Logger) *transport {
-	t := &transport{}
+func newTransport(s *Server, listener net.Listener, snapshots raft.SnapshotStore, logger hclog.Logger) *transport {
+	t := &transport{snapshots: snapshots}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: &streamLayer{listener, t.ctx, s.options.Dialer}, ServerAddressProvider: addressBook{s},
@@ -56,6 +60,23 @@ func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, r
 // unstored reports whether a follower refused entries that follow its log exactly, which leaves only its disk to blame.
 func unstored(request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) bool {
 	return !response.Success && !response.NoRetryBackoff && response.Term <= request.Term && response.LastLog == request.PrevLogEntry
+}
+
+// InstallSnapshot keeps trying like AppendEntries, for as long as the snapshot is the newest.
+func (t *transport) InstallSnapshot(id raft.ServerID, target raft.ServerAddress, request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, data io.Reader) error {
+	err := t.NetworkTransport.InstallSnapshot(id, target, request, response, data)
+	for err != nil && wake.Wait(t.ctx, nil, installRetry) && t.stillReplicating(id, target, request.Term) {
+		list, listErr := t.snapshots.List()
+		if len(list) == 0 || list[0].Index != request.LastLogIndex {
+			return errors.Join(err, listErr)
+		}
+		_, again, openErr := t.snapshots.Open(list[0].ID)
+		if openErr != nil {
+			return errors.Join(err, openErr)
+		}
+		err = errors.Join(t.NetworkTransport.InstallSnapshot(id, target, request, response, again), again.Close())
+	}
+	return err
 }
 
 func (t *transport) stillReplicating(id raft.ServerID, target raft.ServerAddress, term uint64) bool {

@@ -108,6 +108,24 @@ func checksum(entry *raft.Log) []byte {
 	return binary.BigEndian.AppendUint32(nil, crc32.Update(crc32.ChecksumIEEE(header), crc32.IEEETable, entry.Data))
 }
 
+// DeleteRange removes old entries a few at a time, since new ones wait for each transaction.
+// The newest go all at once: a crash must not leave a gap.
+func (s *Store) DeleteRange(from, to uint64) error {
+	const atOnce = 256
+	first, firstErr := s.FirstIndex()
+	last, lastErr := s.LastIndex()
+	err := errors.Join(firstErr, lastErr)
+	for ; err == nil && from <= first && first+atOnce <= to && to < last; first, err = s.FirstIndex() {
+		if err := s.BoltStore.DeleteRange(first, first+atOnce-1); err != nil {
+			return err
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.BoltStore.DeleteRange(from, to)
+}
+
 // TrimLog keeps at most maxBytes of the entries that the newest snapshot covers. Raft keeps a number of them
 // whatever their size, which could be gigabytes. Call it every few seconds, from one goroutine.
 func (s *Store) TrimLog(maxBytes int) error {

@@ -53,9 +53,14 @@ func openSnapshots(raftDir string, logger hclog.Logger) (*Snapshots, error) {
 func (s *Snapshots) Create(version raft.SnapshotVersion, index, term uint64, members raft.Configuration, membersIndex uint64, transport raft.Transport) (raft.SnapshotSink, error) {
 	sink, err := s.files.Create(version, index, term, members, membersIndex, transport)
 	if err != nil {
-		return nil, err
+		drafts, globErr := fs.Glob(os.DirFS(s.dir), fmt.Sprintf("%d-%d-*%s", term, index, draftSuffix))
+		for _, name := range drafts {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir, name)))
+		}
+		return nil, errors.Join(err, globErr)
 	}
 	draft := filepath.Join(s.dir, sink.ID()+draftSuffix)
+	sink = tidySink{sink, draft}
 	meta := &raft.SnapshotMeta{Version: version, ID: sink.ID(), Index: index, Term: term, Configuration: members, ConfigurationIndex: membersIndex}
 	err = errors.Join(
 		os.Chmod(draft, 0o700), os.Chmod(filepath.Join(draft, stateFile), 0o600), os.Chmod(filepath.Join(draft, metaFile), 0o600),
@@ -66,6 +71,15 @@ func (s *Snapshots) Create(version raft.SnapshotVersion, index, term uint64, mem
 	}
 	return sink, nil
 }
+
+// tidySink leaves no draft behind. Raft's own does when it cannot write, which is when the room is most needed.
+type tidySink struct {
+	raft.SnapshotSink
+	draft string
+}
+
+func (s tidySink) Cancel() error { return errors.Join(s.SnapshotSink.Cancel(), os.RemoveAll(s.draft)) }
+func (s tidySink) Close() error  { return errors.Join(s.SnapshotSink.Close(), os.RemoveAll(s.draft)) }
 
 // describe is the text that a meta.sum is the checksum of. It is part of the format.
 func describe(meta *raft.SnapshotMeta) []byte {
