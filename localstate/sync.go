@@ -124,7 +124,11 @@ func (s *State) Hear(old, news *pb.News) {
 	familiar := news.Registered && news.Leader != news.Server.GetId() && news.Epoch == s.tracker.epoch && news.Disturbed == s.tracker.disturbed
 	s.tracker.disturbed = news.Disturbed
 	s.mu.Unlock()
-	if old.GetEpoch() != news.Epoch && !familiar || old.GetEpoch() == news.Epoch && old.GetDisturbed() != news.Disturbed || old.GetRegistered() && !news.Registered {
+	due := old.GetDisturbed() != news.Disturbed || old.GetRegistered() && !news.Registered
+	if old.GetEpoch() != news.Epoch {
+		due = !familiar
+	}
+	if due {
 		s.Recheck()
 	}
 }

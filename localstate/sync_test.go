@@ -218,3 +218,63 @@ func TestCheckIsRemovedWithATokenThatHasARightToIt(t *testing.T) {
 		}
 	})
 }
+
+// slowDisk takes 10 ms over each commit.
+type slowDisk struct{ disk }
+
+func (d slowDisk) commit(changes writes) error {
+	time.Sleep(10 * time.Millisecond)
+	return d.disk.commit(changes)
+}
+
+func TestStreamOfRegistrationsSharesBatchesButBadNewsDoesNotWait(t *testing.T) {
+	withCluster(t, func(t *testing.T, r *rig, c *fakeCluster) {
+		r.must(r.add(service("old", time.Hour)))
+		r.must(r.report("old", passing, ""))
+		c.take(0)
+		r.disk = slowDisk{r.disk}
+		var clients sync.WaitGroup
+		for n := range 60 { // one every 5 ms, so that there is always one on its way to disk
+			clients.Go(func() {
+				time.Sleep(time.Duration(n) * 5 * time.Millisecond)
+				if err := r.add(service(fmt.Sprint("new-", n), time.Hour)); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		if batches := c.take(2*gatherFor + gatherFor/2); len(batches) != 2 {
+			t.Errorf("%d batches in 25 commits, want one for each %v", len(batches), gatherFor)
+		}
+		clients.Go(func() {
+			if err := r.report("old", critical, ""); err != nil {
+				t.Error(err)
+			}
+		})
+		if batches := c.take(0); len(batches) == 0 || batches[0].Items[0].Edit.GetCheck().GetStatus() != critical {
+			t.Errorf("a failure was followed at once by %v, want a batch that begins with it", batches)
+		}
+		clients.Wait()
+	})
+}
+
+func TestReturningServerCallsForADigestOnlyIfItLeadsOrHasNews(t *testing.T) {
+	for name, test := range map[string]struct {
+		change func(*pb.News)
+		want   bool
+	}{
+		"a follower":                  {func(*pb.News) {}, false},
+		"the leader":                  {func(n *pb.News) { n.Leader = "a" }, true},
+		"another epoch":               {func(n *pb.News) { n.Epoch++ }, true},
+		"a change to the node":        {func(n *pb.News) { n.Disturbed++ }, true},
+		"a catalog without this node": {func(n *pb.News) { n.Registered = false }, true},
+	} {
+		s := NewVolatile(Options{})
+		s.tracker.compared(&pb.Comparison{Equal: true, Epoch: 7})
+		s.tracker.compare = false
+		news := &pb.News{Server: &pb.Peer{Id: "a"}, Leader: "b", Ready: true, Registered: true, Epoch: 7}
+		test.change(news)
+		if s.Hear(nil, news); s.tracker.compare != test.want {
+			t.Errorf("after a new link to %s, a digest is due: %v", name, s.tracker.compare)
+		}
+	}
+}

@@ -192,3 +192,86 @@ func TestNewStatusGetsAWholeRoundOfItsOwn(t *testing.T) {
 	b.pass(2 * TickEvery)
 	b.wantStatus(t, check, pb.Status_CRITICAL)
 }
+
+func TestAgentWithSlackIsSilentOnlyThatMuchLater(t *testing.T) {
+	b, issuer := newBench(), NewIssuer(1)
+	b.pass(quietPeriod)
+	b.Track(b.now, "a", true)
+	outbox := issuer.Open(b.now, b.now, func() {})
+	outbox.Relax(Slack(1000))
+	b.Receive(b.now, "a", outbox.Take(b.now))
+	if next := outbox.Due() - b.now; next != 3*time.Second {
+		t.Errorf("among 1000 agents the next message is due in %v, want 3s", next)
+	}
+	if b.pass(2*time.Second + SilentAfter - TickEvery); b.Silent("a") {
+		t.Error("it is silent before its time")
+	}
+	if b.pass(2 * pollEvery); !b.Silent("a") {
+		t.Error("it is not silent after its time")
+	}
+
+	issuer.Renew(b.now, Renewal{Check: "web", Status: pb.Status_PASSING, TTL: time.Second, Deadline: b.now + time.Second})
+	outbox.Take(b.now)
+	issuer.Renew(b.now, Renewal{Check: "web", Status: pb.Status_PASSING, TTL: time.Second, Deadline: b.now + time.Second})
+	if next := outbox.Due() - b.now; next != 50*time.Millisecond {
+		t.Errorf("a renewal is due in %v, want 50ms whatever the slack", next)
+	}
+}
+
+func TestStartedServerAsksForItsLeasesAFewAtATimeAndOnce(t *testing.T) {
+	b, peer := newBench(), newBench()
+	for agent := range 200 {
+		for check := range 50 {
+			peer.hear(fmt.Sprint(agent), peer.lease(fmt.Sprint(check), uint64(1+check), time.Minute))
+			b.expect(fmt.Sprint(agent), fmt.Sprint(check), 1)
+		}
+	}
+	var total, most int
+	for range 500 {
+		b.now += TickEvery
+		if question := b.Tick(b.now); question != nil {
+			answer, leases := peer.Answer(b.now, question), 0
+			for _, report := range answer.Reports {
+				leases += len(report.Leases)
+			}
+			total, most = total+leases, max(most, leases)
+			b.Learn(b.now, b.now, answer)
+		}
+	}
+	if total != 10_000 || most > 200 {
+		t.Errorf("its peer sent %d leases, up to %d at a time; want each of 10000 once, and at most 200", total, most)
+	}
+}
+
+func TestBurstOfNewLeasesSharesMessagesButBadNewsDoesNotWait(t *testing.T) {
+	now, issuer := time.Hour, NewIssuer(1)
+	outbox := issuer.Open(now, now, func() {})
+	outbox.Take(now)
+	for _, step := range []struct {
+		check  string
+		status pb.Status
+		want   time.Duration
+	}{{"a", pb.Status_PASSING, 0}, {"b", pb.Status_PASSING, newLeaseEvery}, {"a", pb.Status_CRITICAL, 0}} {
+		issuer.Renew(now, Renewal{Check: step.check, Status: step.status, TTL: time.Minute, Deadline: now + time.Minute})
+		if wait := outbox.Due() - now; wait != step.want {
+			t.Errorf("%s, %v, waits for %v, want %v", step.check, step.status, wait, step.want)
+		} else if wait == 0 {
+			outbox.Take(now)
+		}
+	}
+}
+
+func TestDeadlinesThatWentOutEarlyAreCorrectedOnceTheyAreNear(t *testing.T) {
+	now, issuer := time.Hour, NewIssuer(1)
+	issuer.Renew(now, Renewal{Check: "web", Status: pb.Status_PASSING, TTL: time.Minute, Deadline: now + time.Minute})
+	outbox := issuer.Open(now, now-time.Second, func() {}) // the server's hello took a second
+	outbox.Take(now)
+	if issuer.Observe(now, outbox, now); len(outbox.Take(now).Leases) != 0 {
+		t.Error("a lease with a minute to go was sent again at once")
+	}
+	later := now + time.Minute - correctWithin
+	issuer.Observe(later, outbox, later)
+	if leases := outbox.Take(later).Leases; len(leases) != 1 || time.Duration(leases[0].Deadline) != now+time.Minute {
+		t.Errorf("near its deadline the server got %v, want the lease with its true deadline", leases)
+	}
+}

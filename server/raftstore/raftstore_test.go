@@ -245,3 +245,23 @@ func TestNewerAgentCannotStopTheServers(t *testing.T) {
 		t.Errorf("got %v, %v", &got, err)
 	}
 }
+
+func TestDeleteRangeRemovesExactlyItsEntries(t *testing.T) {
+	for _, c := range []struct{ from, to, first, last uint64 }{
+		{1, 700, 701, 1000}, {0, 512, 513, 1000}, {1, 513, 514, 1000}, {300, 1000, 1, 299}, {1, 1000, 0, 0},
+	} {
+		store, err := raftstore.Open(t.TempDir(), hclog.NewNullLogger())
+		must(t, err)
+		entries := make([]*raft.Log, 1000)
+		for i := range entries {
+			entries[i] = &raft.Log{Index: uint64(i + 1), Term: 1, Type: raft.LogNoop}
+		}
+		must(t, errors.Join(store.StoreLogs(entries), store.DeleteRange(c.from, c.to)))
+		first, firstErr := store.FirstIndex()
+		last, lastErr := store.LastIndex()
+		must(t, errors.Join(firstErr, lastErr, store.Close()))
+		if first != c.first || last != c.last {
+			t.Errorf("without %d to %d the log runs from %d to %d, want %d to %d", c.from, c.to, first, last, c.first, c.last)
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -88,6 +89,52 @@ func TestHedging(t *testing.T) {
 					t.Errorf("got %q, want %q", got, test.want)
 				}
 			})
+		})
+	}
+}
+
+func TestCallRestsWhileThereIsNoLeaderAndGoesOnAtTheNewsOfOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := linkedTo("a", "b", "c")
+		announce := func(leader string) {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			for l := range c.links {
+				l.news = &pb.News{Ready: true, Leader: leader}
+			}
+			c.changed.Wake()
+		}
+		announce("")
+		const elected = 6 * time.Second
+		time.AfterFunc(elected, func() { announce("b") })
+
+		var calls atomic.Int64
+		started := time.Now()
+		_, err := hedged[string]{call: func(_ context.Context, l *Link, _ func()) (string, error) {
+			if calls.Add(1); l.News().Leader != l.Server.Id {
+				return "", ErrNotLeader
+			}
+			return "done", nil
+		}}.run(t.Context(), c)
+		if err != nil || time.Since(started) != elected || calls.Load() > 20 {
+			t.Errorf("got %v after %v and %d calls, want an answer after %v and at most 20", err, time.Since(started), calls.Load(), elected)
+		}
+	})
+}
+
+func TestServerThatWasSlowIsGivenLongerToAcknowledge(t *testing.T) {
+	for roundTrip, want := range map[time.Duration]time.Duration{time.Millisecond: silenceLimit, time.Second: 4 * time.Second, time.Minute: maxSilence} {
+		synctest.Test(t, func(t *testing.T) {
+			c, dropped := linkedTo("a"), make(chan time.Time, 1)
+			l := c.Links()[0]
+			l.outbox, l.owedSince = c.issuer.Open(c.clock.Now(), 0, func() {}), c.clock.Now()
+			l.watchdog = time.AfterFunc(time.Hour, func() { dropped <- time.Now() })
+			time.Sleep(roundTrip)
+			l.receive(&pb.LinkDown{})
+			sent := time.Now()
+			if l.next(); (<-dropped).Sub(sent) != want {
+				t.Errorf("after a round trip of %v the link was dropped in %v, want %v", roundTrip, time.Since(sent), want)
+			}
 		})
 	}
 }
