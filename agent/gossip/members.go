@@ -122,7 +122,7 @@ type explainer struct{ slog.Handler }
 
 func (e explainer) Handle(ctx context.Context, record slog.Record) error {
 	if strings.Contains(record.Message, "unacceptable label") {
-		record.Message += "; the sender is not a Muster agent, and Muster cannot share a cluster with Consul"
+		record.Message += "; either the sender gave up before it wrote, or it is not a Muster agent: Muster cannot share a cluster with Consul"
 	}
 	return e.Handler.Handle(ctx, record)
 }
