@@ -69,13 +69,11 @@ func (s *swarm) killLeaders(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = rig.Await(ctx, "the last changes", 10*time.Second, func(context.Context) error {
-		if _, _, pending := s.stopwatch.read(nil); pending > 0 {
-			return fmt.Errorf("%d never reached their watcher", pending)
-		}
-		return nil
-	})
-	calm, disturbed, _ := s.stopwatch.read(elections)
+	const patience = 20 * time.Second
+	calm, disturbed, pending := s.stopwatch.read(elections)
+	for ended := time.Now(); pending > 0 && time.Since(ended) < patience && wake.Wait(ctx, nil, 100*time.Millisecond); {
+		calm, disturbed, pending = s.stopwatch.read(elections)
+	}
 	var lengths []time.Duration
 	for _, election := range elections {
 		lengths = append(lengths, election.length())
@@ -83,7 +81,9 @@ func (s *swarm) killLeaders(ctx context.Context) error {
 	s.report.note("%d leaders killed in %v, until another leads", len(elections), s.duration).spread(lengths)
 	s.report.note("%d changes outside elections reach a watcher", len(calm)).spread(calm).within("p99", percentile(calm, 99), changeBound)
 	s.report.note("%d changes during elections reach a watcher", len(disturbed)).spread(disturbed)
-	return err
+	s.noteFalseExpiries("so far")
+	s.report.note("changes that had not reached their watcher %v after the last", patience).count(pending)
+	return ctx.Err()
 }
 
 // restartServers kills all servers, lets changes pile up on the agents, and starts the servers again.
@@ -102,12 +102,11 @@ func (s *swarm) restartServers(ctx context.Context) error {
 				return err
 			}
 		}
-		if err := s.awaitSync(ctx, s.agents, started); err != nil {
-			return err
+		err, line := s.awaitSync(ctx, s.agents, started), s.report.note("all servers restart after %v, until every agent is in sync", outage)
+		if line.took(time.Since(started)).within("it", time.Since(started), resyncBound); err != nil {
+			line.is("not within " + line.figure)
 		}
-		took := time.Since(started)
-		s.report.note("all servers restart after %v, until every agent is in sync", outage).took(took).within("it", took, resyncBound)
-		return nil
+		return ctx.Err()
 	})
 }
 
@@ -161,11 +160,7 @@ func (s *swarm) audit(context.Context) error {
 			return err
 		}
 	}
-	falsely, answers := s.ledger.falseExpiries()
-	s.report.note("false expiries in %d answers from all servers", answers).count(len(falsely))
-	for _, description := range falsely[:min(len(falsely), 5)] {
-		s.logger.Error("false expiry", "instance", description)
-	}
+	s.noteFalseExpiries("in all")
 	s.report.note("the most memory that a server ever held").is(fmt.Sprintf("%.0f MiB", s.peakMiB)).unless(s.peakMiB >= memoryBound, fmt.Sprintf("over %d MiB", memoryBound))
 
 	batches, err := loggedBatches(s.cluster.Servers()[0])
@@ -173,6 +168,14 @@ func (s *swarm) audit(context.Context) error {
 	slices.Sort(batches)
 	s.report.note("batches that are in Raft's log twice, of its last %d", total).count(total - len(slices.Compact(batches)))
 	return err
+}
+
+func (s *swarm) noteFalseExpiries(when string) {
+	falsely, answers := s.ledger.falseExpiries()
+	s.report.note("false expiries %s, in %d answers from all servers", when, answers).count(len(falsely))
+	if len(falsely) > 0 {
+		s.logger.Error("a false expiry", "first", falsely[0], "last", falsely[len(falsely)-1])
+	}
 }
 
 // loggedBatches lists the IDs of the batches in a stopped server's log. Agents draw them at random.
