@@ -79,7 +79,7 @@ func TestDeadAgentsCheckExpiresEverywhere(t *testing.T) {
 			c.Isolate(leader)
 			return leader
 		},
-		"while the server that the reader follows hangs for it alone": func(c *agenttest.Cluster) *agenttest.Node {
+		"while the server that the reader follows hangs for it alone": func(c *agenttest.Cluster) *agenttest.Node { //nolint:unparam // the table sets its type
 			c.Cut(c.Clients[1], c.Leader())
 			return nil
 		},

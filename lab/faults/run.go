@@ -110,6 +110,9 @@ func (h *harness) round(ctx context.Context, k kind) (err error) {
 		return err
 	}
 	recorded, err := h.settle(ctx)
+	if ctx.Err() != nil {
+		return ctx.Err() // an interrupted round is not a cluster that never rested
+	}
 	h.describe("judged")
 	return errors.Join(err, h.inspect(), h.report.judge(recorded))
 }

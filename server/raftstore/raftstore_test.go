@@ -217,7 +217,7 @@ func TestNewerDataIsRefusedUntouched(t *testing.T) {
 		"an entry":         adding(raft.LogCommand, sealed(t, next, "", &pb.Command{})),
 		"a field":          adding(raft.LogCommand, sealed(t, raftstore.Format, "", withUnknownField())),
 		"a kind of Raft's": adding(raft.LogConfiguration+1, nil),
-		"a snapshot": func(s *raftstore.Store) error {
+		"a snapshot": func(s *raftstore.Store) error { //nolint:unparam // the table sets its type
 			snapshot(t, s, fixtureSnapshot+1, newerSnapshot)
 			return nil
 		},
