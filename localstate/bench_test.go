@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,23 +15,26 @@ import (
 )
 
 // obliging is a cluster that takes every batch at once, and tells how many items each had.
-type obliging chan int
-
-func (obliging) Compare(context.Context, uint64) (*pb.Comparison, error) {
-	return &pb.Comparison{Equal: true}, nil
+type obliging struct {
+	items chan int
+	lost  atomic.Bool // its catalog is empty at the next digest
 }
 
-func (o obliging) Sync(ctx context.Context, batch *pb.Batch) (*pb.BatchResult, error) {
+func (o *obliging) Compare(context.Context, uint64) (*pb.Comparison, error) {
+	return &pb.Comparison{Equal: !o.lost.Swap(false)}, nil
+}
+
+func (o *obliging) Sync(ctx context.Context, batch *pb.Batch) (*pb.BatchResult, error) {
 	select {
-	case o <- len(batch.Items):
+	case o.items <- len(batch.Items):
 	case <-ctx.Done():
 	}
 	return &pb.BatchResult{LastBatch: batch.Id}, nil
 }
 
-func (o obliging) await(items int) {
+func (o *obliging) await(items int) {
 	for items > 0 {
-		items -= <-o
+		items -= <-o.items
 	}
 }
 
@@ -42,7 +46,7 @@ func BenchmarkAgent(b *testing.B) {
 		}
 	}
 	for _, size := range []int{2000, 20_000} {
-		own, quiet, cluster := clock.New(), slog.New(slog.DiscardHandler), make(obliging)
+		own, quiet, cluster := clock.New(), slog.New(slog.DiscardHandler), &obliging{items: make(chan int)}
 		s := NewVolatile(Options{NodeName: "node", OutputLimit: 4096, Clock: own, Logger: quiet, Leases: rpc.NewClient(own, rpc.Dialer{}, quiet), Tokens: &rig{}})
 		s.Start(&pb.Node{Name: "node"})
 		ctx, cancel := context.WithCancel(b.Context())
@@ -78,14 +82,9 @@ func BenchmarkAgent(b *testing.B) {
 			cluster.await(2)
 		})
 		run("full sync", func(int) {
-			s.mu.Lock()
-			s.tracker.compared(&pb.Comparison{}) // the catalog has lost it all
-			s.mu.Unlock()
-			s.wakeSync.Wake()
-			cluster.await(size)
-			for s.Stats().Pending > 0 {
-				time.Sleep(10 * time.Microsecond)
-			}
+			cluster.lost.Store(true)
+			s.Recheck()
+			cluster.await(1 + size)
 		})
 		cancel()
 		running.Wait()
