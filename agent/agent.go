@@ -167,7 +167,7 @@ func (a *Agent) prepare() error {
 }
 
 func (a *Agent) dialer() rpc.Dialer {
-	return rpc.Dialer{From: a.config.BindAddr, Security: &a.certs, Wrap: a.options.WrapConn}
+	return rpc.Dialer{From: a.config.BindAddr, Security: &a.certs, Ahead: a.config.Server, Wrap: a.options.WrapConn}
 }
 
 // openState comes before any port is opened: its lock is what tells of a second agent on the data directory.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/lease"
 )
 
 const (
@@ -59,6 +60,13 @@ func (b *bulletin) listen(holder string) (told wake.One, stop func()) {
 			delete(b.links, holder)
 		}
 	}
+}
+
+// slack goes by the links and not by the catalog, which is empty just when a server is busiest: after its start.
+func (b *bulletin) slack() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return lease.Slack(len(b.links))
 }
 
 func (b *bulletin) tell(holder string) {

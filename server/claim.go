@@ -7,7 +7,6 @@ import (
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/server/lease"
 )
 
 // reviewNode decides on the node's own record. held is the one that the agent has, if any.
@@ -69,7 +68,7 @@ func (r *review) replaceRivals(token string, node *pb.Node, secret []byte) error
 				what, key = "ID "+node.Id, "node_id"
 			}
 			return fmt.Errorf("the node %s is taken by the agent %q at %s; change %s, or stop that agent and wait %v",
-				what, rival.Name, rival.Address, key, lease.SilentAfter)
+				what, rival.Name, rival.Address, key, r.leases.silentAfter(rival.Holder))
 		}
 		// The same disk under a new name, or a new disk under the same name, needs no more proof.
 		if rival.Holder == "" || !sameName && rival.Holder != catalog.Holder(rival.Name, secret) {

@@ -30,13 +30,12 @@ func newLeases(clock clock.Clock, server string) *leases {
 	return &leases{clock: clock, table: lease.NewTable(clock.Now(), server)}
 }
 
-// with runs use under the lock.
+// with runs use under the lock. The feeds hear of its changes before they can see them in Weakest.
 func (l *leases) with(use func(now time.Duration, table *lease.Table)) {
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	use(l.clock.Now(), l.table)
-	changed := l.table.TakeChanged()
-	l.mu.Unlock()
-	if len(changed) > 0 {
+	if changed := l.table.TakeChanged(); len(changed) > 0 {
 		l.hub.LeasesChanged(maps.Keys(changed))
 	}
 }
@@ -45,6 +44,12 @@ func (l *leases) Verdict(now time.Duration, holder string, check *pb.Check) leas
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.table.Verdict(now, holder, check)
+}
+
+func (l *leases) Weakest(now time.Duration) lease.Verdict {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Weakest(now)
 }
 
 func (l *leases) highest(holder string) uint64 {
@@ -57,6 +62,12 @@ func (l *leases) silent(holder string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.table.Silent(holder)
+}
+
+func (l *leases) silentAfter(holder string) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.SilentAfter(holder)
 }
 
 func (l *leases) follow(changes catalog.Changes) {

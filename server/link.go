@@ -11,6 +11,7 @@ import (
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/server/rpc"
 )
 
 // Link takes an agent's leases, which it never refuses for load, and tells it the news.
@@ -71,6 +72,9 @@ func (l *link) receive() error {
 			}
 		}
 		l.leases.with(func(now time.Duration, table *lease.Table) { table.Receive(now, l.holder, up) })
+		if up.Complete {
+			rpc.Linked(l.stream.Context())
+		}
 		if err := l.send(up); err != nil {
 			return err
 		}
@@ -81,8 +85,7 @@ func (l *link) receive() error {
 func (l *link) send(acknowledged *pb.LinkUp) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	state := l.Catalog()
-	session := state.Session(l.holder)
+	session := l.Catalog().Session(l.holder)
 	next := news{edition: l.bulletin.current.Load(), highestVersion: l.sent.highestVersion}
 	if next.edition.news.Ready && session != nil {
 		next.registered, next.disturbed = true, session.Disturbed
@@ -100,7 +103,7 @@ func (l *link) send(acknowledged *pb.LinkUp) error {
 		}
 	}
 
-	down := &pb.LinkDown{Slack: int64(lease.Slack(state.Census().Agents))}
+	down := &pb.LinkDown{Slack: int64(l.bulletin.slack())}
 	if next != l.sent {
 		down.News, l.sent = next.proto(), next
 	} else if acknowledged == nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/gcpace"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/feed"
 	"github.com/muster-registry/muster/server/raftstore"
@@ -84,7 +85,8 @@ type Server struct {
 	stopPort func()
 
 	// ready is set once the catalog has caught up with a leader. Until then it may be as old as the last snapshot.
-	ready atomic.Bool
+	ready  atomic.Bool
+	loaded func() // tells the collector's pacer so
 	// A retiring server takes no more writes, and counts those in flight.
 	retiring atomic.Bool
 	writes   atomic.Int64
@@ -105,6 +107,8 @@ type Server struct {
 func Start(options Options) (*Server, error) {
 	s := &Server{options: options, logger: options.Logger, proposals: make(chan struct{}, maxProposals), bulletin: newBulletin()}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.loaded = gcpace.Loading()
+	context.AfterFunc(s.ctx, s.loaded)
 	s.members.Store(&members{})
 	s.leases = newLeases(options.Clock, options.Name)
 	s.hub = feed.NewHub(options.Clock, s.leases)

@@ -10,7 +10,6 @@ import (
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/lease"
 	"github.com/muster-registry/muster/server/rpc"
 )
 
@@ -161,7 +160,7 @@ func (s *Server) forceLeave(ctx context.Context, state *catalog.State, who *call
 		return nil
 	}
 	// Gossip may give up on a node just before it counts as silent. Once pruned, it would never be seen as left.
-	waiting, cancel := context.WithTimeout(ctx, lease.SilentAfter+time.Second)
+	waiting, cancel := context.WithTimeout(ctx, s.leases.silentAfter(node.Holder)+time.Second)
 	defer cancel()
 	for !s.leases.silent(node.Holder) {
 		if s.members.Load().status(node) == Alive || !wake.Wait(waiting, nil, 50*time.Millisecond) {

@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-registry/muster/internal/wake"
@@ -19,7 +21,17 @@ const (
 	// The room doubles while collections come more often than busy, and halves while they come less often than calm.
 	minRoom, maxRoom = 4 << 20, 32 << 20
 	busy, calm       = 250 * time.Millisecond, 2 * time.Second
+	// loadingRoom is about what a heap of 100,000 instances gets in any case.
+	loadingRoom = 96 << 20
 )
+
+var loads atomic.Int32
+
+// Loading gives the heap more room until done is called. To collect while a catalog is read in would mostly mark it again and again.
+func Loading() (done func()) {
+	loads.Add(1)
+	return sync.OnceFunc(func() { loads.Add(-1) })
+}
 
 // Run paces the whole process until ctx ends. It leaves the collector alone if GOGC is set. GOMEMLIMIT holds either way.
 func Run(ctx context.Context) {
@@ -42,8 +54,11 @@ func Run(ctx context.Context) {
 		for _, sample := range samples {
 			scanned += sample.Value.Uint64()
 		}
-		room = nextRoom(room, time.Since(started))
-		debug.SetGCPercent(percent(room, scanned))
+		if room = nextRoom(room, time.Since(started)); loads.Load() > 0 && room > 2*minRoom {
+			debug.SetGCPercent(percent(loadingRoom, scanned))
+		} else {
+			debug.SetGCPercent(percent(room, scanned))
+		}
 	}
 }
 

@@ -60,7 +60,7 @@ func (s *swarm) boot(ctx context.Context) error {
 	for _, server := range s.cluster.Servers() {
 		servers = append(servers, netip.AddrPortFrom(server.Addr, rig.ServerPort).String())
 	}
-	s.observer = rpc.NewClient(clock.New(), rpc.Dialer{}, slog.New(slog.DiscardHandler))
+	s.observer = rpc.NewClient(clock.New(), rpc.Dialer{Ahead: true}, slog.New(slog.DiscardHandler))
 	s.observer.SetServers(servers)
 	s.always(func() {
 		s.observer.Run(ctx, &pb.Credential{Datacenter: "dc1", Node: "observer", Secret: []byte(rand.Text())}, func(_, _ *pb.News) {})

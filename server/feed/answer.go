@@ -24,14 +24,22 @@ type Reader struct {
 func (f *Feed) Answer(reader Reader) *pb.Answer {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.hub.mu.Lock()
+	f.woken = false
+	f.hub.mu.Unlock()
+
 	now := f.hub.clock.Now()
+	deadline := f.leftOutUntil(now)
+	if deadline == unknown {
+		return nil
+	}
 	state := f.refresh(now)
-	goodUntil := now + viewLife
 	if first, found := f.byDeadline.Min(); found && first.deadline == unknown {
 		return nil
 	} else if found {
-		goodUntil = min(goodUntil, first.deadline+lease.ViewGrace)
+		deadline = min(deadline, first.deadline)
 	}
+	goodUntil := min(now+viewLife, deadline+lease.ViewGrace)
 
 	answer := &pb.Answer{
 		Epoch: state.Epoch, Index: state.TopicIndex(f.topic), Applied: state.Index,

@@ -36,10 +36,13 @@ type Feed struct {
 	hub   *Hub
 	topic catalog.Topic
 	id    uint64
+	// A sparse topic leaves out nearly every check. It keeps no row for those, and goes by the weakest lease of all.
+	sparse bool
 
 	// Guarded by hub.mu.
 	dirty      map[string]struct{}
 	rebuild    bool
+	woken      bool // its watchers have been, since its last answer
 	watchers   map[*Watcher]struct{}
 	lastClosed time.Duration
 
@@ -66,12 +69,25 @@ func newFeed(hub *Hub, topic catalog.Topic) *Feed {
 	options := btree.Options{NoLocks: true}
 	return &Feed{
 		hub: hub, topic: topic, id: rand.Uint64(),
-		dirty: map[string]struct{}{}, rebuild: true, watchers: map[*Watcher]struct{}{}, rows: map[string]*row{},
+		sparse: topic.Kind == pb.TopicKind_TOPIC_STATE && (topic.Name == pb.Status_WARNING.Word() || topic.Name == pb.Status_CRITICAL.Word()),
+		dirty:  map[string]struct{}{}, rebuild: true, watchers: map[*Watcher]struct{}{}, rows: map[string]*row{},
 		bySequence: btree.NewBTreeGOptions(func(a, b *row) bool { return a.sequence < b.sequence }, options),
 		byDeadline: btree.NewBTreeGOptions(func(a, b *row) bool {
 			return cmp.Or(cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.key, b.key)) < 0
 		}, options),
 	}
+}
+
+// leftOutUntil is the earliest deadline of the checks that may have no row.
+func (f *Feed) leftOutUntil(now time.Duration) time.Duration {
+	if !f.sparse {
+		return noDeadline
+	}
+	verdict := f.hub.judge.Weakest(now - judgingSlack)
+	if verdict.Unknown {
+		return unknown
+	}
+	return verdict.Deadline
 }
 
 // refresh brings the rows up to date, and returns the catalog that they now reflect.
@@ -117,6 +133,9 @@ func (f *Feed) update(now time.Duration, state *catalog.State, key string) {
 	}
 	entry := state.Entry(f.topic, key)
 	deadline, overlaid := f.overlay(now, entry)
+	if entry = f.topic.Narrow(entry); entry == nil && f.sparse && deadline != unknown {
+		deadline = noDeadline
+	}
 	if deadline != r.deadline {
 		f.byDeadline.Delete(r)
 		if r.deadline = deadline; deadline != noDeadline {
@@ -126,12 +145,16 @@ func (f *Feed) update(now time.Duration, state *catalog.State, key string) {
 	f.overlaid += count(overlaid) - count(r.overlaid)
 	r.overlaid = overlaid
 	if deadline != unknown {
-		f.set(r, f.topic.Narrow(entry))
+		f.set(r, entry)
 	}
-	if f.rows[key] = r; r.entry == nil && r.deadline == noDeadline && !r.overlaid {
+	if r.idle() {
 		delete(f.rows, key)
+	} else {
+		f.rows[key] = r
 	}
 }
+
+func (r *row) idle() bool { return r.entry == nil && r.deadline == noDeadline && !r.overlaid }
 
 // overlay puts the leases' word into an entry, and returns its earliest deadline.
 func (f *Feed) overlay(now time.Duration, entry *pb.Entry) (deadline time.Duration, overlaid bool) {
@@ -192,7 +215,7 @@ func (f *Feed) forgetRemoved() {
 	for key, r := range f.rows {
 		if r.removed {
 			f.bySequence.Delete(r)
-			if r.entry, r.removed, r.sequence = nil, false, 0; r.deadline == noDeadline && !r.overlaid {
+			if r.entry, r.removed, r.sequence = nil, false, 0; r.idle() {
 				delete(f.rows, key)
 			}
 		}

@@ -23,7 +23,17 @@ import (
 type deadlines map[string]time.Duration
 
 func (d deadlines) Verdict(now time.Duration, _ string, check *pb.Check) lease.Verdict {
-	return lease.Verdict{Unknown: lease.Overdue(now, d[check.Id]), Status: check.Status, Deadline: d[check.Id]}
+	return lease.Verdict{Unknown: now >= d[check.Id]+50*time.Millisecond, Status: check.Status, Deadline: d[check.Id]}
+}
+
+func (d deadlines) Weakest(now time.Duration) lease.Verdict {
+	weakest := lease.Verdict{Deadline: 1000 * time.Hour}
+	for id, deadline := range d {
+		if deadline < weakest.Deadline {
+			weakest = d.Verdict(now, "", &pb.Check{Id: id})
+		}
+	}
+	return weakest
 }
 
 func apply(t *testing.T, hub *feed.Hub, command *pb.Command) {
@@ -63,7 +73,7 @@ func TestDeltasAddUpToTheWholeAndHideWhatTheTokenMayNotSee(t *testing.T) {
 		catalog.NewTopic(pb.TopicKind_TOPIC_STATE, "critical", true), catalog.NewTopic(pb.TopicKind_TOPIC_NAMES, "", false),
 		catalog.NewTopic(pb.TopicKind_TOPIC_INSTANCES, "", false),
 	} {
-		r, hub := rand.New(rand.NewPCG(1, uint64(topic.Kind))), feed.NewHub(clock.New(), nil)
+		r, hub := rand.New(rand.NewPCG(1, uint64(topic.Kind))), feed.NewHub(clock.New(), deadlines{})
 		f, held := open(t, hub.NewWatcher(), topic), map[string]*pb.Entry{}
 		reader := feed.Reader{Rights: rights}
 		for step := range 1000 {
@@ -103,7 +113,7 @@ func TestDeltasAddUpToTheWholeAndHideWhatTheTokenMayNotSee(t *testing.T) {
 }
 
 func TestOnlyATopicsOwnWatchersWakeAndGetOnlyTheChange(t *testing.T) {
-	hub := feed.NewHub(clock.New(), nil)
+	hub := feed.NewHub(clock.New(), deadlines{})
 	for n := range 100 {
 		apply(t, hub, external("node", "web", fmt.Sprint(n), pb.Status_PASSING))
 	}
@@ -123,31 +133,34 @@ func TestOnlyATopicsOwnWatchersWakeAndGetOnlyTheChange(t *testing.T) {
 }
 
 func TestAnswerIsNeverGoodForLongPastADeadline(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		now := clock.New()
-		judge := deadlines{"beat": now.Now() + 3*time.Second}
-		hub := feed.NewHub(now, judge)
-		apply(t, hub, &pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{Node: "node", Holder: "agent", Edits: []*pb.Edit{
-			{Edit: &pb.Edit_Node{Node: &pb.Node{Name: "node"}}},
-			{Edit: &pb.Edit_Check{Check: &pb.Check{Id: "beat", Type: pb.CheckType_TTL, Status: pb.Status_PASSING}}},
-		}}}})
-		f := open(t, hub.NewWatcher(), catalog.NewTopic(pb.TopicKind_TOPIC_NODE, "node", true))
-		goodFor := func(after, want time.Duration) {
-			t.Helper()
-			time.Sleep(after)
-			got := time.Duration(0) // for no answer
-			if answer := f.Answer(feed.Reader{Rights: acl.AllowAll(), Offset: time.Hour}); answer != nil {
-				got = time.Duration(answer.GoodUntil) - time.Hour - now.Now()
+	// The check is in the first topic, and should be in the second once it expires.
+	for _, topic := range []catalog.Topic{catalog.NewTopic(pb.TopicKind_TOPIC_NODE, "node", true), catalog.NewTopic(pb.TopicKind_TOPIC_STATE, "critical", true)} {
+		synctest.Test(t, func(t *testing.T) {
+			now := clock.New()
+			judge := deadlines{"beat": now.Now() + 3*time.Second}
+			hub := feed.NewHub(now, judge)
+			apply(t, hub, &pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{Node: "node", Holder: "agent", Edits: []*pb.Edit{
+				{Edit: &pb.Edit_Node{Node: &pb.Node{Name: "node"}}},
+				{Edit: &pb.Edit_Check{Check: &pb.Check{Id: "beat", Type: pb.CheckType_TTL, Status: pb.Status_PASSING}}},
+			}}}})
+			f := open(t, hub.NewWatcher(), topic)
+			goodFor := func(after, want time.Duration) {
+				t.Helper()
+				time.Sleep(after)
+				got := time.Duration(0) // for no answer
+				if answer := f.Answer(feed.Reader{Rights: acl.AllowAll(), Offset: time.Hour}); answer != nil {
+					got = time.Duration(answer.GoodUntil) - time.Hour - now.Now()
+				}
+				if got != want {
+					t.Errorf("%v: the answer is good for %v, want %v", topic, got, want)
+				}
 			}
-			if got != want {
-				t.Errorf("the answer is good for %v, want %v", got, want)
-			}
-		}
-		goodFor(0, time.Second)
-		goodFor(2500*time.Millisecond, 675*time.Millisecond)
-		judge["beat"] += time.Second // a renewal in good time wakes nobody, yet must be noticed
-		goodFor(100*time.Millisecond, time.Second)
-		goodFor(1500*time.Millisecond, 75*time.Millisecond) // being judged
-		goodFor(60*time.Millisecond, 0)
-	})
+			goodFor(0, time.Second)
+			goodFor(2500*time.Millisecond, 675*time.Millisecond)
+			judge["beat"] += time.Second // a renewal in good time wakes nobody, yet must be noticed
+			goodFor(100*time.Millisecond, time.Second)
+			goodFor(1500*time.Millisecond, 75*time.Millisecond) // being judged
+			goodFor(60*time.Millisecond, 0)
+		})
+	}
 }

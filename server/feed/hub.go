@@ -28,6 +28,7 @@ var ErrTooMany = errors.New("too many different topics are being read on this se
 // Judge is what a Hub needs of the leases.
 type Judge interface {
 	Verdict(now time.Duration, holder string, check *pb.Check) lease.Verdict
+	Weakest(now time.Duration) lease.Verdict
 }
 
 // Hub holds the current catalog and all feeds. It is safe for concurrent use.
@@ -66,6 +67,9 @@ func (h *Hub) Publish(state *catalog.State, places []catalog.Place) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.state.Store(state)
+	if len(h.feeds) == 0 {
+		return
+	}
 	for _, place := range places {
 		h.touchLocked(place)
 	}
@@ -86,6 +90,9 @@ func (h *Hub) Replace(state *catalog.State) {
 func (h *Hub) LeasesChanged(keys iter.Seq[lease.Key]) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if len(h.feeds) == 0 {
+		return
+	}
 	for key := range keys {
 		for place := range h.State().PlacesOf(key.Holder, key.Check) {
 			h.touchLocked(place)
@@ -94,14 +101,16 @@ func (h *Hub) LeasesChanged(keys iter.Seq[lease.Key]) {
 }
 
 func (h *Hub) touchLocked(place catalog.Place) {
-	if len(h.feeds) == 0 {
-		return
-	}
 	for topic, key := range place.Topics() {
-		if f := h.feeds[topic]; f != nil {
-			if f.dirty[key] = struct{}{}; len(f.dirty) == 1 {
-				f.wakeLocked()
-			}
+		f := h.feeds[topic]
+		if f == nil {
+			continue
+		}
+		if !f.rebuild {
+			f.dirty[key] = struct{}{}
+		}
+		if !f.woken {
+			f.wakeLocked()
 		}
 	}
 }
@@ -163,6 +172,7 @@ func (w *Watcher) TakeDirty() map[*Feed]struct{} {
 }
 
 func (f *Feed) wakeLocked() {
+	f.woken = true
 	for w := range f.watchers {
 		w.dirty[f] = struct{}{}
 		w.Woken.Wake()

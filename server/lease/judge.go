@@ -10,10 +10,15 @@ import (
 // round is one question to the peers, and what will be judged when their time is up.
 type round struct {
 	askedAt time.Duration
-	entries []*entry
+	entries []*entry // in the order in which they were due
 	// holders tells for each agent asked about whether a peer has heard from it since the peer's own start.
 	holders     map[*holder]bool
 	settledPeer bool
+}
+
+// awaits is false of an entry that has since been renewed, asked about again or settled.
+func (r *round) awaits(e *entry) bool {
+	return e.heapIndex < 0 && e.askedAt == r.askedAt && e.needsJudging()
 }
 
 // Tick judges what the peers were asked about long enough ago, and returns the next question
@@ -47,7 +52,7 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 	r := &round{askedAt: now, holders: map[*holder]bool{}}
 	question := &pb.LeaseQuestion{Clock: int64(now), Holders: map[string]uint64{}}
 	for len(t.due) > 0 && t.due[0].askAt <= now {
-		e := t.due[0]
+		e := t.due[0].entry
 		heap.Pop(&t.due)
 		e.askedAt = now
 		r.entries, r.holders[e.holder] = append(r.entries, e), false
@@ -81,8 +86,8 @@ func (t *Table) conclude(now time.Duration, r *round, listened bool) {
 		}
 	}
 	for _, e := range r.entries {
-		if e.heapIndex >= 0 || e.askedAt != r.askedAt || !e.needsJudging() {
-			continue // renewed, asked about again or settled meanwhile
+		if !r.awaits(e) {
+			continue
 		}
 		if certain(e.holder) && !e.live(r.askedAt, e.check) {
 			e.over = true
@@ -169,18 +174,24 @@ func (t *Table) schedule(now time.Duration, e *entry) {
 		delete(t.disputed, e)
 	}
 
-	e.askAt = now + askAfter // a status can come through Raft before its lease has reached any server
-	if e.counts(e.check) {
-		e.askAt = e.deadline + askAfter
-	} else if e.holder.heardHere < t.since && e.needsJudging() {
-		t.nextFetch = max(t.nextFetch, e.askAt) + fetchEvery
-		e.askAt, e.holder.fetchAt = t.nextFetch, t.nextFetch
+	wanted := e.needsJudging()
+	if e.missing {
+		t.missing--
 	}
-	switch wanted := e.needsJudging(); {
-	case wanted && e.heapIndex < 0:
-		heap.Push(&t.due, e)
+	if e.missing = wanted && !e.counts(e.check); e.missing {
+		t.missing++
+	}
+
+	askAt := now + askAfter // a status can come through Raft before its lease has reached any server
+	if !e.missing {
+		askAt = e.deadline + askAfter
+	} else if e.holder.heardHere < t.since {
+		t.nextFetch = max(t.nextFetch, askAt) + fetchEvery
+		askAt, e.holder.fetchAt = t.nextFetch, t.nextFetch
+	}
+	switch {
 	case wanted:
-		heap.Fix(&t.due, e.heapIndex)
+		t.due.put(e, askAt)
 	case e.heapIndex >= 0:
 		heap.Remove(&t.due, e.heapIndex)
 	}

@@ -41,8 +41,8 @@ const (
 	maxSlack = 3 * time.Second
 	// The peers are asked every pollEvery about an agent that has missed its KeepAlive.
 	pollEvery = 500 * time.Millisecond
-	// SilentAfter is how long no server must have heard an agent for it to count as gone, apart from its Slack.
-	SilentAfter = 2 * time.Second
+	// silentAfter is how long no server must have heard an agent for it to count as gone, apart from its Slack.
+	silentAfter = 2 * time.Second
 
 	// A lease that the catalog has no use for is kept this long, since its check may be on its way.
 	orphanLife = time.Minute
@@ -55,7 +55,9 @@ const (
 
 // Slack is what an agent may add to KeepAlive: a second for every 500 agents. Leases do not wait for it. It
 // delays only the finding that an agent is Silent, which gossip takes longer still for in a cluster of that size.
-func Slack(agents int) time.Duration { return min(time.Duration(agents/500)*time.Second, maxSlack) }
+func Slack(agents int) time.Duration { return boundSlack(time.Duration(agents/500) * time.Second) }
+
+func boundSlack(slack time.Duration) time.Duration { return min(max(slack, 0), maxSlack) }
 
 // Timestamp writes a wall-clock time for a check's output, the same whether an agent or a server expired it.
 func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }

@@ -67,7 +67,10 @@ func (o *Outbox) add(now time.Duration, renewal, previous *Renewal) bool {
 }
 
 // Relax takes the Slack that the server offers.
-func (o *Outbox) Relax(slack time.Duration) { o.slack = min(max(slack, 0), maxSlack) }
+func (o *Outbox) Relax(slack time.Duration) { o.slack = boundSlack(slack) }
+
+// Slack is the last that the server offered.
+func (o *Outbox) Slack() time.Duration { return o.slack }
 
 // Due is when the next message must leave.
 func (o *Outbox) Due() time.Duration { return o.due }

@@ -57,12 +57,20 @@ func (s *simServer) verdict(w *world, a *simAgent, c *simCheck) Verdict {
 
 // audit reads every check from a server, and holds the answers to both promises.
 func (w *world) audit(s *simServer) {
+	weakest := Verdict{Deadline: forever}
+	defer func() {
+		if got := s.table.Weakest(w.clock(&s.process)); w.broken == nil && (got.Unknown != weakest.Unknown || !got.Unknown && got != weakest) {
+			w.broken = fmt.Errorf("at %v the weakest verdict of %s is %v, want %v", w.now, s.name, got, weakest)
+		}
+	}()
 	for _, a := range w.agents {
 		for _, c := range a.checks {
 			if !Needed(s.records[c.index]) {
 				continue // the agent itself synced it as critical
 			}
 			v := s.verdict(w, a, c)
+			own := s.table.Verdict(w.clock(&s.process), a.name, s.records[c.index])
+			weakest.Unknown, weakest.Deadline = weakest.Unknown || own.Unknown, min(weakest.Deadline, own.Deadline)
 			protected := w.protected(s, a, c, v)
 			s.saidCritical[c.index] = v.Status == pb.Status_CRITICAL
 			if protected {

@@ -12,6 +12,7 @@ type Table struct {
 	holders map[string]*holder
 	due     dueHeap
 	rounds  []*round // oldest first
+	missing int      // counts such entries
 
 	changed  map[Key]struct{}
 	disputed map[*entry]struct{} // the catalog's expiry mark differs from this server's judgement
@@ -48,12 +49,12 @@ type entry struct {
 	status        pb.Status
 	ended         bool
 	over          bool // judged by this server
+	missing       bool // the check needs a lease, and has none that counts
 	deadline, ttl time.Duration
 	lastHeartbeat int64
 	output        string
 
 	updated   time.Duration
-	askAt     time.Duration
 	askedAt   time.Duration // of the latest round that it was in
 	heapIndex int           // -1 while not in Table.due
 }
@@ -114,7 +115,7 @@ func (t *Table) Receive(now time.Duration, name string, up *pb.LinkUp) {
 	if h.heardHere < t.since && sentAt >= t.since {
 		t.lastArrival = now
 	}
-	h.slack = min(max(time.Duration(up.Slack), 0), maxSlack)
+	h.slack = boundSlack(time.Duration(up.Slack))
 	h.heardHere, h.heard = max(h.heardHere, sentAt), max(h.heard, sentAt+h.slack)
 	if up.Complete {
 		for _, e := range h.entries {
@@ -173,10 +174,18 @@ func (t *Table) LastHeartbeat(key Key) int64 {
 	return 0
 }
 
+// SilentAfter is how long after its last message an agent can be found Silent.
+func (t *Table) SilentAfter(name string) time.Duration {
+	if h := t.holders[name]; h != nil {
+		return silentAfter + h.slack
+	}
+	return silentAfter
+}
+
 // Silent reports whether it is certain that no server has heard from an agent for SilentAfter.
 func (t *Table) Silent(name string) bool {
 	h := t.holders[name]
-	return h != nil && h.confirmed-h.heard >= SilentAfter
+	return h != nil && h.confirmed-h.heard >= silentAfter
 }
 
 // TakeChanged returns the leases whose Verdict may have changed since the last call, other than by a renewal in good time.

@@ -113,7 +113,7 @@ func TestSilent(t *testing.T) {
 			t.Fatal("silent though a peer hears it")
 		}
 	}
-	b.pass(SilentAfter + pollEvery + ViewGrace)
+	b.pass(silentAfter + pollEvery + ViewGrace)
 	if !b.Silent("a") || b.Silent("unknown") {
 		t.Errorf("silent: the lost agent %t, an unknown one %t", b.Silent("a"), b.Silent("unknown"))
 	}
@@ -203,7 +203,7 @@ func TestAgentWithSlackIsSilentOnlyThatMuchLater(t *testing.T) {
 	if next := outbox.Due() - b.now; next != 3*time.Second {
 		t.Errorf("among 1000 agents the next message is due in %v, want 3s", next)
 	}
-	if b.pass(2*time.Second + SilentAfter - TickEvery); b.Silent("a") {
+	if b.pass(2*time.Second + silentAfter - TickEvery); b.Silent("a") {
 		t.Error("it is silent before its time")
 	}
 	if b.pass(2 * pollEvery); !b.Silent("a") {

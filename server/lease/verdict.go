@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"slices"
 	"time"
 
 	"github.com/muster-registry/muster/catalog/pb"
@@ -23,8 +24,7 @@ func Needed(check *pb.Check) bool {
 	return check.GetType() == pb.CheckType_TTL && check.Status != pb.Status_CRITICAL
 }
 
-// Overdue reports whether a Verdict with this deadline must be asked for again.
-func Overdue(now, deadline time.Duration) bool { return now-askAfter >= deadline }
+func overdue(now, deadline time.Duration) bool { return now-askAfter >= deadline }
 
 // Verdict judges a check for which Needed holds.
 func (t *Table) Verdict(now time.Duration, name string, check *pb.Check) Verdict {
@@ -43,6 +43,23 @@ func (t *Table) Verdict(now time.Duration, name string, check *pb.Check) Verdict
 	default:
 		return Verdict{Unknown: true}
 	}
+}
+
+// Weakest is Unknown if the Verdict on any check is. Otherwise it gives only the earliest of their deadlines.
+func (t *Table) Weakest(now time.Duration) Verdict {
+	if t.missing > 0 {
+		return Verdict{Unknown: true}
+	}
+	deadline := forever
+	if len(t.due) > 0 {
+		deadline = t.due[0].entry.deadline
+	}
+	for _, r := range t.rounds {
+		if first := slices.IndexFunc(r.entries, r.awaits); first >= 0 {
+			deadline = min(deadline, r.entries[first].deadline)
+		}
+	}
+	return Verdict{Unknown: overdue(now, deadline), Deadline: deadline}
 }
 
 // Marks lists up to limit expiries that the leader should commit or take back. Their owners have no node name.
@@ -80,7 +97,7 @@ func (e *entry) counts(check *pb.Check) bool {
 }
 
 func (e *entry) live(now time.Duration, check *pb.Check) bool {
-	return e.counts(check) && !Overdue(now, e.deadline)
+	return e.counts(check) && !overdue(now, e.deadline)
 }
 
 // marked reports whether the catalog holds an expiry that no newer lease overrules.

@@ -11,14 +11,14 @@ import (
 
 // Compare asks the leader whether the catalog holds what this agent believes it does.
 func (c *Client) Compare(ctx context.Context, sum uint64) (*pb.Comparison, error) {
-	return hedged[*pb.Comparison]{call: func(ctx context.Context, l *Link, _ func()) (*pb.Comparison, error) {
+	return hedged[*pb.Comparison]{canWait: true, call: func(ctx context.Context, l *Link, _ func()) (*pb.Comparison, error) {
 		return l.Compare(ctx, &pb.Digest{Credential: c.credential, Sum: sum})
 	}}.run(ctx, c)
 }
 
 // Sync has the leader apply a batch. However often it is sent, it applies once.
 func (c *Client) Sync(ctx context.Context, batch *pb.Batch) (*pb.BatchResult, error) {
-	return hedged[*pb.BatchResult]{call: func(ctx context.Context, l *Link, progress func()) (*pb.BatchResult, error) {
+	return hedged[*pb.BatchResult]{canWait: true, call: func(ctx context.Context, l *Link, progress func()) (*pb.BatchResult, error) {
 		return l.SendBatch(ctx, &pb.Batch{
 			Credential: c.credential, Epoch: batch.Epoch, Id: batch.Id, After: batch.After,
 			Items: batch.Items, Recover: batch.Recover, Leave: batch.Leave,

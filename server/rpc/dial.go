@@ -29,6 +29,8 @@ type Dialer struct {
 	From netip.Addr
 	// Security may be nil.
 	Security Security
+	// Ahead makes links skip the queue at a server's door. Servers need theirs to judge leases.
+	Ahead bool
 	// Wrap, if set, stands between the node and each connection that it makes.
 	Wrap func(net.Conn) net.Conn
 	// Queue, if set, decides when each connection is made. It is for simulating many nodes in one process.

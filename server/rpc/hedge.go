@@ -29,6 +29,8 @@ type hedged[T any] struct {
 	call func(ctx context.Context, l *Link, progress func()) (T, error)
 	// atOnce asks all servers without waiting for silence.
 	atOnce bool
+	// canWait leaves servers alone until they have caught up.
+	canWait bool
 	// secondBest, if set, marks an answer to use only if no other comes soon.
 	secondBest func(T) bool
 }
@@ -63,7 +65,8 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 
 	var fallback *outcome[T]
 	var lastErr error
-	timer := time.NewTimer(hedgeAfter)
+	silence := hedgeAfter
+	timer := time.NewTimer(silence)
 	defer timer.Stop()
 	changed := c.Changed()
 	rest := retryAfter
@@ -72,14 +75,17 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 	}
 	for wantOneMore := true; ; {
 		for i, l := range c.Links() {
+			if h.canWait && !l.News().Ready {
+				continue
+			}
 			// A server that has become the best is worth asking whatever else is in flight.
 			if _, already := asked[l]; !already && (wantOneMore || i == 0 || h.atOnce || fallback != nil) {
 				if inFlight > 0 {
 					c.countHedge()
 				}
 				ask(l)
-				if wantOneMore = false; fallback == nil {
-					timer.Reset(hedgeAfter)
+				if wantOneMore, silence = false, l.hedgeAfter(); fallback == nil {
+					timer.Reset(silence)
 				}
 			}
 		}
@@ -115,9 +121,9 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 			if wantOneMore, rest = true, min(2*rest, maxLeaderlessRest); working(c.News()) {
 				rest = min(rest, maxRest)
 			}
-			timer.Reset(max(hedgeAfter, rest))
+			timer.Reset(max(silence, rest))
 		case <-progress:
-			timer.Reset(hedgeAfter)
+			timer.Reset(silence)
 		case <-changed:
 			changed = c.Changed()
 			if links := c.Links(); len(links) > 0 && working(links[0].News()) && !asked[links[0]] {
@@ -129,6 +135,14 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 			return none, c.Unavailable(lastErr)
 		}
 	}
+}
+
+// hedgeAfter grows with the cluster, to 750 ms. Most calls end at the leader whoever takes them, so thousands
+// of agents that asked again as soon as it was slow would keep it so.
+func (l *Link) hedgeAfter() time.Duration {
+	l.client.mu.Lock()
+	defer l.client.mu.Unlock()
+	return hedgeAfter + l.outbox.Slack()/5
 }
 
 // working reports whether a server has caught up and has a leader.

@@ -24,6 +24,7 @@ func linkedTo(names ...string) *Client {
 	for i, name := range names {
 		l := &Link{client: c, Server: &pb.Peer{Id: name, Name: name}, order: uint64(i), wakeSender: wake.NewOne()}
 		l.news, c.links[l] = &pb.News{Ready: true, Leader: names[0]}, struct{}{}
+		l.outbox = c.issuer.Open(c.clock.Now(), 0, func() {})
 	}
 	return c
 }

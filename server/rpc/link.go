@@ -81,7 +81,7 @@ func (c *Client) link(ctx context.Context, address string, patience time.Duratio
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	l := &Link{client: c, order: rand.Uint64(), wakeSender: wake.NewOne(), owedSince: c.clock.Now()}
+	l := &Link{client: c, order: rand.Uint64(), wakeSender: wake.NewOne()}
 	l.watchdog = time.AfterFunc(patience, func() { cancel(errSilent) })
 	defer l.watchdog.Stop()
 	defer func() {
@@ -90,10 +90,17 @@ func (c *Client) link(ctx context.Context, address string, patience time.Duratio
 		}
 	}()
 
+	defer conn.Close()
+	if !c.dialer.Ahead {
+		if err := knock(ctx, conn, func() { l.watchdog.Reset(2 * remindEvery) }); err != nil {
+			return false, err
+		}
+		l.watchdog.Reset(patience)
+	}
+	l.owedSince = c.clock.Now()
 	if conn, err = c.dialer.secure(ctx, conn); err != nil {
 		return false, err
 	}
-	defer conn.Close()
 	cc, err := overConn(conn)
 	if err != nil {
 		return false, err

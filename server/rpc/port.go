@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -16,7 +17,7 @@ import (
 	"github.com/muster-registry/muster/internal/wake"
 )
 
-// The first byte of a connection says what it speaks.
+// The first byte of a connection, after any knock, says what it speaks.
 const (
 	lastRaftByte = 4
 	grpcByte     = 'P' // of HTTP/2's preface
@@ -43,11 +44,12 @@ type Port struct {
 	listener   net.Listener
 	options    PortOptions
 	raft, grpc *branch
+	door       door
 }
 
 // NewPort takes over a listener. Nothing is accepted until Serve.
 func NewPort(listener net.Listener, options PortOptions) *Port {
-	p := &Port{options: options, raft: newBranch(options.Advertise), grpc: newBranch(options.Advertise)}
+	p := &Port{options: options, raft: newBranch(options.Advertise), grpc: newBranch(options.Advertise), door: newDoor()}
 	p.Raft, p.GRPC = p.raft, p.grpc
 	p.listener = connlimit.Listen(listener, options.MaxConnsPerClient, func(conn net.Conn) {
 		options.Logger.Warn("refused a connection: limits.rpc_max_conns_per_client is reached", "from", conn.RemoteAddr().String())
@@ -65,6 +67,9 @@ func (p *Port) Serve(ctx context.Context) {
 			p.options.Logger.Warn("cannot close the server port", "error", err)
 		}
 	})
+	for range enterAtOnce {
+		tasks.Go(func() { p.door.usher(ctx) })
+	}
 	for ctx.Err() == nil {
 		conn, err := p.listener.Accept()
 		if err != nil {
@@ -74,7 +79,9 @@ func (p *Port) Serve(ctx context.Context) {
 			continue
 		}
 		tasks.Go(func() {
-			if err := p.sort(ctx, conn); err != nil {
+			linked := wake.NewOne()
+			if err := p.sort(ctx, conn, linked); err != nil {
+				linked.Wake()
 				conn.Close()
 				if ctx.Err() == nil && !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
 					p.options.Logger.Warn("refused a connection to the server port", "from", conn.RemoteAddr().String(), "error", err)
@@ -84,22 +91,27 @@ func (p *Port) Serve(ctx context.Context) {
 	}
 }
 
-func (p *Port) sort(ctx context.Context, raw net.Conn) error {
-	if p.options.HandshakeTimeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, p.options.HandshakeTimeout)
-		defer cancel()
-	}
+func (p *Port) sort(ctx context.Context, raw net.Conn, linked wake.One) error {
 	defer context.AfterFunc(ctx, func() { raw.Close() })()
-
-	conn, first, err := p.secure(ctx, raw)
-	switch {
-	case err != nil:
+	conn, err := p.open(raw)
+	if err == nil && conn.first == knockByte {
+		if err := cmp.Or(raw.SetDeadline(time.Time{}), p.door.admit(ctx, raw, linked)); err != nil {
+			return err
+		}
+		conn, err = p.open(raw)
+	}
+	if err == nil {
+		conn, err = p.secure(ctx, conn)
+	}
+	if err := cmp.Or(err, raw.SetDeadline(time.Time{})); err != nil {
 		return err
-	case first == grpcByte:
+	}
+
+	switch conn.from.linked = linked; {
+	case conn.first == grpcByte:
 		return p.grpc.deliver(ctx, conn)
-	case first > lastRaftByte:
-		return fmt.Errorf("it speaks neither Raft nor gRPC (first byte %#x)", first)
+	case conn.first > lastRaftByte:
+		return fmt.Errorf("it speaks neither Raft nor gRPC (first byte %#x)", conn.first)
 	case !conn.from.server:
 		return errors.New("only a server's certificate may speak Raft")
 	default:
@@ -107,52 +119,64 @@ func (p *Port) sort(ctx context.Context, raw net.Conn) error {
 	}
 }
 
+// open starts the time for a handshake, and reads the first byte.
+func (p *Port) open(raw net.Conn) (*sorted, error) {
+	if timeout := p.options.HandshakeTimeout; timeout > 0 {
+		if err := raw.SetDeadline(time.Now().Add(timeout)); err != nil {
+			return nil, err
+		}
+	}
+	return peek(raw)
+}
+
 // secure does the TLS handshake, if there is one, and reads the first byte after it.
-func (p *Port) secure(ctx context.Context, raw net.Conn) (*sorted, byte, error) {
-	conn, first, err := peek(raw)
+func (p *Port) secure(ctx context.Context, conn *sorted) (*sorted, error) {
 	security := p.options.Security
-	if err != nil || security == nil {
-		return conn, first, err
+	if security == nil {
+		return conn, nil
 	}
 	config, required := security.Incoming()
-	if first != tlsByte || config == nil {
+	if conn.first != tlsByte || config == nil {
 		if required {
-			return nil, 0, errors.New("it does not use TLS, and verify_incoming is set")
+			return nil, errors.New("it does not use TLS, and verify_incoming is set")
 		}
 		conn.from.server = security.IsServer(nil)
-		return conn, first, nil
+		return conn, nil
 	}
 	secure := tls.Server(conn, config)
 	if err := secure.HandshakeContext(ctx); err != nil {
-		return nil, 0, fmt.Errorf("TLS handshake: %w", err)
+		return nil, fmt.Errorf("TLS handshake: %w", err)
 	}
-	if conn, first, err = peek(secure); err != nil {
-		return nil, 0, err
+	conn, err := peek(secure)
+	if err != nil {
+		return nil, err
 	}
 	state := secure.ConnectionState()
 	conn.from.server = security.IsServer(&state)
-	return conn, first, nil
+	return conn, nil
 }
 
-// origin is a remote address that also says whether the peer may act as a server.
+// origin is a remote address that carries what the port knows of a connection to the calls on it.
 type origin struct {
 	net.Addr
-	server bool
+	server bool     // the peer may act as one
+	linked wake.One // ends its turn at the door
 }
 
 // sorted is a connection whose first byte has been looked at.
 type sorted struct {
 	net.Conn
+	first  byte
 	reader io.Reader
 	from   origin
 }
 
-func peek(conn net.Conn) (*sorted, byte, error) {
+func peek(conn net.Conn) (*sorted, error) {
 	first := make([]byte, 1)
 	if _, err := io.ReadFull(conn, first); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	return &sorted{conn, io.MultiReader(bytes.NewReader(first), conn), origin{conn.RemoteAddr(), true}}, first[0], nil
+	return &sorted{conn, first[0], io.MultiReader(bytes.NewReader(first), conn), origin{Addr: conn.RemoteAddr(), server: true}}, nil
 }
 
 func (c *sorted) Read(p []byte) (int, error) { return c.reader.Read(p) }
