@@ -176,9 +176,9 @@ func (a *Agent) openState() (err error) {
 	a.client = rpc.NewClient(a.clock, a.dialer(), a.logger)
 	a.views = views.New(a.client, a.clock, a.logger)
 	a.resolver = tokens.NewResolver(resolverOptions(c), &a.tokens, a.client, a.logger)
-	probes := newProbes(a)
+	probes, formerID := newProbes(a), a.formerID()
 	a.local, err = localstate.Open(localstate.Options{
-		Path: filepath.Join(a.dataDir, "agent.db"), NodeName: c.NodeName, FormerID: a.formerID(),
+		Path: filepath.Join(a.dataDir, "agent.db"), NodeName: c.NodeName, FormerID: formerID,
 		OutputLimit: c.CheckOutputMaxSize, OutputDelay: c.CheckUpdateInterval,
 		Clock: a.clock, Logger: a.logger, Leases: a.client, Probes: probes, Tokens: &a.tokens,
 	})
@@ -196,7 +196,7 @@ func (a *Agent) openState() (err error) {
 	}
 	a.nodeID = cmp.Or(c.NodeID, a.local.Identity().NodeId)
 	a.loadTokens(c)
-	if c.Server && a.formerID() != a.nodeID {
+	if c.Server && formerID != a.nodeID {
 		if err := os.WriteFile(filepath.Join(a.dataDir, nodeIDFile), []byte(a.nodeID), 0o600); err != nil {
 			a.logger.Warn("cannot write the node's ID to a file", "error", err)
 		}

@@ -80,8 +80,11 @@ func initialise(tx *bbolt.Tx, formerID string) error {
 	if err != nil {
 		return err
 	}
-	identity := &pb.LocalIdentity{NodeId: cmp.Or(formerID, uuid.NewString()), Secret: []byte(rand.Text())}
-	return errors.Join(put(bucket, []byte(identityKey), identity), put(bucket, []byte(countKey), wrapperspb.UInt64(2)))
+	return errors.Join(put(bucket, []byte(identityKey), newIdentity(formerID)), put(bucket, []byte(countKey), wrapperspb.UInt64(2)))
+}
+
+func newIdentity(formerID string) *pb.LocalIdentity {
+	return &pb.LocalIdentity{NodeId: cmp.Or(formerID, uuid.NewString()), Secret: []byte(rand.Text())}
 }
 
 func (all *stored) read(tx *bbolt.Tx) (count uint64, err error) {

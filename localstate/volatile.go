@@ -1,17 +1,10 @@
 package localstate
 
-import (
-	"crypto/rand"
-
-	"github.com/google/uuid"
-
-	"github.com/muster-registry/muster/catalog/pb"
-)
+import "github.com/muster-registry/muster/catalog/pb"
 
 // NewVolatile returns an empty State that stores nothing and ignores Options.Path. It is for simulating many agents in one process.
 func NewVolatile(options Options) *State {
-	identity := &pb.LocalIdentity{NodeId: uuid.NewString(), Secret: []byte(rand.Text())}
-	return newState(options, noDisk{}, &stored{identity: identity, settings: &pb.LocalSettings{}})
+	return newState(options, noDisk{}, &stored{identity: newIdentity(""), settings: &pb.LocalSettings{}})
 }
 
 type noDisk struct{}

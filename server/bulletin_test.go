@@ -32,3 +32,13 @@ func TestNewsReachesEveryLinkAFewAtATime(t *testing.T) {
 		}
 	})
 }
+
+func TestSlackGoesByTheLinks(t *testing.T) {
+	b := newBulletin()
+	for n := range 1000 {
+		b.listen(fmt.Sprint(n))
+	}
+	if slack := b.slack(); slack != 2*time.Second {
+		t.Errorf("1000 links get a slack of %v, want 2s", slack)
+	}
+}

@@ -1,9 +1,11 @@
 package server
 
 import (
+	"context"
 	"time"
 
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/lease"
 )
 
@@ -12,10 +14,17 @@ const (
 	markEvery       = 250 * time.Millisecond
 	departuresEvery = 250 * time.Millisecond
 	maxPerEntry     = 2048
+	// While more than manyDue leases are being judged, marks wait up to markPatience. They would slow the judging.
+	manyDue, markPatience = 256, 2 * time.Second
 )
 
 // commitMarks records this server's judgements, so that they outlast it.
-func (s *Server) commitMarks() error {
+func (s *Server) commitMarks(ctx context.Context) error {
+	for started := time.Now(); s.leases.judging() > manyDue && time.Since(started) < markPatience; {
+		if !wake.Wait(ctx, nil, markEvery) {
+			return nil
+		}
+	}
 	for {
 		var marks []*pb.Mark
 		s.leases.with(func(now time.Duration, table *lease.Table) { marks = table.Marks(now, maxPerEntry) })

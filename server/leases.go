@@ -58,6 +58,12 @@ func (l *leases) highest(holder string) uint64 {
 	return l.table.Highest(holder)
 }
 
+func (l *leases) judging() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Judging()
+}
+
 func (l *leases) silent(holder string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

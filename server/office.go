@@ -69,7 +69,7 @@ func (s *Server) lead(ctx context.Context) {
 
 	var duties sync.WaitGroup
 	duties.Go(func() { o.pilot.run(ctx) })
-	duties.Go(func() { s.repeat(ctx, "commit expiries", markEvery, s.commitMarks) })
+	duties.Go(func() { s.repeat(ctx, "commit expiries", markEvery, func() error { return s.commitMarks(ctx) }) })
 	duties.Go(func() { s.repeat(ctx, "record departed nodes", departuresEvery, s.commitDepartures) })
 	duties.Go(func() { s.repeat(ctx, "delete expired tokens", time.Minute, s.deleteExpiredTokens) })
 	duties.Wait()

@@ -117,13 +117,6 @@ func Start(options Options) (*Server, error) {
 
 	options.Port.Advertise, options.Port.Logger = net.TCPAddrFromAddrPort(options.Address), s.logger
 	port := rpc.NewPort(options.Listener, options.Port)
-	if err := s.openRaft(port.Raft); err != nil {
-		s.cancel()
-		return nil, errors.Join(err, options.Listener.Close())
-	}
-	s.announce()
-	s.grpc = rpc.NewServer(&service{Server: s})
-
 	portCtx, cancelPort := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
 	serving.Go(func() { port.Serve(portCtx) })
@@ -131,6 +124,16 @@ func Start(options Options) (*Server, error) {
 		cancelPort()
 		serving.Wait()
 	}
+	// This may take seconds, in which the port keeps agents from giving up.
+	if err := s.openRaft(port.Raft); err != nil {
+		s.cancel()
+		s.stopPort()
+		return nil, err
+	}
+	s.announce()
+	s.grpc = rpc.NewServer(&service{Server: s})
+	port.Open()
+
 	s.tasks.Go(func() {
 		if err := s.grpc.Serve(port.GRPC); err != nil && s.ctx.Err() == nil {
 			s.fsm.halt(fmt.Errorf("serve RPC: %w", err))

@@ -16,18 +16,22 @@ import (
 )
 
 const (
-	// A heap may grow by this share of itself, or by a fixed room if that is more.
-	minPercent = 40
-	// The room doubles while collections come more often than busy, and halves while they come less often than calm.
+	// A small heap may grow by a fixed room. That doubles while collections come more often than busy, and
+	// halves while they come less often than calm.
 	minRoom, maxRoom = 4 << 20, 32 << 20
 	busy, calm       = 250 * time.Millisecond, 2 * time.Second
-	// loadingRoom is about what a heap of 100,000 instances gets in any case.
-	loadingRoom = 96 << 20
+	loadingRoom      = 80 << 20
+
+	// A heap for which it is more may grow by minPercent. If it is large, its collection starts at earlyPercent: Go would start
+	// so late that a burst of work, such as many expiries, had to stop and do the collecting.
+	minPercent, earlyPercent = 50, 28
+	largeHeap                = 100 << 20
+	lookEvery                = 100 * time.Millisecond
 )
 
 var loads atomic.Int32
 
-// Loading gives the heap more room until done is called. To collect while a catalog is read in would mostly mark it again and again.
+// Loading gives a busy heap more room until done is called. To collect while a catalog is read in would mostly mark it again and again.
 func Loading() (done func()) {
 	loads.Add(1)
 	return sync.OnceFunc(func() { loads.Add(-1) })
@@ -39,27 +43,52 @@ func Run(ctx context.Context) {
 		return
 	}
 	defer debug.SetGCPercent(100)
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
 	collected := wake.NewOne()
-	for room := uint64(minRoom); ; {
+	for room, scanned := uint64(minRoom), uint64(0); ctx.Err() == nil; {
 		started := time.Now()
 		runtime.AddCleanup(new(*byte), wake.One.Wake, collected)
-		select {
-		case <-collected:
-		case <-ctx.Done():
-			return
-		}
-		metrics.Read(samples)
-		var scanned uint64
-		for _, sample := range samples {
-			scanned += sample.Value.Uint64()
-		}
+		awaitCollection(ctx, collected, scanned)
+
+		scanned = sum("/gc/heap/live:bytes", "/gc/scan/stack:bytes", "/gc/scan/globals:bytes")
 		if room = nextRoom(room, time.Since(started)); loads.Load() > 0 && room > 2*minRoom {
 			debug.SetGCPercent(percent(loadingRoom, scanned))
 		} else {
 			debug.SetGCPercent(percent(room, scanned))
 		}
 	}
+}
+
+// awaitCollection starts the collection too, once a large heap has grown enough.
+func awaitCollection(ctx context.Context, collected wake.One, scanned uint64) {
+	const allocated = "/gc/heap/allocs:bytes"
+	// From here on Go may have started one, which a forced one would only follow.
+	tooLate := sum("/gc/heap/live:bytes") + scanned*minPercent/100*7/10
+	var looks <-chan time.Time
+	if scanned >= largeHeap {
+		looks = time.Tick(lookEvery)
+	}
+	for due := sum(allocated) + scanned*earlyPercent/100; ; {
+		select {
+		case <-looks:
+			if loads.Load() == 0 && sum(allocated) >= due && sum("/memory/classes/heap/objects:bytes") < tooLate {
+				runtime.GC()
+				looks = nil
+			}
+		case <-collected:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func sum(names ...string) (total uint64) {
+	for _, name := range names {
+		sample := []metrics.Sample{{Name: name}}
+		metrics.Read(sample)
+		total += sample[0].Value.Uint64()
+	}
+	return total
 }
 
 func nextRoom(room uint64, cycle time.Duration) uint64 {

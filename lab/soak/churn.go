@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/lab/internal/rig"
 )
 
@@ -164,17 +165,10 @@ func (c *churn) restart(ctx context.Context, n int) error {
 	if err := agent.RegisterService(ctx, api.ServiceRegistration{Name: name, Check: check}); err != nil {
 		return err
 	}
-	pause(ctx, 500*time.Millisecond)
+	wake.Wait(ctx, nil, 500*time.Millisecond)
 	if err := c.restless.Signal([]syscall.Signal{syscall.SIGKILL, syscall.SIGTERM}[n%2]); err != nil {
 		return err
 	}
-	pause(ctx, 5*time.Second)
+	wake.Wait(ctx, nil, 5*time.Second)
 	return errors.Join(c.restless.Kill(), c.restless.Start(ctx), agent.DeregisterService(ctx, name))
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

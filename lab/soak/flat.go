@@ -6,8 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"text/tabwriter"
+
+	"github.com/muster-registry/muster/lab/internal/rig"
 )
 
 // An allowance is how far a figure may rise and still be flat: an amount, plus a share of where it was.
@@ -24,12 +25,8 @@ var (
 // Medians ignore a spike, and the sawtooth of a log that is cut now and then.
 func (a allowance) judge(samples []float64) (middle, last float64, flat bool) {
 	third := len(samples) / 3
-	middle, last = median(samples[third:2*third]), median(samples[2*third:])
+	middle, last = rig.Median(samples[third:2*third]), rig.Median(samples[2*third:])
 	return middle, last, last-middle <= a.amount+a.share*middle
-}
-
-func median(samples []float64) float64 {
-	return slices.Sorted(slices.Values(samples))[len(samples)/2]
 }
 
 func report(to io.Writer, all []*gauge) error {
@@ -42,7 +39,7 @@ func report(to io.Writer, all []*gauge) error {
 			verdict = "RISING"
 			rising = errors.Join(rising, fmt.Errorf("the %s of %s rose: %.0f", g.name, g.node, g.samples))
 		}
-		text += fmt.Sprintf("%s\t%s\t%.0f\t%.0f\t%.0f\t%s\n", g.node, g.name, median(g.samples[:len(g.samples)/3]), middle, last, verdict)
+		text += fmt.Sprintf("%s\t%s\t%.0f\t%.0f\t%.0f\t%s\n", g.node, g.name, rig.Median(g.samples[:len(g.samples)/3]), middle, last, verdict)
 	}
 	table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 	_, err := io.WriteString(table, text)

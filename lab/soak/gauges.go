@@ -6,12 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"net/http"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -39,13 +36,13 @@ func gauges(steady []*rig.Node, restless *rig.Node, token string) (all []*gauge)
 	for _, n := range steady {
 		all = append(all,
 			&gauge{node: n.Name, name: "goroutines", allowed: goroutineAllowance, read: func(ctx context.Context) (float64, error) {
-				return profiled(ctx, n.URL()+"/debug/pprof/goroutine?debug=1", token, goroutineCount)
+				return n.Scrape(ctx, "/debug/pprof/goroutine?debug=1", token, goroutineCount)
 			}},
 			&gauge{node: n.Name, name: "heap KiB", allowed: heapAllowance, read: func(ctx context.Context) (float64, error) {
 				// Twice, because what is in a sync.Pool outlives one collection.
-				url := n.URL() + "/debug/pprof/heap?debug=1&gc=1"
-				first, firstErr := profiled(ctx, url, token, liveHeap)
-				second, secondErr := profiled(ctx, url, token, liveHeap)
+				const path = "/debug/pprof/heap?debug=1&gc=1"
+				first, firstErr := n.Scrape(ctx, path, token, liveHeap)
+				second, secondErr := n.Scrape(ctx, path, token, liveHeap)
 				return min(first, second) / 1024, errors.Join(firstErr, secondErr)
 			}},
 			&gauge{node: n.Name, name: "files", allowed: fileAllowance, read: func(context.Context) (float64, error) {
@@ -76,31 +73,6 @@ func sample(ctx context.Context, all []*gauge, every time.Duration) error {
 		}
 	}
 	return nil
-}
-
-// profiled picks a number out of a profile in text form.
-func profiled(ctx context.Context, url, token string, number *regexp.Regexp) (float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return 0, err
-	}
-	request.Header.Set("Authorization", "Bearer "+token)
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, err
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	if err != nil {
-		return 0, err
-	}
-	match := number.FindSubmatch(text)
-	if match == nil {
-		return 0, fmt.Errorf("%s answered %s without %q", url, response.Status, number)
-	}
-	return strconv.ParseFloat(string(match[1]), 64)
 }
 
 // diskKiB counts blocks, as du does. A bbolt file's length doubles ahead of its use.

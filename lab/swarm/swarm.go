@@ -5,9 +5,11 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -43,6 +45,8 @@ type swarm struct {
 	ledger    *ledger
 	stopwatch stopwatch
 	peakMiB   float64
+	// falseMarks counts the expiries that leaders committed while every instance was beating. An observer can miss a brief one.
+	falseMarks float64
 }
 
 func serviceName(n int) string { return fmt.Sprintf("service-%04d", n) }
@@ -144,17 +148,23 @@ func (s *swarm) awaitSync(ctx context.Context, behind []*agent, since time.Time)
 	})
 }
 
-// measure notes a server's peak memory, which its end would lose.
-func (s *swarm) measure(server *rig.Node) error {
-	usage, err := server.Usage()
-	s.peakMiB = max(s.peakMiB, usage.PeakMiB)
-	s.logger.Debug("memory", "server", server.Name, "resident_mib", usage.ResidentMiB, "peak_mib", usage.PeakMiB, "cpu", usage.CPU)
+var committedExpiries = regexp.MustCompile(`muster_check_expiries_total\{by="server"\} (\S+)`)
+
+// countMarks must be called once in a server's run, before any instance stops beating.
+func (s *swarm) countMarks(ctx context.Context, server *rig.Node) error {
+	marks, err := server.Scrape(ctx, "/v1/agent/metrics?format=prometheus", "", committedExpiries)
+	s.falseMarks += marks
 	return err
 }
 
-func (s *swarm) crash(server *rig.Node) error {
-	if err := s.measure(server); err != nil {
-		return err
-	}
-	return server.Kill()
+// end notes a server's peak memory, and kills it.
+func (s *swarm) end(server *rig.Node) error {
+	usage, err := server.Usage()
+	s.peakMiB = max(s.peakMiB, usage.PeakMiB)
+	s.logger.Debug("memory", "server", server.Name, "resident_mib", usage.ResidentMiB, "peak_mib", usage.PeakMiB, "cpu", usage.CPU)
+	return errors.Join(err, server.Kill())
+}
+
+func (s *swarm) crash(ctx context.Context, server *rig.Node) error {
+	return errors.Join(s.countMarks(ctx, server), s.end(server))
 }

@@ -51,7 +51,7 @@ func (s *swarm) killLeaders(ctx context.Context) error {
 				return err
 			}
 			killed := time.Now()
-			if err := s.crash(leader); err != nil {
+			if err := s.crash(ctx, leader); err != nil {
 				return err
 			}
 			if _, err := s.cluster.Leader(ctx); err != nil {
@@ -91,7 +91,7 @@ func (s *swarm) restartServers(ctx context.Context) error {
 	const outage = 3 * time.Second
 	return s.churning(ctx, func() error {
 		for _, server := range s.cluster.Servers() {
-			if err := s.crash(server); err != nil {
+			if err := s.crash(ctx, server); err != nil {
 				return err
 			}
 		}
@@ -115,6 +115,13 @@ func (s *swarm) restartServers(ctx context.Context) error {
 // second, and the servers must judge every one of those leases with nothing to go on but the time.
 func (s *swarm) killAgents(ctx context.Context) error {
 	const lastBeats, warning = time.Second, 200 * time.Millisecond
+	for _, server := range s.cluster.Servers() {
+		if err := s.countMarks(ctx, server); err != nil {
+			return err
+		}
+	}
+	s.report.note("expiries that a leader committed while every instance was beating").count(int(s.falseMarks))
+
 	dying := s.agents[:max(len(s.agents)/10, 1)]
 	s.agents = s.agents[len(dying):]
 	started := time.Now()
@@ -156,7 +163,7 @@ func kill(agents []*agent) {
 // audit stops the servers, and judges the whole run.
 func (s *swarm) audit(context.Context) error {
 	for _, server := range s.cluster.Servers() {
-		if err := s.crash(server); err != nil {
+		if err := s.end(server); err != nil {
 			return err
 		}
 	}

@@ -25,7 +25,7 @@ func (f *Feed) Answer(reader Reader) *pb.Answer {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.hub.mu.Lock()
-	f.woken = false
+	f.woken, f.hub.read = false, true
 	f.hub.mu.Unlock()
 
 	now := f.hub.clock.Now()

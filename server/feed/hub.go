@@ -39,6 +39,8 @@ type Hub struct {
 
 	mu    sync.Mutex
 	feeds map[catalog.Topic]*Feed
+	// Until some feed has been read, none needs telling of changes. That spares a server that is catching up.
+	read bool
 }
 
 // Watcher is told which of the feeds that it has open may have changed.
@@ -67,7 +69,7 @@ func (h *Hub) Publish(state *catalog.State, places []catalog.Place) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.state.Store(state)
-	if len(h.feeds) == 0 {
+	if !h.read {
 		return
 	}
 	for _, place := range places {
@@ -90,7 +92,7 @@ func (h *Hub) Replace(state *catalog.State) {
 func (h *Hub) LeasesChanged(keys iter.Seq[lease.Key]) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if len(h.feeds) == 0 {
+	if !h.read {
 		return
 	}
 	for key := range keys {
@@ -125,6 +127,7 @@ func (h *Hub) Sweep() {
 			delete(h.feeds, topic)
 		}
 	}
+	h.read = h.read && len(h.feeds) > 0
 }
 
 // NewWatcher returns a Watcher with no feed open.

@@ -89,12 +89,22 @@ func (t *Table) conclude(now time.Duration, r *round, listened bool) {
 		if !r.awaits(e) {
 			continue
 		}
-		if certain(e.holder) && !e.live(r.askedAt, e.check) {
+		// In a rush on a large cluster, a lease can be well behind its status. No deadline is known to have passed, so there is time.
+		awaited := e.missingSince != 0 && r.askedAt-e.missingSince < e.holder.slack
+		if certain(e.holder) && !awaited && !e.live(r.askedAt, e.check) {
 			e.over = true
 			t.changed[Key{e.holder.name, e.id}] = struct{}{}
 		}
 		t.schedule(now, e)
 	}
+}
+
+// Judging counts the leases that the peers are being asked about.
+func (t *Table) Judging() (leases int) {
+	for _, r := range t.rounds {
+		leases += len(r.entries)
+	}
+	return leases
 }
 
 // Answer replies to a peer's question, with times on the peer's clock.
@@ -175,15 +185,16 @@ func (t *Table) schedule(now time.Duration, e *entry) {
 	}
 
 	wanted := e.needsJudging()
-	if e.missing {
-		t.missing--
-	}
-	if e.missing = wanted && !e.counts(e.check); e.missing {
-		t.missing++
+	missing := wanted && !e.counts(e.check)
+	switch {
+	case missing && e.missingSince == 0:
+		e.missingSince, t.missing = now, t.missing+1
+	case !missing && e.missingSince != 0:
+		e.missingSince, t.missing = 0, t.missing-1
 	}
 
 	askAt := now + askAfter // a status can come through Raft before its lease has reached any server
-	if !e.missing {
+	if !missing {
 		askAt = e.deadline + askAfter
 	} else if e.holder.heardHere < t.since {
 		t.nextFetch = max(t.nextFetch, askAt) + fetchEvery

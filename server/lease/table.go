@@ -12,7 +12,7 @@ type Table struct {
 	holders map[string]*holder
 	due     dueHeap
 	rounds  []*round // oldest first
-	missing int      // counts such entries
+	missing int      // counts the entries that lack a lease
 
 	changed  map[Key]struct{}
 	disputed map[*entry]struct{} // the catalog's expiry mark differs from this server's judgement
@@ -49,14 +49,14 @@ type entry struct {
 	status        pb.Status
 	ended         bool
 	over          bool // judged by this server
-	missing       bool // the check needs a lease, and has none that counts
 	deadline, ttl time.Duration
 	lastHeartbeat int64
 	output        string
 
-	updated   time.Duration
-	askedAt   time.Duration // of the latest round that it was in
-	heapIndex int           // -1 while not in Table.due
+	updated      time.Duration
+	missingSince time.Duration // since when the check has lacked a lease that counts, or 0
+	askedAt      time.Duration // of the latest round that it was in
+	heapIndex    int           // -1 while not in Table.due
 }
 
 // NewTable returns the table of the named server, which starts now.

@@ -203,7 +203,10 @@ func TestAgentWithSlackIsSilentOnlyThatMuchLater(t *testing.T) {
 	if next := outbox.Due() - b.now; next != 3*time.Second {
 		t.Errorf("among 1000 agents the next message is due in %v, want 3s", next)
 	}
-	if b.pass(2*time.Second + silentAfter - TickEvery); b.Silent("a") {
+	if after := b.SilentAfter("a"); after != 4*time.Second {
+		t.Errorf("it is said to be silent after %v, want 4s", after)
+	}
+	if b.pass(4*time.Second - TickEvery); b.Silent("a") {
 		t.Error("it is silent before its time")
 	}
 	if b.pass(2 * pollEvery); !b.Silent("a") {
@@ -216,6 +219,19 @@ func TestAgentWithSlackIsSilentOnlyThatMuchLater(t *testing.T) {
 	if next := outbox.Due() - b.now; next != 50*time.Millisecond {
 		t.Errorf("a renewal is due in %v, want 50ms whatever the slack", next)
 	}
+}
+
+func TestLeaseMayBeBehindItsStatusByTheSlack(t *testing.T) {
+	b := newBench()
+	b.Receive(b.now, "a", &pb.LinkUp{SentAt: int64(b.now), Slack: int64(time.Second), Leases: []*pb.Lease{b.lease("c", 1, time.Minute)}})
+	check := b.expect("a", "c", 2)
+	for range 100 {
+		b.pass(TickEvery)
+		b.Learn(b.now, b.now, &pb.LeaseAnswer{Reports: []*pb.LeaseReport{{Holder: "a", Leases: []*pb.Lease{b.lease("c", 1, time.Minute)}}}})
+		b.wantStatus(t, check, pb.Status_STATUS_UNSET)
+	}
+	b.pass(2 * (askAfter + judgeAfter))
+	b.wantStatus(t, check, pb.Status_CRITICAL)
 }
 
 func TestStartedServerAsksForItsLeasesAFewAtATimeAndOnce(t *testing.T) {

@@ -26,21 +26,28 @@ const (
 	turnLimit   = 100 * time.Millisecond
 	maxWaiting  = 1 << 16
 	// An agent is told to wait every remindEvery, which it takes as a sign of life for twice as long.
-	remindEvery = 2 * time.Second
+	remindEvery = 5 * time.Second
 )
 
 var errCrowded = errors.New("too many agents are waiting to link")
 
 // door lets agents in a few at a time. A server that has just started is dialled by all of them at once. To serve them
 // side by side would make Raft's heartbeats late, and every agent give up and dial again.
-type door struct{ queue chan *visitor }
+type door struct {
+	queue  chan *visitor
+	opened chan struct{}
+}
 
 type visitor struct{ entered, linked wake.One }
 
-func newDoor() door { return door{make(chan *visitor, maxWaiting)} }
+func newDoor() door { return door{make(chan *visitor, maxWaiting), make(chan struct{})} }
 
-// usher gives one visitor after another its turn, until ctx ends.
+// usher gives one visitor after another its turn, from when the door is opened until ctx ends.
 func (d door) usher(ctx context.Context) {
+	select {
+	case <-d.opened:
+	case <-ctx.Done():
+	}
 	for {
 		select {
 		case v := <-d.queue:
@@ -54,7 +61,12 @@ func (d door) usher(ctx context.Context) {
 
 // admit answers a knock, and returns once it is the visitor's turn. To wake linked ends that turn.
 func (d door) admit(ctx context.Context, conn io.Writer, linked wake.One) error {
-	v, crowded := &visitor{wake.NewOne(), linked}, len(d.queue) >= enterAtOnce
+	v, crowded := &visitor{wake.NewOne(), linked}, true
+	select {
+	case <-d.opened:
+		crowded = len(d.queue) >= enterAtOnce
+	default:
+	}
 	select {
 	case d.queue <- v:
 	default:

@@ -16,6 +16,7 @@ import (
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/lease"
 )
 
 // linkedTo returns a Client that ranks the named servers in the order given. The first leads.
@@ -119,6 +120,22 @@ func TestCallRestsWhileThereIsNoLeaderAndGoesOnAtTheNewsOfOne(t *testing.T) {
 		}}.run(t.Context(), c)
 		if err != nil || time.Since(started) != elected || calls.Load() > 20 {
 			t.Errorf("got %v after %v and %d calls, want an answer after %v and at most 20", err, time.Since(started), calls.Load(), elected)
+		}
+	})
+}
+
+func TestLargeClusterHedgesLaterAndSparesServersThatAreCatchingUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := linkedTo("a", "b", "c")
+		links := c.Links()
+		links[0].outbox.Relax(lease.Slack(2000))
+		links[1].news.Ready, links[2].missedTick = false, true
+		started := time.Now()
+		got, err := hedged[string]{canWait: true, call: func(ctx context.Context, l *Link, progress func()) (string, error) {
+			return map[string]behaviour{"a": hangs, "b": answers("b"), "c": answers("c")}[l.Server.Name](ctx, progress)
+		}}.run(t.Context(), c)
+		if got != "c" || time.Since(started) != 750*time.Millisecond {
+			t.Errorf("got %q, %v after %v, want c after 750ms", got, err, time.Since(started))
 		}
 	})
 }

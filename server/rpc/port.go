@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/muster-registry/muster/internal/connlimit"
@@ -57,6 +58,9 @@ func NewPort(listener net.Listener, options PortOptions) *Port {
 	return p
 }
 
+// Open lets in the agents, who are told to wait until then. Call it once.
+func (p *Port) Open() { close(p.door.opened) }
+
 // Serve sorts connections until ctx ends, and closes the listener.
 func (p *Port) Serve(ctx context.Context) {
 	var tasks sync.WaitGroup
@@ -83,12 +87,16 @@ func (p *Port) Serve(ctx context.Context) {
 			if err := p.sort(ctx, conn, linked); err != nil {
 				linked.Wake()
 				conn.Close()
-				if ctx.Err() == nil && !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
+				if ctx.Err() == nil && !hungUp(err) {
 					p.options.Logger.Warn("refused a connection to the server port", "from", conn.RemoteAddr().String(), "error", err)
 				}
 			}
 		})
 	}
+}
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
 }
 
 func (p *Port) sort(ctx context.Context, raw net.Conn, linked wake.One) error {

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/internal/wake"
 )
 
 // Every node has an address of its own, and so the default ports.
@@ -197,9 +198,7 @@ func Await(ctx context.Context, what string, limit time.Duration, probe func(con
 		if err == nil {
 			return nil
 		}
-		select {
-		case <-time.After(5 * time.Millisecond):
-		case <-ctx.Done():
+		if !wake.Wait(ctx, nil, 5*time.Millisecond) {
 			return fmt.Errorf("wait %v for %s: %w", limit, what, err)
 		}
 	}

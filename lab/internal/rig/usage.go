@@ -3,7 +3,13 @@
 package rig
 
 import (
+	"context"
 	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -43,3 +49,32 @@ func (n *Node) Usage() (usage Usage, err error) {
 	usage.Files, err = process.FileDescriptorsLen()
 	return usage, err
 }
+
+// Scrape picks a number out of the text at a path, such as a profile or the metrics.
+func (n *Node) Scrape(ctx context.Context, path, token string, number *regexp.Regexp) (float64, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	url := n.URL() + path
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return 0, err
+	}
+	request.Header.Set("Authorization", "Bearer "+token)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	if err != nil {
+		return 0, err
+	}
+	match := number.FindSubmatch(text)
+	if match == nil {
+		return 0, fmt.Errorf("%s answered %s without %q", url, response.Status, number)
+	}
+	return strconv.ParseFloat(string(match[1]), 64)
+}
+
+// Median is the middle one of some samples, or the higher of the two.
+func Median(samples []float64) float64 { return slices.Sorted(slices.Values(samples))[len(samples)/2] }
