@@ -19,6 +19,7 @@ import (
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/agent/httpapi"
 	"github.com/muster-registry/muster/internal/connlimit"
+	"github.com/muster-registry/muster/internal/cork"
 	"github.com/muster-registry/muster/internal/logs"
 )
 
@@ -64,7 +65,7 @@ func (a *Agent) startWeb() error {
 	})
 	requests, endRequests := context.WithCancel(context.Background())
 	server := &http.Server{
-		Handler: a.web.handler, BaseContext: func(net.Listener) context.Context { return requests },
+		Handler: a.web.handler, BaseContext: func(net.Listener) context.Context { return requests }, ConnContext: cork.ConnContext,
 		MaxHeaderBytes: c.HTTP.MaxHeaderBytes, ReadHeaderTimeout: c.HTTP.ReadHeaderTimeout, ReadTimeout: c.HTTP.ReadTimeout,
 		IdleTimeout: c.HTTP.IdleTimeout, ErrorLog: logs.Std(a.logger.With("part", "http")),
 	}
@@ -134,7 +135,7 @@ func (a *Agent) listen(address config.ListenAddr, secure bool) (listener net.Lis
 		}
 		a.logger.Debug("refused a connection: limits.http_max_conns_per_client is reached", "from", conn.RemoteAddr().String(), "error", err)
 	})
-	if secure {
+	if listener = cork.Listen(listener); secure {
 		listener = tls.NewListener(listener, a.certs.HTTPS())
 	}
 	return listener, nil

@@ -16,6 +16,7 @@ import (
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/cork"
 	"github.com/muster-registry/muster/localstate"
 	"github.com/muster-registry/muster/server/rpc"
 )
@@ -132,7 +133,7 @@ func (c *call) replyEncoded(status int, keep func(form string, encode encoder) (
 		c.w.Header().Set("Content-Encoding", "gzip")
 	}
 	c.w.Header().Add("Vary", "Accept-Encoding")
-	write(c.w, status, typeJSON, body)
+	_ = cork.Around(c.w, c.r, func() { write(c.w, status, typeJSON, body) }) // it fails as write does
 	return nil
 }
 

@@ -22,11 +22,13 @@ const (
 	busy, calm       = 250 * time.Millisecond, 2 * time.Second
 	loadingRoom      = 80 << 20
 
-	// A heap for which it is more may grow by minPercent. If it is large, its collection starts at earlyPercent: Go would start
-	// so late that a burst of work, such as many expiries, had to stop and do the collecting.
-	minPercent, earlyPercent = 50, 28
-	largeHeap                = 100 << 20
-	lookEvery                = 100 * time.Millisecond
+	// A heap for which it is more may grow by minPercent.
+	minPercent = 50
+	// A large one's collection starts at earlyPercent, and has until latePercent. Go would start so
+	// near the limit that a burst of work, such as many expiries, had to stop and do the collecting.
+	earlyPercent, latePercent = 28, 80
+	largeHeap                 = 100 << 20
+	lookEvery                 = 100 * time.Millisecond
 )
 
 var loads atomic.Int32
@@ -71,6 +73,7 @@ func awaitCollection(ctx context.Context, collected wake.One, scanned uint64) {
 		select {
 		case <-looks:
 			if loads.Load() == 0 && sum(allocated) >= due && sum("/memory/classes/heap/objects:bytes") < tooLate {
+				debug.SetGCPercent(latePercent)
 				runtime.GC()
 				looks = nil
 			}

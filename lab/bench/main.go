@@ -85,7 +85,7 @@ func (b *bench) note(what string, value float64, unit string) {
 func (b *bench) print() {
 	for _, f := range b.figures {
 		slices.Sort(f.values)
-		fmt.Printf("%-64s %9.1f %-8s (%.1f to %.1f)\n", f.what, f.values[len(f.values)/2], f.unit, f.values[0], f.values[len(f.values)-1])
+		fmt.Printf("%-64s %9.1f %-8s (%.1f to %.1f)\n", f.what, rig.Median(f.values), f.unit, f.values[0], f.values[len(f.values)-1])
 	}
 }
 

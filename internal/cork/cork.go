@@ -1,0 +1,102 @@
+// Package cork sends a reply with one system call. net/http makes two for a large one, and TLS another for
+// every 16 KiB; each wakes the reader, and together they cost more than the encryption.
+package cork
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+)
+
+// maxHeld bounds what one connection holds back.
+const maxHeld = 256 << 10
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// Listen wraps a listener, below any TLS. Its http.Server needs ConnContext.
+func Listen(inner net.Listener) net.Listener { return listener{inner} }
+
+type listener struct{ net.Listener }
+
+func (l listener) Accept() (net.Conn, error) {
+	accepted, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &conn{Conn: accepted}, nil
+}
+
+type conn struct {
+	net.Conn
+	mu   sync.Mutex    // TLS may write an alert from the goroutine that reads
+	held *bytes.Buffer // nil while not corked
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.held != nil && c.held.Len()+len(p) <= maxHeld {
+		return c.held.Write(p)
+	}
+	if err := c.releaseLocked(); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(p)
+}
+
+// CloseWrite lets net/http end a connection without losing its last reply.
+func (c *conn) CloseWrite() error {
+	if inner, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return inner.CloseWrite()
+	}
+	return nil
+}
+
+func (c *conn) hold() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.held = buffers.Get().(*bytes.Buffer)
+}
+
+func (c *conn) release() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.releaseLocked()
+}
+
+func (c *conn) releaseLocked() error {
+	if c.held == nil {
+		return nil
+	}
+	_, err := c.held.WriteTo(c.Conn)
+	c.held.Reset()
+	buffers.Put(c.held)
+	c.held = nil
+	return err
+}
+
+type key struct{}
+
+// ConnContext is for http.Server.ConnContext.
+func ConnContext(ctx context.Context, accepted net.Conn) context.Context {
+	if secure, ok := accepted.(*tls.Conn); ok {
+		accepted = secure.NetConn()
+	}
+	return context.WithValue(ctx, key{}, accepted)
+}
+
+// Around holds back what write sends until it has returned. The reply must have a Content-Length.
+func Around(w http.ResponseWriter, r *http.Request, write func()) error {
+	c, ok := r.Context().Value(key{}).(*conn)
+	if !ok || r.ProtoMajor != 1 { // HTTP/2 shares its connections
+		write()
+		return nil
+	}
+	c.hold()
+	write()
+	return errors.Join(http.NewResponseController(w).Flush(), c.release())
+}
