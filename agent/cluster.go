@@ -95,6 +95,7 @@ func (a *Agent) followGossip(ctx context.Context) {
 	for wake.Wait(ctx, a.pool.Changed, 10*time.Second) {
 		members, servers := a.pool.Members()
 		a.client.SetServers(servers)
+		a.joiner.poolSize.Store(int64(len(members)))
 		if a.server != nil {
 			a.server.SetMembers(members)
 		}

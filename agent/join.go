@@ -19,11 +19,15 @@ import (
 // An agent that lacks servers looks for them this often, whatever retry_interval says: nothing should need tuning.
 const joinEvery = 500 * time.Millisecond
 
+// In a pool of this size, a join is costly: both sides send every member.
+const largePool = 500
+
 // joiner keeps the node in the gossip pool, from which it learns of the servers.
 type joiner struct {
 	*Agent
 	joins           sync.WaitGroup // they end when the pool closes
 	joined, leaving atomic.Bool
+	poolSize        atomic.Int64
 
 	mu       sync.Mutex
 	inFlight map[string]bool // the names being resolved and the addresses being joined
@@ -36,11 +40,17 @@ func newJoiner(a *Agent) *joiner {
 	return &joiner{Agent: a, inFlight: map[string]bool{}, failing: map[string]bool{}, woken: wake.NewOne()}
 }
 
-// hear joins a server again on each new link: one that has restarted knows nothing of the pool.
+// needsJoining reports whether to join a server again on a new link: one that has restarted knows nothing of the pool.
+// In a large pool the first few agents tell it of the rest, who then leave it alone.
+func needsJoining(news *pb.News, self netip.AddrPort, poolSize int64) bool {
+	return news.Server.GossipAddress != "" && (poolSize < largePool || news.GossipedAt != self.String())
+}
+
 func (j *joiner) hear(old, news *pb.News) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if address := news.Server.GossipAddress; old == nil && address != "" && !slices.Contains(j.newLinks, address) {
+	address := news.Server.GossipAddress
+	if old == nil && needsJoining(news, j.pool.Address(), j.poolSize.Load()) && !slices.Contains(j.newLinks, address) {
 		j.newLinks = append(j.newLinks, address)
 	}
 	j.woken.Wake()

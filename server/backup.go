@@ -4,19 +4,13 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
-	"fmt"
-	"io/fs"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
-	"slices"
 
 	"github.com/hashicorp/raft"
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/server/feed"
 	"github.com/muster-registry/muster/server/raftstore"
 	"github.com/muster-registry/muster/server/rpc"
 )
@@ -82,27 +76,4 @@ func (s *service) RestoreSnapshot(stream pb.Registry_RestoreSnapshotServer) erro
 		return err
 	}
 	return stream.SendAndClose(&pb.RestoreReply{})
-}
-
-// recoverQuorum replaces Raft's members with those in peers.json, if an operator has put one in dir.
-func (s *Server) recoverQuorum(config *raft.Config, dir string) error {
-	path := filepath.Join(dir, "peers.json")
-	peers, err := raftstore.ReadPeers(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(peers.Servers, func(peer raft.Server) bool { return peer.ID == config.LocalID }) {
-		return fmt.Errorf("%s does not list this server, whose ID is %s", path, config.LocalID)
-	}
-	// Recovery replays the log into a state machine that is of no use afterwards.
-	spare := newLeases(s.options.Clock, s.options.Name)
-	spare.hub = feed.NewHub(s.options.Clock, spare)
-	scratch := newFSM(spare.hub, spare, &s.bulletin)
-	if err := raft.RecoverCluster(config, scratch, s.store, s.store, s.store.Snapshots, s.transport, peers); err != nil {
-		return fmt.Errorf("recover from %s: %w", path, err)
-	}
-	s.logger.Warn("recovered Raft's members from a file, which is now deleted", "file", path, "servers", len(peers.Servers))
-	return os.Remove(path)
 }

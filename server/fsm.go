@@ -30,8 +30,8 @@ type fsm struct {
 
 var _ raft.BatchingFSM = (*fsm)(nil)
 
-func newFSM(hub *feed.Hub, leases *leases, bulletin *bulletin) *fsm {
-	return &fsm{hub: hub, leases: leases, bulletin: bulletin, halted: make(chan error, 1)}
+func newFSM(leases *leases, bulletin *bulletin) *fsm {
+	return &fsm{hub: leases.hub, leases: leases, bulletin: bulletin, halted: make(chan error, 1)}
 }
 
 // halt stops the catalog where it is. Skipping an entry would make this server's differ from the others' for ever.

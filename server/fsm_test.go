@@ -6,6 +6,7 @@ import (
 	"io"
 	"runtime"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -47,8 +48,7 @@ type machine struct {
 
 func newMachine(tb testing.TB, size shape) *machine {
 	leases, bulletin := newLeases(clock.New(), "server"), newBulletin()
-	leases.hub = feed.NewHub(leases.clock, leases)
-	m := &machine{fsm: newFSM(leases.hub, leases, &bulletin), shape: size, tb: tb, batches: map[int]uint64{}, reader: feed.Reader{Rights: acl.AllowAll()}}
+	m := &machine{fsm: newFSM(leases, &bulletin), shape: size, tb: tb, batches: map[int]uint64{}, reader: feed.Reader{Rights: acl.AllowAll()}}
 	for node := range size.catalog / size.node {
 		edits := []*pb.Edit{{Edit: &pb.Edit_Node{Node: &pb.Node{Name: fmt.Sprint("node-", node), Address: "192.0.2.1"}}}}
 		for n := node * size.node; n < (node+1)*size.node; n++ {
@@ -175,6 +175,40 @@ func TestCostOfAChangeHardlyGrows(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestCriticalTopicWaitsForEveryLeaseAndThenListsTheExpired(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, shape{catalog: 100, node: 50, service: 100})
+		watcher := m.hub.NewWatcher()
+		critical, err := watcher.Open(catalog.NewTopic(pb.TopicKind_TOPIC_STATE, "critical", true))
+		if err != nil {
+			t.Fatal(err)
+		}
+		expect := func(want string) {
+			t.Helper()
+			got := "no answer"
+			if answer := critical.Answer(feed.Reader{Rights: acl.AllowAll()}); answer != nil {
+				got = fmt.Sprint(len(answer.Entries), " critical")
+			}
+			if watcher.TakeDirty(); got != want {
+				t.Fatalf("got %s, want %s", got, want)
+			}
+		}
+		expect("0 critical")
+		m.sync(100, m.service(100), m.check(100, pb.Status_PASSING)) // with no lease
+		expect("no answer")
+		for range 20 {
+			time.Sleep(lease.TickEvery)
+			m.leases.with(func(now time.Duration, table *lease.Table) { table.Tick(now) })
+		}
+		if len(watcher.TakeDirty()) == 0 {
+			t.Error("the judgement did not wake the reader")
+		}
+		expect("1 critical")
+		m.renew(100)
+		expect("0 critical")
+	})
 }
 
 // sink is a raft.SnapshotSink.

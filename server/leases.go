@@ -27,7 +27,9 @@ type leases struct {
 }
 
 func newLeases(clock clock.Clock, server string) *leases {
-	return &leases{clock: clock, table: lease.NewTable(clock.Now(), server)}
+	l := &leases{clock: clock, table: lease.NewTable(clock.Now(), server)}
+	l.hub = feed.NewHub(clock, l)
+	return l
 }
 
 // with runs use under the lock. The feeds hear of its changes before they can see them in Weakest.

@@ -111,9 +111,7 @@ func Start(options Options) (*Server, error) {
 	context.AfterFunc(s.ctx, s.loaded)
 	s.members.Store(&members{})
 	s.leases = newLeases(options.Clock, options.Name)
-	s.hub = feed.NewHub(options.Clock, s.leases)
-	s.leases.hub = s.hub
-	s.fsm = newFSM(s.hub, s.leases, &s.bulletin)
+	s.hub, s.fsm = s.leases.hub, newFSM(s.leases, &s.bulletin)
 
 	options.Port.Advertise, options.Port.Logger = net.TCPAddrFromAddrPort(options.Address), s.logger
 	port := rpc.NewPort(options.Listener, options.Port)

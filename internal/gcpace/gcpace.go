@@ -26,7 +26,7 @@ const (
 	minPercent = 50
 	// A large one's collection starts at earlyPercent, and has until latePercent. Go would start so
 	// near the limit that a burst of work, such as many expiries, had to stop and do the collecting.
-	earlyPercent, latePercent = 28, 80
+	earlyPercent, latePercent = 28, 65
 	largeHeap                 = 100 << 20
 	lookEvery                 = 100 * time.Millisecond
 )

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 )
@@ -25,8 +26,11 @@ var (
 type Format byte
 
 // Seal encodes m. The checksum also covers key, so a value cannot turn up under another.
-func (f Format) Seal(key []byte, m proto.Message) ([]byte, error) {
-	sealed := make([]byte, headerSize, headerSize+proto.Size(m))
+func (f Format) Seal(key []byte, m proto.Message) ([]byte, error) { return f.SealOver(nil, key, m) }
+
+// SealOver is like Seal, and uses the room of an earlier result.
+func (f Format) SealOver(earlier, key []byte, m proto.Message) ([]byte, error) {
+	sealed := slices.Grow(earlier[:0], headerSize+proto.Size(m))[:headerSize]
 	sealed[headerSize-1] = byte(f)
 	sealed, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(sealed, m)
 	if err != nil {

@@ -11,13 +11,11 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime"
 	"runtime/debug"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/lab/internal/rig"
 )
 
@@ -41,6 +39,8 @@ func main() {
 		if *verbose {
 			slog.SetLogLoggerLevel(slog.LevelDebug)
 		}
+		// A collection holds up all agents at once, as nothing would real ones. So the trials start it, away from their faults.
+		debug.SetGCPercent(800)
 		figures, err := run(ctx, s, dir, binary)
 		if figures.missed() {
 			err = errors.Join(err, errors.New("a bound was missed"))
@@ -58,7 +58,6 @@ func run(ctx context.Context, settings settings, dir, binary string) (figures *r
 	s.reader = s.cluster.Agents()[0]
 	ctx, cancel := context.WithCancel(ctx)
 	s.background, ctx = errgroup.WithContext(ctx)
-	s.always(func() { collect(ctx) })
 	defer func() {
 		cancel()
 		kill(s.agents)
@@ -78,12 +77,4 @@ func run(ctx context.Context, settings settings, dir, binary string) (figures *r
 		}
 	}
 	return s.report, nil
-}
-
-// collect takes the garbage collector off the agents' path. Left alone it makes them all stop and help for a second, as real ones never would.
-func collect(ctx context.Context) {
-	defer debug.SetGCPercent(debug.SetGCPercent(2000))
-	for wake.Wait(ctx, nil, 50*time.Second) {
-		runtime.GC()
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -45,6 +46,8 @@ func (s *swarm) killLeaders(ctx context.Context) error {
 	started := time.Now()
 	err := s.churning(ctx, func() error {
 		for due := min(s.killEvery, s.duration) / 2; due < s.duration; due += s.killEvery {
+			wake.Wait(ctx, nil, time.Until(started.Add(due-s.killEvery/3)))
+			runtime.GC()
 			wake.Wait(ctx, nil, time.Until(started.Add(due)))
 			leader, err := s.cluster.Leader(ctx)
 			if err != nil {
@@ -89,6 +92,7 @@ func (s *swarm) killLeaders(ctx context.Context) error {
 // restartServers kills all servers, lets changes pile up on the agents, and starts the servers again.
 func (s *swarm) restartServers(ctx context.Context) error {
 	const outage = 3 * time.Second
+	runtime.GC()
 	return s.churning(ctx, func() error {
 		for _, server := range s.cluster.Servers() {
 			if err := s.crash(ctx, server); err != nil {
@@ -110,8 +114,8 @@ func (s *swarm) restartServers(ctx context.Context) error {
 	})
 }
 
-// killAgents ends a tenth of the agents at once. They are in no gossip pool, so the leader fails their nodes after
-// 2 s, which would make any TTL look met. Their instances therefore stop beating one TTL before, all within a
+// killAgents ends a tenth of the agents at once. They are in no gossip pool, so the leader fails their nodes within
+// seconds, which would make any TTL look met. Their instances therefore stop beating one TTL before, all within a
 // second, and the servers must judge every one of those leases with nothing to go on but the time.
 func (s *swarm) killAgents(ctx context.Context) error {
 	const lastBeats, warning = time.Second, 200 * time.Millisecond
@@ -135,6 +139,7 @@ func (s *swarm) killAgents(ctx context.Context) error {
 			s.ledger.expect(i.id, at.Add(s.ttl))
 		}
 	}
+	runtime.GC()
 	wake.Wait(ctx, nil, time.Until(started.Add(s.ttl-warning)))
 	kill(dying)
 

@@ -69,7 +69,7 @@ func newFeed(hub *Hub, topic catalog.Topic) *Feed {
 	options := btree.Options{NoLocks: true}
 	return &Feed{
 		hub: hub, topic: topic, id: rand.Uint64(),
-		sparse: topic.Kind == pb.TopicKind_TOPIC_STATE && (topic.Name == pb.Status_WARNING.Word() || topic.Name == pb.Status_CRITICAL.Word()),
+		sparse: topic.Kind == pb.TopicKind_TOPIC_STATE && topic.Name != catalog.AnyState && topic.Name != pb.Status_PASSING.Word(),
 		dirty:  map[string]struct{}{}, rebuild: true, watchers: map[*Watcher]struct{}{}, rows: map[string]*row{},
 		bySequence: btree.NewBTreeGOptions(func(a, b *row) bool { return a.sequence < b.sequence }, options),
 		byDeadline: btree.NewBTreeGOptions(func(a, b *row) bool {

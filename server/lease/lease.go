@@ -41,8 +41,8 @@ const (
 	maxSlack = 3 * time.Second
 	// The peers are asked every pollEvery about an agent that has missed its KeepAlive.
 	pollEvery = 500 * time.Millisecond
-	// silentAfter is how long no server must have heard an agent for it to count as gone, apart from its Slack.
-	silentAfter = 2 * time.Second
+	// An agent counts as gone when no server has heard it for silentAfter, and silentSlacks times its Slack.
+	silentAfter, silentSlacks = 2 * time.Second, 3
 
 	// A lease that the catalog has no use for is kept this long, since its check may be on its way.
 	orphanLife = time.Minute

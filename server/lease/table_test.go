@@ -54,15 +54,19 @@ func TestMassExpiryTakesFewBatches(t *testing.T) {
 		}
 		b.pass(time.Duration(agent%2) * TickEvery)
 	}
-	var batches, marked int
+	var batches, marked, judging int
 	for range 400 {
 		b.pass(TickEvery)
+		judging = max(judging, b.Judging())
 		marks := b.Marks(b.now, 256)
 		batches, marked = batches+min(len(marks), 1), marked+len(marks)
 		for _, m := range marks {
 			check := &pb.Check{Id: m.CheckId, Type: pb.CheckType_TTL, Status: pb.Status_PASSING, LeaseFloor: m.Floor, Expiry: m.Expiry}
 			b.Expect(b.now, Key{m.Owner.Holder, m.CheckId}, check)
 		}
+	}
+	if judging < 1000 || b.Judging() != 0 {
+		t.Errorf("up to %d leases were being judged and %d still are, want at least 1000 and none", judging, b.Judging())
 	}
 	if marked != 10_000 || batches > 100 {
 		t.Errorf("%d marks in %d batches, want 10000 in at most 100", marked, batches)
@@ -193,7 +197,7 @@ func TestNewStatusGetsAWholeRoundOfItsOwn(t *testing.T) {
 	b.wantStatus(t, check, pb.Status_CRITICAL)
 }
 
-func TestAgentWithSlackIsSilentOnlyThatMuchLater(t *testing.T) {
+func TestAgentWithSlackIsSilentLaterAndRenewsNoLater(t *testing.T) {
 	b, issuer := newBench(), NewIssuer(1)
 	b.pass(quietPeriod)
 	b.Track(b.now, "a", true)
@@ -203,10 +207,10 @@ func TestAgentWithSlackIsSilentOnlyThatMuchLater(t *testing.T) {
 	if next := outbox.Due() - b.now; next != 3*time.Second {
 		t.Errorf("among 1000 agents the next message is due in %v, want 3s", next)
 	}
-	if after := b.SilentAfter("a"); after != 4*time.Second {
-		t.Errorf("it is said to be silent after %v, want 4s", after)
+	if after := b.SilentAfter("a"); after != 8*time.Second {
+		t.Errorf("it is said to be silent after %v, want 8s", after)
 	}
-	if b.pass(4*time.Second - TickEvery); b.Silent("a") {
+	if b.pass(8*time.Second - TickEvery); b.Silent("a") {
 		t.Error("it is silent before its time")
 	}
 	if b.pass(2 * pollEvery); !b.Silent("a") {

@@ -17,10 +17,10 @@ const maxFrameBytes = 64 << 20
 
 // WriteSnapshot writes a catalog as a series of frames: each a varint length and a sealed record.
 func WriteSnapshot(to io.Writer, state *catalog.State) error {
-	w := bufio.NewWriter(to)
-	err := state.Snapshot(func(record *pb.SnapshotRecord) error {
-		frame, err := Format.Seal(nil, record)
-		if err == nil {
+	w := bufio.NewWriterSize(to, 64<<10)
+	var frame []byte
+	err := state.Snapshot(func(record *pb.SnapshotRecord) (err error) {
+		if frame, err = Format.SealOver(frame, nil, record); err == nil {
 			_, err = w.Write(append(binary.AppendUvarint(w.AvailableBuffer(), uint64(len(frame))), frame...))
 		}
 		return err

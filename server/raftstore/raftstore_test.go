@@ -169,6 +169,24 @@ func TestWhatACrashLeftOfASnapshotIsRemoved(t *testing.T) {
 	}
 }
 
+func TestSnapshotThatCannotBeFinishedLeavesNoDraft(t *testing.T) {
+	dir := t.TempDir()
+	store, err := raftstore.Open(dir, hclog.NewNullLogger())
+	must(t, err)
+	defer func() { must(t, store.Close()) }()
+	_, transport := raft.NewInmemTransport("")
+	sink, err := store.Snapshots.Create(raft.SnapshotVersionMax, 1, fixtureTerm, fixtureMembers, 1, transport)
+	must(t, err)
+	meta := find(t, dir, "snapshots/*/meta.json")
+	must(t, errors.Join(os.Remove(meta), os.Mkdir(meta, 0o700))) // so that it cannot be written
+	if err := sink.Close(); err == nil {
+		t.Error("the snapshot was said to be saved")
+	}
+	if left, err := os.ReadDir(filepath.Join(dir, "snapshots")); err != nil || len(left) > 0 {
+		t.Errorf("left %v (%v), want nothing", left, err)
+	}
+}
+
 func TestLogBehindASnapshotIsBoundedInBytes(t *testing.T) {
 	changed(t, func(s *raftstore.Store) error {
 		for index := uint64(31); index <= 50; index++ {

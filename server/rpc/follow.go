@@ -42,6 +42,8 @@ func (c *Client) Follow(ctx context.Context, subscriptions Subscriptions) error 
 		return c.Unavailable(nil)
 	}
 	l := links[0]
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	parts, ctx := errgroup.WithContext(ctx)
 	stream, err := l.Follow(ctx)
 	if err != nil {

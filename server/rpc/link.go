@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// A server that owes an acknowledgement is asked last after suspectAfter, and dialled afresh after silenceLimit.
+	// A server that owes an acknowledgement is asked last after suspectAfter, and dialled afresh after silenceLimit and the slack.
 	suspectAfter = 250 * time.Millisecond
 	silenceLimit = 1500 * time.Millisecond
 	// One that has lately been slow gets longer, up to this. Dialling it again would only add to its load.
@@ -190,7 +190,7 @@ func (l *Link) next() (*pb.LinkUp, time.Duration) {
 	}
 	if l.wantsAnswer = false; l.owedSince == 0 {
 		l.owedSince = now
-		l.watchdog.Reset(min(max(4*l.roundTrip, silenceLimit), maxSilence))
+		l.watchdog.Reset(min(max(4*l.roundTrip, silenceLimit+l.outbox.Slack()), maxSilence))
 	}
 	return l.outbox.Take(now), 0
 }
