@@ -52,7 +52,7 @@ linters:
             - github.com/muster-registry/muster/api
             - github.com/muster-registry/muster/catalog/pb
         checks-and-rpc:
-          files: ["${base-path}/checks/*.go", "${base-path}/server/{rpc,feed,raftstore}/*.go", "!$test"]
+          files: ["${base-path}/checks/*.go", "${base-path}/server/{rpc,internal/feed,raftstore}/*.go", "!$test"]
           list-mode: lax
           deny:
             - pkg: github.com/muster-registry/muster/agent

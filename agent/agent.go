@@ -17,7 +17,7 @@ import (
 
 	"github.com/muster-registry/muster/agent/certs"
 	"github.com/muster-registry/muster/agent/config"
-	"github.com/muster-registry/muster/agent/gossip"
+	"github.com/muster-registry/muster/agent/internal/gossip"
 	"github.com/muster-registry/muster/agent/metrics"
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/agent/views"

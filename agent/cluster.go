@@ -12,7 +12,7 @@ import (
 	autopilot "github.com/hashicorp/raft-autopilot"
 
 	"github.com/muster-registry/muster/agent/config"
-	"github.com/muster-registry/muster/agent/gossip"
+	"github.com/muster-registry/muster/agent/internal/gossip"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server"

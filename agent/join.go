@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/muster-registry/muster/agent/gossip"
+	"github.com/muster-registry/muster/agent/internal/gossip"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
 )

@@ -9,7 +9,7 @@ import (
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/server/feed"
+	"github.com/muster-registry/muster/server/internal/feed"
 	"github.com/muster-registry/muster/server/lease"
 	"github.com/muster-registry/muster/server/rpc"
 )

@@ -12,7 +12,7 @@ import (
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/seal"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/feed"
+	"github.com/muster-registry/muster/server/internal/feed"
 	"github.com/muster-registry/muster/server/raftstore"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
-	"github.com/muster-registry/muster/server/feed"
+	"github.com/muster-registry/muster/server/internal/feed"
 	"github.com/muster-registry/muster/server/lease"
 	"github.com/muster-registry/muster/server/raftstore"
 )

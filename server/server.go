@@ -21,7 +21,7 @@ import (
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/gcpace"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/feed"
+	"github.com/muster-registry/muster/server/internal/feed"
 	"github.com/muster-registry/muster/server/raftstore"
 	"github.com/muster-registry/muster/server/rpc"
 )

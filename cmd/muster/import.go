@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/importer"
+	"github.com/muster-registry/muster/cmd/muster/internal/importer"
 )
 
 func importCommand() *cli.Command {
