@@ -34,7 +34,7 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 	config.LocalID, config.Logger, config.NoLegacyTelemetry = raft.ServerID(s.options.ID), logger, true
 	timeout := s.options.ElectionTimeout
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = timeout, timeout, timeout
-	config.CommitTimeout = 10 * time.Millisecond // followers learn of the last commit only this late
+	config.CommitTimeout = 25 * time.Millisecond // followers learn of the last commit only this late, and an idle leader calls them this often
 	config.BatchApplyCh, config.MaxAppendEntries, config.ShutdownOnRemove = true, maxAppendEntries, false
 	config.SnapshotInterval, config.SnapshotThreshold, config.TrailingLogs = s.options.SnapshotInterval, s.options.SnapshotThreshold, s.options.TrailingLogs
 
@@ -83,7 +83,7 @@ func configuration(r *raft.Raft) []raft.Server { return r.GetConfiguration().Con
 func (s *Server) propose(command *pb.Command) error {
 	started := time.Now()
 	command.Time = started.UnixNano()
-	data, err := raftstore.SealCommand(command)
+	data, err := raftstore.Format.Seal(nil, command)
 	if err != nil {
 		return err
 	}

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/gorilla/mux"
-
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/document"
@@ -37,14 +35,13 @@ type call struct {
 	caller  localstate.Caller // set by the guards that resolve it
 }
 
-func (c *call) run(route *route) error {
+func (c *call) run(route *route, needsSubject bool) error {
 	var err error
 	if c.query, err = parseQuery(c.r.URL.RawQuery); err != nil {
 		return err
 	}
 	c.secret = secretOf(c.r.Header, c.query)
-	subject, named := mux.Vars(c.r)[pathVariable]
-	if c.subject = subject; named && subject == "" {
+	if needsSubject && c.subject == "" {
 		return catalog.Invalidf("the path is incomplete; it has the form %s", route.path)
 	}
 	if err := cmp.Or(

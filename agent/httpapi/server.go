@@ -47,8 +47,9 @@ func New(options Options) http.Handler {
 	endpoints := map[string]*endpoint{}
 	for _, r := range routes {
 		if endpoints[r.path] == nil {
-			endpoints[r.path] = &endpoint{server: s}
-			s.router.Handle(muxPattern(r.path), endpoints[r.path])
+			e := &endpoint{server: s, pattern: parsePattern(r.path)}
+			endpoints[r.path] = e
+			s.router.MatcherFunc(e.matches).Handler(e)
 		}
 		endpoints[r.path].routes = append(endpoints[r.path].routes, r)
 	}
@@ -63,17 +64,29 @@ func New(options Options) http.Handler {
 	return s
 }
 
-// muxPattern lets a path's one variable hold any text, slashes included.
-func muxPattern(path string) string {
-	before, rest, found := strings.Cut(path, "{")
-	if !found {
-		return path
-	}
-	_, after, _ := strings.Cut(rest, "}")
-	return before + "{" + pathVariable + ":(?s:.*)}" + after
+// pattern is a path with at most one variable, which may hold any text, slashes included. That takes no regular expression.
+type pattern struct {
+	before, after string
+	variable      bool
 }
 
-const pathVariable = "subject"
+func parsePattern(path string) pattern {
+	before, rest, variable := strings.Cut(path, "{")
+	_, after, _ := strings.Cut(rest, "}")
+	return pattern{before, after, variable}
+}
+
+// cut returns the text of the variable, if the path has the pattern.
+func (p pattern) cut(path string) (subject string, ok bool) {
+	rest, begins := strings.CutPrefix(path, p.before)
+	subject, ends := strings.CutSuffix(rest, p.after)
+	return subject, begins && ends && (p.variable || subject == "")
+}
+
+func (p pattern) matches(r *http.Request, _ *mux.RouteMatch) bool {
+	_, ok := p.cut(r.URL.Path)
+	return ok
+}
 
 // ServeHTTP does what every reply needs, which mux's middleware would skip for unknown routes.
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -91,6 +104,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // endpoint serves the routes that share a path.
 type endpoint struct {
 	*server
+	pattern
 	routes []route
 }
 
@@ -106,8 +120,9 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	route := &e.routes[i]
 	c := &call{server: e.server, w: w, r: r, ctx: r.Context()}
+	c.subject, _ = e.cut(r.URL.Path)
 	started := time.Now()
-	err := c.run(route)
+	err := c.run(route, e.variable)
 	blocking := c.query.Has("index") || c.query.Has("hash") || route.path == streamPath
 	e.Metrics.Request(route.method, route.path, blocking, time.Since(started))
 	if err != nil {

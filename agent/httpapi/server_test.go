@@ -64,11 +64,11 @@ func TestNoRouteHidesAnother(t *testing.T) {
 	d, variable := newDoor(t, config.HTTP{}), regexp.MustCompile(`\{.*\}`)
 	for _, route := range routes {
 		var match mux.RouteMatch
-		d.router.Match(httptest.NewRequest(route.method, variable.ReplaceAllString(route.path, "a//..%2F%0Ab"), nil), &match)
+		request := httptest.NewRequest(route.method, variable.ReplaceAllString(route.path, "a//..%2F%0Ab"), nil)
+		d.router.Match(request, &match)
 		if e, found := match.Handler.(*endpoint); !found || e.routes[0].path != route.path {
 			t.Errorf("%s is not reached", route.path)
-		}
-		if got := match.Vars[pathVariable]; variable.MatchString(route.path) && got != "a//../\nb" {
+		} else if got, _ := e.cut(request.URL.Path); variable.MatchString(route.path) && got != "a//../\nb" {
 			t.Errorf("%s: the variable is %q", route.path, got)
 		}
 	}

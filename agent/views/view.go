@@ -2,6 +2,7 @@ package views
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -87,6 +88,10 @@ func (w *view) drive(consistency pb.Consistency) {
 		l.inFlight, l.next = q, nil
 		q.err = w.fetchLocked(consistency)
 		close(q.done)
+		// Under load, let the readers go first, so that more of them share the next question.
+		w.mu.Unlock()
+		runtime.Gosched()
+		w.mu.Lock()
 	}
 	l.inFlight = nil
 }

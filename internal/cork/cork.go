@@ -12,8 +12,12 @@ import (
 	"sync"
 )
 
-// maxHeld bounds what one connection holds back.
-const maxHeld = 256 << 10
+const (
+	// maxHeld bounds what one connection holds back.
+	maxHeld = 256 << 10
+	// A write above maxCopied is no TLS record, but the rest of a body. It leaves at once, behind what is held.
+	maxCopied = 32 << 10
+)
 
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
@@ -39,13 +43,16 @@ type conn struct {
 func (c *conn) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.held != nil && c.held.Len()+len(p) <= maxHeld {
+	switch {
+	case c.held == nil:
+		return c.Conn.Write(p)
+	case len(p) <= maxCopied && c.held.Len()+len(p) <= maxHeld:
 		return c.held.Write(p)
 	}
-	if err := c.releaseLocked(); err != nil {
-		return 0, err
-	}
-	return c.Conn.Write(p)
+	held := c.held.Next(c.held.Len())
+	written, err := (&net.Buffers{held, p}).WriteTo(c.Conn)
+	c.held.Reset()
+	return max(int(written)-len(held), 0), err
 }
 
 // CloseWrite lets net/http end a connection without losing its last reply.
@@ -65,13 +72,6 @@ func (c *conn) hold() {
 func (c *conn) release() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.releaseLocked()
-}
-
-func (c *conn) releaseLocked() error {
-	if c.held == nil {
-		return nil
-	}
 	_, err := c.held.WriteTo(c.Conn)
 	c.held.Reset()
 	buffers.Put(c.held)

@@ -135,7 +135,7 @@ func write(t *testing.T, dir string, commands []*pb.Command) {
 		case raft.LogConfiguration:
 			log.Data = raft.EncodeConfiguration(e.Members)
 		case raft.LogCommand:
-			log.Data, err = raftstore.SealCommand(e.Command)
+			log.Data, err = raftstore.Format.Seal(nil, e.Command)
 		}
 		must(t, errors.Join(err, store.StoreLog(log)))
 	}

@@ -16,20 +16,6 @@ import (
 	"github.com/muster-registry/muster/internal/seal"
 )
 
-// SealCommand encodes an entry. It leaves out fields that this release does not know, such as a
-// newer agent may have sent: every server would stop at them.
-func SealCommand(command *pb.Command) ([]byte, error) {
-	data, err := Format.Seal(nil, command)
-	if err != nil {
-		return nil, err
-	}
-	known := &pb.Command{}
-	if err = Format.Open(nil, data, known); errors.Is(err, seal.ErrNewer) {
-		return Format.Seal(nil, known)
-	}
-	return data, err
-}
-
 // checkLog reads every entry. Those after the snapshot at covered must follow it with no gap.
 func checkLog(tx *bbolt.Tx, covered uint64) (err error) {
 	entries := tx.Bucket(logBucket)

@@ -255,15 +255,6 @@ func TestNewerDataIsRefusedUntouched(t *testing.T) {
 	})
 }
 
-func TestNewerAgentCannotStopTheServers(t *testing.T) {
-	data, err := raftstore.SealCommand(withUnknownField())
-	must(t, err)
-	var got pb.Command
-	if err := raftstore.Format.Open(nil, data, &got); err != nil || got.GetRegister().GetNode().GetName() != "new" {
-		t.Errorf("got %v, %v", &got, err)
-	}
-}
-
 func TestDeleteRangeRemovesExactlyItsEntries(t *testing.T) {
 	for _, c := range []struct{ from, to, first, last uint64 }{
 		{1, 700, 701, 1000}, {0, 512, 513, 1000}, {1, 513, 514, 1000}, {300, 1000, 1, 299}, {1, 1000, 0, 0},

@@ -10,8 +10,12 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog/pb"
@@ -30,6 +34,7 @@ const (
 // NewServer returns a gRPC server for a Port's GRPC listener, which has already dealt with TLS.
 func NewServer(service pb.RegistryServer) *grpc.Server {
 	server := grpc.NewServer(
+		grpc.ForceServerCodecV2(knownFields{encoding.GetCodecV2(grpcproto.Name)}),
 		grpc.MaxRecvMsgSize(maxRequestBytes), grpc.MaxConcurrentStreams(maxStreams), grpc.WaitForHandlers(true),
 		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(4*windowBytes),
 		// Buffers are per connection, and a server has one for each agent.
@@ -45,6 +50,16 @@ func NewServer(service pb.RegistryServer) *grpc.Server {
 	)
 	pb.RegisterRegistryServer(server, service)
 	return server
+}
+
+// knownFields drops the fields of a request that this release does not know, such as a newer agent may
+// send. If they got into Raft's log, every server would stop at them.
+type knownFields struct{ encoding.CodecV2 }
+
+func (knownFields) Unmarshal(data mem.BufferSlice, into any) error {
+	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer whole.Free()
+	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(whole.ReadOnlyData(), into.(proto.Message))
 }
 
 // RequireServer refuses a call whose connection did not come with a server's certificate, where those are checked.

@@ -56,7 +56,7 @@ func (f *Feed) Answer(reader Reader) *pb.Answer {
 		case !visible(reader.Rights, r.entry):
 			hiddenChange, hiddenNow = true, hiddenNow || !r.removed
 		case !r.removed:
-			answer.Entries = append(answer.Entries, r.entry)
+			answer.Entries = append(answer.Entries, f.toSend(r.entry))
 		case !answer.Whole:
 			answer.Removed = append(answer.Removed, r.key)
 		}
@@ -72,6 +72,18 @@ func (f *Feed) Answer(reader Reader) *pb.Answer {
 	}
 	answer.Cursor = &pb.Cursor{Feed: f.id, Sequence: f.sequence, Rights: reader.RightsHash, Filtered: answer.Filtered}
 	return answer
+}
+
+// toSend leaves out of a list of checks what only describes their nodes and services. Maps are slow to encode.
+func (f *Feed) toSend(entry *pb.Entry) *pb.Entry {
+	if f.topic.Kind != pb.TopicKind_TOPIC_STATE {
+		return entry
+	}
+	lean := &pb.Entry{Key: entry.Key, Node: &pb.Node{Name: entry.Node.Name, Meta: entry.Node.Meta}, Checks: entry.Checks}
+	if service := entry.Service; service != nil {
+		lean.Service = &pb.Service{Id: service.Id, Name: service.Name, Tags: service.Tags}
+	}
+	return lean
 }
 
 func visible(rights *acl.Authorizer, entry *pb.Entry) bool {

@@ -102,7 +102,9 @@ func TestDeltasAddUpToTheWholeAndHideWhatTheTokenMayNotSee(t *testing.T) {
 				if entry := topic.Narrow(hub.State().Entry(topic, key)); entry.GetService().GetName() == "secret" {
 					hidden = true
 				} else if entry != nil {
-					want[key] = entry
+					if want[key] = entry; topic.Kind == pb.TopicKind_TOPIC_STATE {
+						entry.Node, entry.Service = &pb.Node{Name: entry.Node.Name}, &pb.Service{Id: entry.Service.Id, Name: entry.Service.Name}
+					}
 				}
 			}
 			if difference := cmp.Diff(want, held, protocmp.Transform()); difference != "" || answer.Filtered != hidden {
