@@ -42,7 +42,7 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 	if s.store, err = raftstore.Open(dir, logger); err != nil {
 		return err
 	}
-	s.transport = newTransport(s, listener, s.store.Snapshots, logger)
+	s.transport = newTransport(s, listener, s.store, s.store.Snapshots, logger)
 	defer func() {
 		if err != nil {
 			err = errors.Join(fmt.Errorf("start Raft in %s: %w", dir, err), s.transport.Close(), s.store.Close())

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,11 +30,15 @@ type transport struct {
 	ctx       context.Context // ends with Close
 	cancel    context.CancelFunc
 	raft      atomic.Pointer[raft.Raft]
+	log       raft.LogStore
 	snapshots raft.SnapshotStore
+	logger    hclog.Logger
+	calls     chan raft.RPC
+	passing   sync.WaitGroup
 }
 
-func newTransport(s *Server, listener net.Listener, snapshots raft.SnapshotStore, logger hclog.Logger) *transport {
-	t := &transport{snapshots: snapshots}
+func newTransport(s *Server, listener net.Listener, log raft.LogStore, snapshots raft.SnapshotStore, logger hclog.Logger) *transport {
+	t := &transport{log: log, snapshots: snapshots, logger: logger, calls: make(chan raft.RPC)}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: &streamLayer{listener, t.ctx, s.options.Dialer}, ServerAddressProvider: addressBook{s},
@@ -42,7 +47,47 @@ func newTransport(s *Server, listener net.Listener, snapshots raft.SnapshotStore
 		// for ever on the next but one: the follower gets no more entries, and shutdown hangs.
 		MaxRPCsInFlight: 1,
 	})
+	t.passing.Go(t.passCalls)
 	return t
+}
+
+// Consumer gives Raft the calls of its peers, other than heartbeats.
+func (t *transport) Consumer() <-chan raft.RPC { return t.calls }
+
+func (t *transport) passCalls() {
+	for {
+		var call raft.RPC
+		select {
+		case call = <-t.NetworkTransport.Consumer():
+		case <-t.ctx.Done():
+			return
+		}
+		// Raft looks for the previous entry only in its log. If a snapshot has taken that one's place and later ones follow,
+		// it refuses, and is sent the snapshot again and again. With no previous entry named, it does not look.
+		if request, ok := call.Command.(*raft.AppendEntriesRequest); ok && t.followsSnapshot(request) {
+			request.PrevLogEntry, request.PrevLogTerm = 0, 0
+		}
+		select {
+		case t.calls <- call:
+		case <-t.ctx.Done():
+			return
+		}
+	}
+}
+
+func (t *transport) followsSnapshot(request *raft.AppendEntriesRequest) bool {
+	if r := t.raft.Load(); r == nil || request.PrevLogEntry == 0 || request.PrevLogEntry >= r.LastIndex() {
+		return false // as nearly always, which spares the disk
+	}
+	// If the log has the entry, Raft must compare it: one of another term would stay there, and could be passed on.
+	if !errors.Is(t.log.GetLog(request.PrevLogEntry, &raft.Log{}), raft.ErrLogNotFound) {
+		return false
+	}
+	list, err := t.snapshots.List()
+	if err != nil {
+		t.logger.Error("cannot read the newest snapshot", "error", err)
+	}
+	return len(list) > 0 && list[0].Index == request.PrevLogEntry && list[0].Term == request.PrevLogTerm
 }
 
 // AppendEntries keeps trying a follower that is down, or whose disk is full. If Raft saw the failures it would back off
@@ -88,6 +133,7 @@ func (t *transport) stillReplicating(id raft.ServerID, target raft.ServerAddress
 // Close also cuts short the calls in flight, which Raft's shutdown would wait for.
 func (t *transport) Close() error {
 	t.cancel()
+	t.passing.Wait()
 	t.CloseStreams()
 	return t.NetworkTransport.Close()
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,7 +21,7 @@ func TestTransportHasPreVoteAndNoPipelining(t *testing.T) {
 	}
 	s := &Server{}
 	s.members.Store(&members{})
-	s.transport = newTransport(s, listener, nil, hclog.NewNullLogger())
+	s.transport = newTransport(s, listener, nil, nil, hclog.NewNullLogger())
 	if _, preVotes := raft.Transport(s.transport).(raft.WithPreVote); !preVotes {
 		t.Error("Raft would turn pre-vote off")
 	}
@@ -32,35 +33,49 @@ func TestTransportHasPreVoteAndNoPipelining(t *testing.T) {
 	}
 }
 
-// leadAlone starts a leader that gets a follower once prepare has run. The test answers for that follower.
-func leadAlone(t *testing.T, prepare func(*raft.Raft) error) <-chan raft.RPC {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
+}
+
+// startRaft starts a Raft that is in no cluster yet, on a transport of ours.
+func startRaft(t *testing.T) *transport {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(err)
-	follower, err := raft.NewTCPTransportWithLogger("127.0.0.1:0", nil, 1, time.Minute, hclog.NewNullLogger())
-	must(err)
+	must(t, err)
 	snapshots, err := raft.NewFileSnapshotStoreWithLogger(t.TempDir(), 1, hclog.NewNullLogger())
-	must(err)
+	must(t, err)
 	s := &Server{}
 	s.members.Store(&members{})
-	s.transport = newTransport(s, listener, snapshots, hclog.NewNullLogger())
 	config, store := raft.DefaultConfig(), raft.NewInmemStore()
-	config.LocalID, config.Logger, config.TrailingLogs = "leader", hclog.NewNullLogger(), 0
+	s.transport = newTransport(s, listener, store, snapshots, hclog.NewNullLogger())
+	config.LocalID, config.Logger, config.TrailingLogs = "own", hclog.NewNullLogger(), 0
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = 50*time.Millisecond, 50*time.Millisecond, 50*time.Millisecond
-	leader, err := raft.NewRaft(config, &raft.MockFSM{}, store, store, snapshots, s.transport)
-	must(err)
-	t.Cleanup(func() { must(errors.Join(s.transport.Close(), leader.Shutdown().Error(), follower.Close())) })
-	s.transport.raft.Store(leader)
-	must(leader.BootstrapCluster(raft.Configuration{Servers: []raft.Server{{ID: "leader", Address: s.transport.LocalAddr()}}}).Error())
+	r, err := raft.NewRaft(config, &raft.MockFSM{}, store, store, snapshots, s.transport)
+	must(t, err)
+	t.Cleanup(func() { must(t, errors.Join(s.transport.Close(), r.Shutdown().Error())) })
+	s.transport.raft.Store(r)
+	return s.transport
+}
+
+// startPeer returns the transport of a server that the test plays.
+func startPeer(t *testing.T) *raft.NetworkTransport {
+	peer, err := raft.NewTCPTransportWithLogger("127.0.0.1:0", nil, 1, time.Minute, hclog.NewNullLogger())
+	must(t, err)
+	t.Cleanup(func() { must(t, peer.Close()) })
+	return peer
+}
+
+// leadAlone starts a leader that gets a follower once prepare has run. The test answers for that follower.
+func leadAlone(t *testing.T, prepare func(*raft.Raft) error) <-chan raft.RPC {
+	follower, own := startPeer(t), startRaft(t)
+	leader := own.raft.Load()
+	must(t, leader.BootstrapCluster(raft.Configuration{Servers: []raft.Server{{ID: "own", Address: own.LocalAddr()}}}).Error())
 	<-leader.LeaderCh()
-	must(prepare(leader))
-	must(leader.AddNonvoter("follower", follower.LocalAddr(), 0, 0).Error())
-	must(leader.Apply([]byte("another"), 0).Error())
+	must(t, prepare(leader))
+	must(t, leader.AddNonvoter("follower", follower.LocalAddr(), 0, 0).Error())
+	must(t, leader.Apply([]byte("another"), 0).Error())
 	return follower.Consumer()
 }
 
@@ -99,6 +114,31 @@ func TestFailedSnapshotIsSentAgainWholeAtOnePace(t *testing.T) {
 			}
 			tries, failed = tries+1, time.Now()
 			call.Respond(&raft.InstallSnapshotResponse{Term: request.Term}, errors.New("no space left on device"))
+		}
+	}
+}
+
+// A leader sends entries again if their acknowledgement was lost. Were they refused, it would send the snapshot again, for ever.
+func TestEntriesThatFollowASnapshotMayComeTwice(t *testing.T) {
+	leader, follower := startPeer(t), startRaft(t)
+	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("leader"), Addr: []byte(leader.LocalAddr())}
+	members := raft.Configuration{Servers: []raft.Server{{ID: "leader", Address: leader.LocalAddr()}}}
+	const emptyList = "\x90" // as the MockFSM encodes it
+	must(t, leader.InstallSnapshot("own", follower.LocalAddr(), &raft.InstallSnapshotRequest{
+		RPCHeader: header, SnapshotVersion: raft.SnapshotVersionMax, Term: 2, LastLogIndex: 10, LastLogTerm: 2,
+		Configuration: raft.EncodeConfiguration(members), ConfigurationIndex: 1, Size: int64(len(emptyList)),
+	}, &raft.InstallSnapshotResponse{}, strings.NewReader(emptyList)))
+
+	for try, c := range []struct {
+		after, afterTerm uint64
+		want             bool
+	}{{10, 2, true}, {10, 2, true}, {10, 1, false}, {9, 2, false}, {12, 2, false}, {11, 2, true}} {
+		var response raft.AppendEntriesResponse
+		must(t, leader.AppendEntries("own", follower.LocalAddr(), &raft.AppendEntriesRequest{
+			RPCHeader: header, Term: 2, PrevLogEntry: c.after, PrevLogTerm: c.afterTerm, Entries: []*raft.Log{{Index: c.after + 1, Term: 2}},
+		}, &response))
+		if response.Success != c.want {
+			t.Errorf("try %d: the entry after %d of term %d was taken: %v, want %v", try, c.after, c.afterTerm, response.Success, c.want)
 		}
 	}
 }
