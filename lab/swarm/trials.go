@@ -3,9 +3,11 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -119,12 +121,9 @@ func (s *swarm) restartServers(ctx context.Context) error {
 // second, and the servers must judge every one of those leases with nothing to go on but the time.
 func (s *swarm) killAgents(ctx context.Context) error {
 	const lastBeats, warning = time.Second, 200 * time.Millisecond
-	for _, server := range s.cluster.Servers() {
-		if err := s.countMarks(ctx, server); err != nil {
-			return err
-		}
+	if err := s.noteFalseVerdicts(ctx); err != nil {
+		return err
 	}
-	s.report.note("expiries that a leader committed while every instance was beating").count(int(s.falseMarks))
 
 	dying := s.agents[:max(len(s.agents)/10, 1)]
 	s.agents = s.agents[len(dying):]
@@ -180,6 +179,21 @@ func (s *swarm) audit(context.Context) error {
 	slices.Sort(batches)
 	s.report.note("batches that are in Raft's log twice, of its last %d", total).count(total - len(slices.Compact(batches)))
 	return err
+}
+
+// noteFalseVerdicts reports what leaders have committed against agents so far, all of which were alive.
+func (s *swarm) noteFalseVerdicts(ctx context.Context) error {
+	var failed int
+	for _, server := range s.cluster.Servers() {
+		log, err := os.ReadFile(server.LogPath)
+		if err := errors.Join(err, s.countMarks(ctx, server)); err != nil {
+			return err
+		}
+		failed += bytes.Count(log, []byte(`msg="a node has failed" node=node-`))
+	}
+	s.report.note("expiries that a leader committed while every instance was beating").count(int(s.falseMarks))
+	s.report.note("living agents whose nodes a leader failed").count(failed)
+	return nil
 }
 
 func (s *swarm) noteFalseExpiries(when string) {
