@@ -119,7 +119,7 @@ func (t *Table) Answer(now time.Duration, question *pb.LeaseQuestion) *pb.LeaseA
 		}
 		// The question may have waited, so the offset can only make deadlines earlier. That is the
 		// safe side for them, but not for heard: the asker allows for it in Learn.
-		report := &pb.LeaseReport{Holder: name, Heard: int64(h.heardHere + silentSlacks*h.slack + offset), Current: attentive && h.heardHere >= t.since}
+		report := &pb.LeaseReport{Holder: name, Heard: int64(h.heardHere + h.extraSilence() + offset), Current: attentive && h.heardHere >= t.since}
 		if h.highest > known {
 			report.Leases = h.leasesAbove(known, offset)
 		}

@@ -53,8 +53,9 @@ const (
 	forever = time.Duration(math.MaxInt64 / 2)
 )
 
-// Slack is what an agent may add to KeepAlive: a second for every 500 agents. Leases do not wait for it. It
-// delays only the finding that an agent is Silent, which gossip takes longer still for in a cluster of that size.
+// Slack is what an agent may add to KeepAlive: a second for every 500 agents. Renewals do not wait for it. It delays
+// the judging of a lease that has not come with its status, and the finding that an agent is Silent, which gossip
+// takes longer still for in a cluster of that size. The agent's client is more patient by it too.
 func Slack(agents int) time.Duration { return boundSlack(time.Duration(agents/500) * time.Second) }
 
 func boundSlack(slack time.Duration) time.Duration { return min(max(slack, 0), maxSlack) }

@@ -31,7 +31,7 @@ type holder struct {
 
 	heardHere  time.Duration // over its own link
 	slack      time.Duration // that its last message asked for
-	heard      time.Duration // by any server, plus what its slack allows
+	heard      time.Duration // by any server, plus its extraSilence
 	confirmed  time.Duration // when the peers were last asked about it, with an outcome to trust
 	fetchAt    time.Duration // when its turn comes to have its missing leases asked for
 	highest    uint64        // of any lease
@@ -116,7 +116,7 @@ func (t *Table) Receive(now time.Duration, name string, up *pb.LinkUp) {
 		t.lastArrival = now
 	}
 	h.slack = boundSlack(time.Duration(up.Slack))
-	h.heardHere, h.heard = max(h.heardHere, sentAt), max(h.heard, sentAt+silentSlacks*h.slack)
+	h.heardHere, h.heard = max(h.heardHere, sentAt), max(h.heard, sentAt+h.extraSilence())
 	if up.Complete {
 		for _, e := range h.entries {
 			e.ended = true
@@ -177,7 +177,7 @@ func (t *Table) LastHeartbeat(key Key) int64 {
 // SilentAfter is how long after its last message an agent can be found Silent.
 func (t *Table) SilentAfter(name string) time.Duration {
 	if h := t.holders[name]; h != nil {
-		return silentAfter + silentSlacks*h.slack
+		return silentAfter + h.extraSilence()
 	}
 	return silentAfter
 }
@@ -228,6 +228,8 @@ func (t *Table) lookUp(key Key) *entry {
 	}
 	return nil
 }
+
+func (h *holder) extraSilence() time.Duration { return silentSlacks * h.slack }
 
 func (h *holder) add(id string) *entry {
 	e := &entry{holder: h, id: id, heapIndex: -1}

@@ -8,8 +8,6 @@ import (
 	"net"
 	"time"
 
-	"google.golang.org/grpc/peer"
-
 	"github.com/muster-registry/muster/internal/wake"
 )
 
@@ -92,13 +90,7 @@ func (d door) admit(ctx context.Context, conn io.Writer, linked wake.One) error 
 }
 
 // Linked ends the turn of a call's connection at the door: the server has the agent's leases.
-func Linked(ctx context.Context) {
-	if caller, ok := peer.FromContext(ctx); ok {
-		if from, ok := caller.Addr.(origin); ok {
-			from.linked.Wake()
-		}
-	}
-}
+func Linked(ctx context.Context) { originOf(ctx).linked.Wake() }
 
 // knock returns once the server says to enter, and calls waiting each time that it says to wait.
 func knock(ctx context.Context, conn net.Conn, waiting func()) error {

@@ -62,12 +62,18 @@ func (knownFields) Unmarshal(data mem.BufferSlice, into any) error {
 	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(whole.ReadOnlyData(), into.(proto.Message))
 }
 
+// originOf is the zero origin for a call that did not come through a Port.
+func originOf(ctx context.Context) (from origin) {
+	if caller, ok := peer.FromContext(ctx); ok {
+		from, _ = caller.Addr.(origin)
+	}
+	return from
+}
+
 // RequireServer refuses a call whose connection did not come with a server's certificate, where those are checked.
 func RequireServer(ctx context.Context) error {
-	if caller, ok := peer.FromContext(ctx); ok {
-		if from, ok := caller.Addr.(origin); ok && from.server {
-			return nil
-		}
+	if originOf(ctx).server {
+		return nil
 	}
 	return fmt.Errorf("%w: only a server may make this call", acl.ErrPermissionDenied)
 }
