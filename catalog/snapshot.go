@@ -1,12 +1,15 @@
 package catalog
 
 import (
-	"errors"
-	"fmt"
 	"iter"
+	"maps"
+	"slices"
 
 	"github.com/muster-registry/muster/catalog/pb"
 )
+
+// savedAtOnce is how many items share a record. A record for each would take longer to read than the items do.
+const savedAtOnce = 64
 
 // Snapshot passes every record to write, in the order that Restore expects, and stops at its first error.
 func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
@@ -18,20 +21,14 @@ func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
 	}
 	header := &pb.SnapshotHeader{Index: s.Index, Epoch: s.Epoch, AclIndex: s.ACLIndex, BootstrapIndex: s.BootstrapIndex}
 	emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Header{Header: header}})
+	last := lastByName{}
 	for name, row := range s.nodes.rows() {
 		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Node{Node: row.node}})
 		if row.session != nil {
 			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Session{Session: row.session}})
 		}
-		for service := range s.services.values(name) {
-			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Service{Service: service}})
-		}
-		for check := range s.Checks(name) {
-			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Check{Check: check}})
-		}
-		for row := range s.checks.values(name) {
-			history := &pb.History{CheckId: row.check.Id, Transitions: unpackHistory(row.history)}
-			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_History{History: history}})
+		for items := range s.savedItems(name, last) {
+			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Items{Items: items}})
 		}
 	}
 	for drain := range s.Drains() {
@@ -50,6 +47,49 @@ func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
 	return err
 }
 
+func (s *State) savedItems(node string, last lastByName) iter.Seq[*pb.SavedItems] {
+	return func(yield func(*pb.SavedItems) bool) {
+		items := &pb.SavedItems{}
+		makeRoom := func() bool {
+			if len(items.Services)+len(items.Checks) < savedAtOnce {
+				return true
+			}
+			full := items
+			items = &pb.SavedItems{}
+			return yield(full)
+		}
+		for service := range s.services.values(node) {
+			if !makeRoom() {
+				return
+			}
+			items.Services = append(items.Services, last.save(service))
+		}
+		for row := range s.checks.values(node) {
+			if !makeRoom() {
+				return
+			}
+			items.Checks = append(items.Checks, &pb.SavedCheck{Check: row.check, History: unpackHistory(row.history)})
+		}
+		yield(items)
+	}
+}
+
+// lastByName holds the last instance of each service that a snapshot gave with its tags and meta.
+// Most instances have their siblings', and maps are what is slowest to encode and decode.
+type lastByName map[string]*pb.Service
+
+func (l lastByName) save(s *pb.Service) *pb.SavedService {
+	if last := l[s.Name]; last == nil || !slices.Equal(last.Tags, s.Tags) || !maps.Equal(last.Meta, s.Meta) {
+		l[s.Name] = s
+		return &pb.SavedService{Service: s}
+	}
+	return &pb.SavedService{LikeLast: true, Service: &pb.Service{
+		Id: s.Id, Name: s.Name, Address: s.Address, Port: s.Port, SocketPath: s.SocketPath, TaggedAddresses: s.TaggedAddresses,
+		PassingWeight: s.PassingWeight, WarningWeight: s.WarningWeight, EnableTagOverride: s.EnableTagOverride, AgentTags: s.AgentTags,
+		CreateIndex: s.CreateIndex, ModifyIndex: s.ModifyIndex,
+	}}
+}
+
 // Reborn returns the same records as the start of a new epoch, at an index of at least index.
 func (s *State) Reborn(epoch, index uint64) *State {
 	reborn := *s
@@ -66,60 +106,4 @@ func (s *State) Census() Census {
 		Nodes: s.nodes.len(), Agents: s.nodesByHolder.len(), Services: s.services.size, Checks: s.checks.size, Drains: s.drains.size,
 		Tokens: s.tokens.len(), Policies: s.policies.byID.len(), Roles: s.roles.byID.len(),
 	}
-}
-
-// Restore builds a State from the records of a Snapshot. Every topic then has the snapshot's index.
-func Restore(records iter.Seq2[*pb.SnapshotRecord, error]) (*State, error) {
-	t := New().Begin()
-	var node string
-	var count uint64
-	for record, err := range records {
-		if err != nil {
-			return nil, err
-		}
-		onNode := record.GetSession() != nil || record.GetService() != nil || record.GetCheck() != nil || record.GetHistory() != nil
-		if (record.GetHeader() != nil) != (count == 0) || onNode && node == "" {
-			return nil, fmt.Errorf("record %d is out of order", count)
-		}
-		switch r := record.Record.(type) {
-		case *pb.SnapshotRecord_Header:
-			t.Index, t.Epoch, t.ACLIndex, t.BootstrapIndex = r.Header.Index, r.Header.Epoch, r.Header.AclIndex, r.Header.BootstrapIndex
-			t.changeIndex, t.nodesIndex, t.removalIndex = t.Index, t.Index, t.Index
-		case *pb.SnapshotRecord_Node:
-			node, t.changes = Fold(r.Node.Name), Changes{}
-			t.storeNode(r.Node)
-		case *pb.SnapshotRecord_Session:
-			row := t.nodes.get(node)
-			row.session = r.Session
-			t.nodes.set(node, row)
-		case *pb.SnapshotRecord_Service:
-			t.storeService(node, r.Service)
-		case *pb.SnapshotRecord_Check:
-			t.storeCheck(node, checkRow{check: r.Check})
-		case *pb.SnapshotRecord_History:
-			check := t.checks.get(node, r.History.CheckId).check
-			if check == nil {
-				return nil, fmt.Errorf("record %d is the history of a check that is not there", count)
-			}
-			t.checks.set(node, check.Id, checkRow{check, packHistory(r.History.Transitions)})
-		case *pb.SnapshotRecord_Drain:
-			t.drains.set(Fold(r.Drain.Node), r.Drain.ServiceId, r.Drain)
-		case *pb.SnapshotRecord_Policy:
-			t.policies.set(r.Policy)
-		case *pb.SnapshotRecord_Role:
-			t.roles.set(r.Role)
-		case *pb.SnapshotRecord_Token:
-			t.storeToken(r.Token)
-		case *pb.SnapshotRecord_Trailer:
-			if r.Trailer != count {
-				return nil, fmt.Errorf("it holds %d records of %d", count, r.Trailer)
-			}
-			state, _ := t.Commit()
-			return state, nil
-		default:
-			return nil, fmt.Errorf("record %d is of an unknown kind", count)
-		}
-		count++
-	}
-	return nil, errors.New("it ends early")
 }

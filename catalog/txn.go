@@ -174,18 +174,19 @@ func (t *Txn) putService(node string, service *pb.Service) {
 	if old != nil {
 		t.unlist(node, old)
 	}
-	t.storeService(node, service)
+	share(service, t.names.get(Fold(service.Name)).sample)
+	t.services.set(node, service.Id, service)
+	t.list(node, service)
+	t.touch(node, service)
 	if old != nil {
 		t.forgetIfEmpty(old.Name)
 	}
 }
 
-func (t *Txn) storeService(node string, service *pb.Service) {
-	share(service, t.names.get(Fold(service.Name)).sample)
-	t.services.set(node, service.Id, service)
+// list puts a service into the indexes by name.
+func (t *Txn) list(node string, service *pb.Service) {
 	t.instances.set(Fold(service.Name), pair(node, service.Id), struct{}{})
 	t.countService(service, +1)
-	t.touch(node, service)
 }
 
 // share makes a new instance use a sibling's memory for what they have in common. Even a map of one pair takes 350 bytes.
@@ -264,6 +265,11 @@ func (t *Txn) putCheck(node string, check *pb.Check) {
 }
 
 func (t *Txn) storeCheck(node string, row checkRow) {
+	t.checkChanged(node, t.setCheck(node, row), row.check.Id, row.check)
+}
+
+// setCheck returns the check's service, if it has one.
+func (t *Txn) setCheck(node string, row checkRow) *pb.Service {
 	check := row.check
 	service := t.services.get(node, check.ServiceId)
 	if service != nil {
@@ -271,7 +277,7 @@ func (t *Txn) storeCheck(node string, row checkRow) {
 	}
 	t.checks.set(node, check.Id, row)
 	t.serviceChecks.set(node, pair(check.ServiceId, check.Id), check)
-	t.checkChanged(node, service, check.Id, check)
+	return service
 }
 
 func (t *Txn) removeCheck(node, id string) {

@@ -1127,14 +1127,12 @@ type SnapshotRecord struct {
 	//	*SnapshotRecord_Header
 	//	*SnapshotRecord_Node
 	//	*SnapshotRecord_Session
-	//	*SnapshotRecord_Service
-	//	*SnapshotRecord_Check
+	//	*SnapshotRecord_Items
+	//	*SnapshotRecord_Drain
 	//	*SnapshotRecord_Policy
 	//	*SnapshotRecord_Role
 	//	*SnapshotRecord_Token
 	//	*SnapshotRecord_Trailer
-	//	*SnapshotRecord_History
-	//	*SnapshotRecord_Drain
 	Record        isSnapshotRecord_Record `protobuf_oneof:"record"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1204,19 +1202,19 @@ func (x *SnapshotRecord) GetSession() *Session {
 	return nil
 }
 
-func (x *SnapshotRecord) GetService() *Service {
+func (x *SnapshotRecord) GetItems() *SavedItems {
 	if x != nil {
-		if x, ok := x.Record.(*SnapshotRecord_Service); ok {
-			return x.Service
+		if x, ok := x.Record.(*SnapshotRecord_Items); ok {
+			return x.Items
 		}
 	}
 	return nil
 }
 
-func (x *SnapshotRecord) GetCheck() *Check {
+func (x *SnapshotRecord) GetDrain() *Drain {
 	if x != nil {
-		if x, ok := x.Record.(*SnapshotRecord_Check); ok {
-			return x.Check
+		if x, ok := x.Record.(*SnapshotRecord_Drain); ok {
+			return x.Drain
 		}
 	}
 	return nil
@@ -1258,24 +1256,6 @@ func (x *SnapshotRecord) GetTrailer() uint64 {
 	return 0
 }
 
-func (x *SnapshotRecord) GetHistory() *History {
-	if x != nil {
-		if x, ok := x.Record.(*SnapshotRecord_History); ok {
-			return x.History
-		}
-	}
-	return nil
-}
-
-func (x *SnapshotRecord) GetDrain() *Drain {
-	if x != nil {
-		if x, ok := x.Record.(*SnapshotRecord_Drain); ok {
-			return x.Drain
-		}
-	}
-	return nil
-}
-
 type isSnapshotRecord_Record interface {
 	isSnapshotRecord_Record()
 }
@@ -1285,7 +1265,7 @@ type SnapshotRecord_Header struct {
 }
 
 type SnapshotRecord_Node struct {
-	// The session, services, checks and histories that follow a node belong to it.
+	// The session and the items that follow a node belong to it.
 	Node *Node `protobuf:"bytes,2,opt,name=node,proto3,oneof"`
 }
 
@@ -1293,12 +1273,12 @@ type SnapshotRecord_Session struct {
 	Session *Session `protobuf:"bytes,3,opt,name=session,proto3,oneof"`
 }
 
-type SnapshotRecord_Service struct {
-	Service *Service `protobuf:"bytes,4,opt,name=service,proto3,oneof"`
+type SnapshotRecord_Items struct {
+	Items *SavedItems `protobuf:"bytes,4,opt,name=items,proto3,oneof"`
 }
 
-type SnapshotRecord_Check struct {
-	Check *Check `protobuf:"bytes,5,opt,name=check,proto3,oneof"`
+type SnapshotRecord_Drain struct {
+	Drain *Drain `protobuf:"bytes,5,opt,name=drain,proto3,oneof"`
 }
 
 type SnapshotRecord_Policy struct {
@@ -1318,23 +1298,15 @@ type SnapshotRecord_Trailer struct {
 	Trailer uint64 `protobuf:"varint,9,opt,name=trailer,proto3,oneof"`
 }
 
-type SnapshotRecord_History struct {
-	History *History `protobuf:"bytes,10,opt,name=history,proto3,oneof"`
-}
-
-type SnapshotRecord_Drain struct {
-	Drain *Drain `protobuf:"bytes,11,opt,name=drain,proto3,oneof"`
-}
-
 func (*SnapshotRecord_Header) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Node) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Session) isSnapshotRecord_Record() {}
 
-func (*SnapshotRecord_Service) isSnapshotRecord_Record() {}
+func (*SnapshotRecord_Items) isSnapshotRecord_Record() {}
 
-func (*SnapshotRecord_Check) isSnapshotRecord_Record() {}
+func (*SnapshotRecord_Drain) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Policy) isSnapshotRecord_Record() {}
 
@@ -1344,9 +1316,164 @@ func (*SnapshotRecord_Token) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Trailer) isSnapshotRecord_Record() {}
 
-func (*SnapshotRecord_History) isSnapshotRecord_Record() {}
+// SavedItems are some of a node's services and checks. No check comes before its service.
+type SavedItems struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Services      []*SavedService        `protobuf:"bytes,1,rep,name=services,proto3" json:"services,omitempty"`
+	Checks        []*SavedCheck          `protobuf:"bytes,2,rep,name=checks,proto3" json:"checks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
 
-func (*SnapshotRecord_Drain) isSnapshotRecord_Record() {}
+func (x *SavedItems) Reset() {
+	*x = SavedItems{}
+	mi := &file_log_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SavedItems) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SavedItems) ProtoMessage() {}
+
+func (x *SavedItems) ProtoReflect() protoreflect.Message {
+	mi := &file_log_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SavedItems.ProtoReflect.Descriptor instead.
+func (*SavedItems) Descriptor() ([]byte, []int) {
+	return file_log_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SavedItems) GetServices() []*SavedService {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *SavedItems) GetChecks() []*SavedCheck {
+	if x != nil {
+		return x.Checks
+	}
+	return nil
+}
+
+type SavedService struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Service *Service               `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// Its tags and meta are left out: they are those of the last service in the snapshot that has its name.
+	LikeLast      bool `protobuf:"varint,2,opt,name=like_last,json=likeLast,proto3" json:"like_last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SavedService) Reset() {
+	*x = SavedService{}
+	mi := &file_log_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SavedService) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SavedService) ProtoMessage() {}
+
+func (x *SavedService) ProtoReflect() protoreflect.Message {
+	mi := &file_log_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SavedService.ProtoReflect.Descriptor instead.
+func (*SavedService) Descriptor() ([]byte, []int) {
+	return file_log_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *SavedService) GetService() *Service {
+	if x != nil {
+		return x.Service
+	}
+	return nil
+}
+
+func (x *SavedService) GetLikeLast() bool {
+	if x != nil {
+		return x.LikeLast
+	}
+	return false
+}
+
+type SavedCheck struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Check *Check                 `protobuf:"bytes,1,opt,name=check,proto3" json:"check,omitempty"`
+	// Oldest first.
+	History       []*Transition `protobuf:"bytes,2,rep,name=history,proto3" json:"history,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SavedCheck) Reset() {
+	*x = SavedCheck{}
+	mi := &file_log_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SavedCheck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SavedCheck) ProtoMessage() {}
+
+func (x *SavedCheck) ProtoReflect() protoreflect.Message {
+	mi := &file_log_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SavedCheck.ProtoReflect.Descriptor instead.
+func (*SavedCheck) Descriptor() ([]byte, []int) {
+	return file_log_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *SavedCheck) GetCheck() *Check {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
+func (x *SavedCheck) GetHistory() []*Transition {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
 
 type SnapshotHeader struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -1360,7 +1487,7 @@ type SnapshotHeader struct {
 
 func (x *SnapshotHeader) Reset() {
 	*x = SnapshotHeader{}
-	mi := &file_log_proto_msgTypes[14]
+	mi := &file_log_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1372,7 +1499,7 @@ func (x *SnapshotHeader) String() string {
 func (*SnapshotHeader) ProtoMessage() {}
 
 func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_log_proto_msgTypes[14]
+	mi := &file_log_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1385,7 +1512,7 @@ func (x *SnapshotHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotHeader.ProtoReflect.Descriptor instead.
 func (*SnapshotHeader) Descriptor() ([]byte, []int) {
-	return file_log_proto_rawDescGZIP(), []int{14}
+	return file_log_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SnapshotHeader) GetIndex() uint64 {
@@ -1496,21 +1623,29 @@ const file_log_proto_rawDesc = "" +
 	"\x06change\",\n" +
 	"\tBootstrap\x12\x1f\n" +
 	"\vreset_index\x18\x01 \x01(\x04R\n" +
-	"resetIndex\"\xd6\x03\n" +
+	"resetIndex\"\x81\x03\n" +
 	"\x0eSnapshotRecord\x120\n" +
 	"\x06header\x18\x01 \x01(\v2\x16.muster.SnapshotHeaderH\x00R\x06header\x12\"\n" +
 	"\x04node\x18\x02 \x01(\v2\f.muster.NodeH\x00R\x04node\x12+\n" +
-	"\asession\x18\x03 \x01(\v2\x0f.muster.SessionH\x00R\asession\x12+\n" +
-	"\aservice\x18\x04 \x01(\v2\x0f.muster.ServiceH\x00R\aservice\x12%\n" +
-	"\x05check\x18\x05 \x01(\v2\r.muster.CheckH\x00R\x05check\x12(\n" +
+	"\asession\x18\x03 \x01(\v2\x0f.muster.SessionH\x00R\asession\x12*\n" +
+	"\x05items\x18\x04 \x01(\v2\x12.muster.SavedItemsH\x00R\x05items\x12%\n" +
+	"\x05drain\x18\x05 \x01(\v2\r.muster.DrainH\x00R\x05drain\x12(\n" +
 	"\x06policy\x18\x06 \x01(\v2\x0e.muster.PolicyH\x00R\x06policy\x12\"\n" +
 	"\x04role\x18\a \x01(\v2\f.muster.RoleH\x00R\x04role\x12%\n" +
 	"\x05token\x18\b \x01(\v2\r.muster.TokenH\x00R\x05token\x12\x1a\n" +
-	"\atrailer\x18\t \x01(\x04H\x00R\atrailer\x12+\n" +
-	"\ahistory\x18\n" +
-	" \x01(\v2\x0f.muster.HistoryH\x00R\ahistory\x12%\n" +
-	"\x05drain\x18\v \x01(\v2\r.muster.DrainH\x00R\x05drainB\b\n" +
-	"\x06record\"\x82\x01\n" +
+	"\atrailer\x18\t \x01(\x04H\x00R\atrailerB\b\n" +
+	"\x06record\"j\n" +
+	"\n" +
+	"SavedItems\x120\n" +
+	"\bservices\x18\x01 \x03(\v2\x14.muster.SavedServiceR\bservices\x12*\n" +
+	"\x06checks\x18\x02 \x03(\v2\x12.muster.SavedCheckR\x06checks\"V\n" +
+	"\fSavedService\x12)\n" +
+	"\aservice\x18\x01 \x01(\v2\x0f.muster.ServiceR\aservice\x12\x1b\n" +
+	"\tlike_last\x18\x02 \x01(\bR\blikeLast\"_\n" +
+	"\n" +
+	"SavedCheck\x12#\n" +
+	"\x05check\x18\x01 \x01(\v2\r.muster.CheckR\x05check\x12,\n" +
+	"\ahistory\x18\x02 \x03(\v2\x12.muster.TransitionR\ahistory\"\x82\x01\n" +
 	"\x0eSnapshotHeader\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1b\n" +
@@ -1529,7 +1664,7 @@ func file_log_proto_rawDescGZIP() []byte {
 	return file_log_proto_rawDescData
 }
 
-var file_log_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_log_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_log_proto_goTypes = []any{
 	(*Command)(nil),        // 0: muster.Command
 	(*Genesis)(nil),        // 1: muster.Genesis
@@ -1545,18 +1680,21 @@ var file_log_proto_goTypes = []any{
 	(*ACLChange)(nil),      // 11: muster.ACLChange
 	(*Bootstrap)(nil),      // 12: muster.Bootstrap
 	(*SnapshotRecord)(nil), // 13: muster.SnapshotRecord
-	(*SnapshotHeader)(nil), // 14: muster.SnapshotHeader
-	(*Refusal)(nil),        // 15: muster.Refusal
-	(*Node)(nil),           // 16: muster.Node
-	(*Service)(nil),        // 17: muster.Service
-	(*Check)(nil),          // 18: muster.Check
-	(*Drain)(nil),          // 19: muster.Drain
-	(*Expiry)(nil),         // 20: muster.Expiry
-	(*Token)(nil),          // 21: muster.Token
-	(*Policy)(nil),         // 22: muster.Policy
-	(*Role)(nil),           // 23: muster.Role
-	(*Session)(nil),        // 24: muster.Session
-	(*History)(nil),        // 25: muster.History
+	(*SavedItems)(nil),     // 14: muster.SavedItems
+	(*SavedService)(nil),   // 15: muster.SavedService
+	(*SavedCheck)(nil),     // 16: muster.SavedCheck
+	(*SnapshotHeader)(nil), // 17: muster.SnapshotHeader
+	(*Refusal)(nil),        // 18: muster.Refusal
+	(*Node)(nil),           // 19: muster.Node
+	(*Service)(nil),        // 20: muster.Service
+	(*Check)(nil),          // 21: muster.Check
+	(*Drain)(nil),          // 22: muster.Drain
+	(*Expiry)(nil),         // 23: muster.Expiry
+	(*Token)(nil),          // 24: muster.Token
+	(*Policy)(nil),         // 25: muster.Policy
+	(*Role)(nil),           // 26: muster.Role
+	(*Session)(nil),        // 27: muster.Session
+	(*Transition)(nil),     // 28: muster.Transition
 }
 var file_log_proto_depIdxs = []int32{
 	1,  // 0: muster.Command.genesis:type_name -> muster.Genesis
@@ -1568,39 +1706,42 @@ var file_log_proto_depIdxs = []int32{
 	11, // 6: muster.Command.acl:type_name -> muster.ACLChange
 	7,  // 7: muster.Command.drain:type_name -> muster.DrainChange
 	3,  // 8: muster.SyncCommand.edits:type_name -> muster.Edit
-	15, // 9: muster.SyncCommand.refusals:type_name -> muster.Refusal
+	18, // 9: muster.SyncCommand.refusals:type_name -> muster.Refusal
 	4,  // 10: muster.SyncCommand.replaces:type_name -> muster.Owner
-	16, // 11: muster.Edit.node:type_name -> muster.Node
-	17, // 12: muster.Edit.service:type_name -> muster.Service
-	18, // 13: muster.Edit.check:type_name -> muster.Check
-	16, // 14: muster.Registration.node:type_name -> muster.Node
-	17, // 15: muster.Registration.service:type_name -> muster.Service
-	18, // 16: muster.Registration.checks:type_name -> muster.Check
-	19, // 17: muster.DrainChange.drain:type_name -> muster.Drain
+	19, // 11: muster.Edit.node:type_name -> muster.Node
+	20, // 12: muster.Edit.service:type_name -> muster.Service
+	21, // 13: muster.Edit.check:type_name -> muster.Check
+	19, // 14: muster.Registration.node:type_name -> muster.Node
+	20, // 15: muster.Registration.service:type_name -> muster.Service
+	21, // 16: muster.Registration.checks:type_name -> muster.Check
+	22, // 17: muster.DrainChange.drain:type_name -> muster.Drain
 	9,  // 18: muster.Marks.marks:type_name -> muster.Mark
 	4,  // 19: muster.Mark.owner:type_name -> muster.Owner
-	20, // 20: muster.Mark.expiry:type_name -> muster.Expiry
+	23, // 20: muster.Mark.expiry:type_name -> muster.Expiry
 	4,  // 21: muster.Departures.failed:type_name -> muster.Owner
 	4,  // 22: muster.Departures.left:type_name -> muster.Owner
-	21, // 23: muster.ACLChange.token:type_name -> muster.Token
-	22, // 24: muster.ACLChange.policy:type_name -> muster.Policy
-	23, // 25: muster.ACLChange.role:type_name -> muster.Role
+	24, // 23: muster.ACLChange.token:type_name -> muster.Token
+	25, // 24: muster.ACLChange.policy:type_name -> muster.Policy
+	26, // 25: muster.ACLChange.role:type_name -> muster.Role
 	12, // 26: muster.ACLChange.bootstrap:type_name -> muster.Bootstrap
-	14, // 27: muster.SnapshotRecord.header:type_name -> muster.SnapshotHeader
-	16, // 28: muster.SnapshotRecord.node:type_name -> muster.Node
-	24, // 29: muster.SnapshotRecord.session:type_name -> muster.Session
-	17, // 30: muster.SnapshotRecord.service:type_name -> muster.Service
-	18, // 31: muster.SnapshotRecord.check:type_name -> muster.Check
-	22, // 32: muster.SnapshotRecord.policy:type_name -> muster.Policy
-	23, // 33: muster.SnapshotRecord.role:type_name -> muster.Role
-	21, // 34: muster.SnapshotRecord.token:type_name -> muster.Token
-	25, // 35: muster.SnapshotRecord.history:type_name -> muster.History
-	19, // 36: muster.SnapshotRecord.drain:type_name -> muster.Drain
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	17, // 27: muster.SnapshotRecord.header:type_name -> muster.SnapshotHeader
+	19, // 28: muster.SnapshotRecord.node:type_name -> muster.Node
+	27, // 29: muster.SnapshotRecord.session:type_name -> muster.Session
+	14, // 30: muster.SnapshotRecord.items:type_name -> muster.SavedItems
+	22, // 31: muster.SnapshotRecord.drain:type_name -> muster.Drain
+	25, // 32: muster.SnapshotRecord.policy:type_name -> muster.Policy
+	26, // 33: muster.SnapshotRecord.role:type_name -> muster.Role
+	24, // 34: muster.SnapshotRecord.token:type_name -> muster.Token
+	15, // 35: muster.SavedItems.services:type_name -> muster.SavedService
+	16, // 36: muster.SavedItems.checks:type_name -> muster.SavedCheck
+	20, // 37: muster.SavedService.service:type_name -> muster.Service
+	21, // 38: muster.SavedCheck.check:type_name -> muster.Check
+	28, // 39: muster.SavedCheck.history:type_name -> muster.Transition
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_log_proto_init() }
@@ -1639,14 +1780,12 @@ func file_log_proto_init() {
 		(*SnapshotRecord_Header)(nil),
 		(*SnapshotRecord_Node)(nil),
 		(*SnapshotRecord_Session)(nil),
-		(*SnapshotRecord_Service)(nil),
-		(*SnapshotRecord_Check)(nil),
+		(*SnapshotRecord_Items)(nil),
+		(*SnapshotRecord_Drain)(nil),
 		(*SnapshotRecord_Policy)(nil),
 		(*SnapshotRecord_Role)(nil),
 		(*SnapshotRecord_Token)(nil),
 		(*SnapshotRecord_Trailer)(nil),
-		(*SnapshotRecord_History)(nil),
-		(*SnapshotRecord_Drain)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1654,7 +1793,7 @@ func file_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_log_proto_rawDesc), len(file_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

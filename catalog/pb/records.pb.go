@@ -1198,59 +1198,6 @@ func (x *Transition) GetExpiredBy() string {
 	return ""
 }
 
-type History struct {
-	state   protoimpl.MessageState `protogen:"open.v1"`
-	CheckId string                 `protobuf:"bytes,1,opt,name=check_id,json=checkId,proto3" json:"check_id,omitempty"`
-	// Oldest first.
-	Transitions   []*Transition `protobuf:"bytes,2,rep,name=transitions,proto3" json:"transitions,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *History) Reset() {
-	*x = History{}
-	mi := &file_records_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *History) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*History) ProtoMessage() {}
-
-func (x *History) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use History.ProtoReflect.Descriptor instead.
-func (*History) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *History) GetCheckId() string {
-	if x != nil {
-		return x.CheckId
-	}
-	return ""
-}
-
-func (x *History) GetTransitions() []*Transition {
-	if x != nil {
-		return x.Transitions
-	}
-	return nil
-}
-
 // Drain takes an instance, or with no service a whole node, out of service. It does not go with what it names.
 type Drain struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1267,7 +1214,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_records_proto_msgTypes[11]
+	mi := &file_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1226,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[11]
+	mi := &file_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1239,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{11}
+	return file_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Drain) GetNode() string {
@@ -1465,10 +1412,7 @@ const file_records_proto_rawDesc = "" +
 	"\x06status\x18\x02 \x01(\x0e2\x0e.muster.StatusR\x06status\x12\x16\n" +
 	"\x06output\x18\x03 \x01(\tR\x06output\x12\x1d\n" +
 	"\n" +
-	"expired_by\x18\x04 \x01(\tR\texpiredBy\"Z\n" +
-	"\aHistory\x12\x19\n" +
-	"\bcheck_id\x18\x01 \x01(\tR\acheckId\x124\n" +
-	"\vtransitions\x18\x02 \x03(\v2\x12.muster.TransitionR\vtransitions\"\xc0\x01\n" +
+	"expired_by\x18\x04 \x01(\tR\texpiredBy\"\xc0\x01\n" +
 	"\x05Drain\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12!\n" +
 	"\fservice_name\x18\x02 \x01(\tR\vserviceName\x12\x1d\n" +
@@ -1514,7 +1458,7 @@ func file_records_proto_rawDescGZIP() []byte {
 }
 
 var file_records_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_records_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_records_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_records_proto_goTypes = []any{
 	(Status)(0),             // 0: muster.Status
 	(CheckType)(0),          // 1: muster.CheckType
@@ -1529,38 +1473,36 @@ var file_records_proto_goTypes = []any{
 	(*Refusal)(nil),         // 10: muster.Refusal
 	(*Session)(nil),         // 11: muster.Session
 	(*Transition)(nil),      // 12: muster.Transition
-	(*History)(nil),         // 13: muster.History
-	(*Drain)(nil),           // 14: muster.Drain
-	nil,                     // 15: muster.Node.TaggedAddressesEntry
-	nil,                     // 16: muster.Node.MetaEntry
-	nil,                     // 17: muster.Service.MetaEntry
-	nil,                     // 18: muster.Service.TaggedAddressesEntry
-	nil,                     // 19: muster.CheckDefinition.HeaderEntry
+	(*Drain)(nil),           // 13: muster.Drain
+	nil,                     // 14: muster.Node.TaggedAddressesEntry
+	nil,                     // 15: muster.Node.MetaEntry
+	nil,                     // 16: muster.Service.MetaEntry
+	nil,                     // 17: muster.Service.TaggedAddressesEntry
+	nil,                     // 18: muster.CheckDefinition.HeaderEntry
 }
 var file_records_proto_depIdxs = []int32{
-	15, // 0: muster.Node.tagged_addresses:type_name -> muster.Node.TaggedAddressesEntry
-	16, // 1: muster.Node.meta:type_name -> muster.Node.MetaEntry
-	17, // 2: muster.Service.meta:type_name -> muster.Service.MetaEntry
-	18, // 3: muster.Service.tagged_addresses:type_name -> muster.Service.TaggedAddressesEntry
+	14, // 0: muster.Node.tagged_addresses:type_name -> muster.Node.TaggedAddressesEntry
+	15, // 1: muster.Node.meta:type_name -> muster.Node.MetaEntry
+	16, // 2: muster.Service.meta:type_name -> muster.Service.MetaEntry
+	17, // 3: muster.Service.tagged_addresses:type_name -> muster.Service.TaggedAddressesEntry
 	6,  // 4: muster.Service.agent_tags:type_name -> muster.Strings
 	0,  // 5: muster.Check.status:type_name -> muster.Status
 	1,  // 6: muster.Check.type:type_name -> muster.CheckType
 	9,  // 7: muster.Check.definition:type_name -> muster.CheckDefinition
 	8,  // 8: muster.Check.expiry:type_name -> muster.Expiry
 	1,  // 9: muster.CheckDefinition.type:type_name -> muster.CheckType
-	19, // 10: muster.CheckDefinition.header:type_name -> muster.CheckDefinition.HeaderEntry
+	18, // 10: muster.CheckDefinition.header:type_name -> muster.CheckDefinition.HeaderEntry
 	2,  // 11: muster.Refusal.kind:type_name -> muster.ItemKind
 	0,  // 12: muster.Refusal.held_status:type_name -> muster.Status
 	10, // 13: muster.Session.refusals:type_name -> muster.Refusal
 	0,  // 14: muster.Transition.status:type_name -> muster.Status
-	12, // 15: muster.History.transitions:type_name -> muster.Transition
-	5,  // 16: muster.Service.TaggedAddressesEntry.value:type_name -> muster.ServiceAddress
-	6,  // 17: muster.CheckDefinition.HeaderEntry.value:type_name -> muster.Strings
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	5,  // 15: muster.Service.TaggedAddressesEntry.value:type_name -> muster.ServiceAddress
+	6,  // 16: muster.CheckDefinition.HeaderEntry.value:type_name -> muster.Strings
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_records_proto_init() }
@@ -1574,7 +1516,7 @@ func file_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_records_proto_rawDesc), len(file_records_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   17,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

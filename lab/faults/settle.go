@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -107,19 +108,22 @@ func (n *node) catalog(ctx context.Context) (history.Catalog, error) {
 	var owner string
 	var encoded []byte
 	err = state.Snapshot(func(record *pb.SnapshotRecord) (err error) {
-		check := record.GetCheck()
-		passing := check.GetStatus() == pb.Status_PASSING && check.GetExpiry() == nil
-		switch {
-		case record.GetNode() != nil:
-			owner = record.GetNode().Name
-		case record.GetService().GetName() == serviceName:
-			copied.Listing[record.GetService().Id] = true // until its check follows
-		case check.GetId() == catalog.SerfCheckID:
-			copied.Alive[owner] = passing
-		case check.GetType() == pb.CheckType_TTL:
-			copied.Listing[check.ServiceId] = passing
-		case record.GetToken() != nil:
-			copied.Tokens[record.GetToken().Description] = true
+		owner = cmp.Or(record.GetNode().GetName(), owner)
+		for _, saved := range record.GetItems().GetServices() {
+			if saved.Service.Name == serviceName {
+				copied.Listing[saved.Service.Id] = true // until its check follows
+			}
+		}
+		for _, saved := range record.GetItems().GetChecks() {
+			check := saved.Check
+			if passing := check.Status == pb.Status_PASSING && check.Expiry == nil; check.Id == catalog.SerfCheckID {
+				copied.Alive[owner] = passing
+			} else if check.Type == pb.CheckType_TTL {
+				copied.Listing[check.ServiceId] = passing
+			}
+		}
+		if token := record.GetToken(); token != nil {
+			copied.Tokens[token.Description] = true
 		}
 		encoded, err = proto.MarshalOptions{Deterministic: true}.MarshalAppend(encoded, record)
 		return err
