@@ -14,13 +14,11 @@ import (
 	"github.com/muster-registry/muster/agent/internal/gossip"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/lease"
 )
 
 // An agent that lacks servers looks for them this often, whatever retry_interval says: nothing should need tuning.
 const joinEvery = 500 * time.Millisecond
-
-// In a pool of this size, a join is costly: both sides send every member.
-const largePool = 500
 
 // joiner keeps the node in the gossip pool, from which it learns of the servers.
 type joiner struct {
@@ -41,9 +39,9 @@ func newJoiner(a *Agent) *joiner {
 }
 
 // needsJoining reports whether to join a server again on a new link: one that has restarted knows nothing of the pool.
-// In a large pool the first few agents tell it of the rest, who then leave it alone.
+// In a large pool a join is costly, as both sides send every member. The first few agents tell it of the rest, who then leave it alone.
 func needsJoining(news *pb.News, self netip.AddrPort, poolSize int64) bool {
-	return news.Server.GossipAddress != "" && (poolSize < largePool || news.GossipedAt != self.String())
+	return news.Server.GossipAddress != "" && (poolSize < lease.ManyAgents || news.GossipedAt != self.String())
 }
 
 func (j *joiner) hear(old, news *pb.News) {

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/server/lease"
 )
 
 func TestOnlyALargePoolSparesAServerThatKnowsTheAgent(t *testing.T) {
@@ -15,9 +16,9 @@ func TestOnlyALargePoolSparesAServerThatKnowsTheAgent(t *testing.T) {
 		want       bool
 	}{
 		{self.String(), 5, true},
-		{self.String(), largePool, false},
-		{"", largePool, true},
-		{"192.0.2.8:8301", largePool, true},
+		{self.String(), lease.ManyAgents, false},
+		{"", lease.ManyAgents, true},
+		{"192.0.2.8:8301", lease.ManyAgents, true},
 	} {
 		news := &pb.News{Server: &pb.Peer{GossipAddress: "192.0.2.1:8301"}, GossipedAt: c.gossipedAt}
 		if got := needsJoining(news, self, c.poolSize); got != c.want {

@@ -42,7 +42,11 @@ func (v *inventory) setService(id string, service *pb.LocalService) {
 // setCheck stores a check, or removes it if it is nil.
 func (v *inventory) setCheck(id string, c *check) {
 	old := v.checks[id]
-	if old != nil && (c == nil || c.ServiceId != old.ServiceId) {
+	if old != nil && c != nil && c.ServiceId == old.ServiceId {
+		v.checks[id] = c
+		return
+	}
+	if old != nil {
 		if delete(v.owned[old.ServiceId], id); len(v.owned[old.ServiceId]) == 0 {
 			delete(v.owned, old.ServiceId)
 		}

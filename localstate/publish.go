@@ -24,7 +24,7 @@ func (s *State) publishCheck(now time.Time, id string, c *check) {
 	if old == nil && c == nil {
 		return
 	}
-	if c != nil {
+	if c.lapsed(now) {
 		c = c.with(s.current(c, now))
 	}
 	s.live.setCheck(id, c)
@@ -41,10 +41,11 @@ func (s *State) publishCheck(now time.Time, id string, c *check) {
 	}
 
 	key := itemKey{pb.ItemKind_CHECK, id}
-	if it := s.tracker.item(key); old == nil {
-		it.removalToken = ""
+	if old == nil {
+		s.tracker.item(key).removalToken = ""
 	} else if c == nil {
 		// The agent's own token seldom has a right to the check's service.
+		it := s.tracker.item(key)
 		it.removalToken = cmp.Or(it.removalToken, old.Token, s.options.Tokens.Registration(old.FromConfig))
 	}
 	switch {

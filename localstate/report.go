@@ -58,7 +58,8 @@ func (s *State) observe(c *check, status pb.Status, output string) {
 	renewal := s.numbered(r)
 	r = s.numbered(r)
 
-	s.draft.checks[c.Id] = c.with(r)
+	c = c.with(r)
+	s.draft.checks[c.Id] = c
 	if _, waiting := s.pending.checks[c.Id]; !waiting {
 		s.pending.checks[c.Id] = false
 	}
@@ -69,6 +70,8 @@ func (s *State) observe(c *check, status pb.Status, output string) {
 		return // the result belongs to a definition that is itself waiting for the disk
 	}
 	switch was := s.current(live, now); {
+	case status >= was.status && live.LocalCheck == c.LocalCheck:
+		s.publishCheck(now, c.Id, c) // one copy for the draft and for readers
 	case status >= was.status:
 		s.publishCheck(now, c.Id, live.with(r))
 	case live.isTTL() && was.status != pb.Status_CRITICAL:

@@ -54,10 +54,15 @@ func (r result) next(now time.Time, def *pb.CheckDefinition, status pb.Status, o
 // current is the check's result as of now. No timer has to fire for a TTL to run out.
 func (s *State) current(c *check, now time.Time) result {
 	r := c.result
-	if c.isTTL() && r.status != pb.Status_CRITICAL && !now.Before(r.deadline) {
+	if c.lapsed(now) {
 		return r.lapse(r.deadline, s.expiryOutput(r))
 	}
 	return r
+}
+
+// lapsed reports whether a TTL has run out, and the result does not say so yet.
+func (c *check) lapsed(now time.Time) bool {
+	return c.isTTL() && c.result.status != pb.Status_CRITICAL && !now.Before(c.result.deadline)
 }
 
 func (r result) lapse(when time.Time, output string) result {

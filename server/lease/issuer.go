@@ -1,32 +1,39 @@
 package lease
 
-import (
-	"maps"
-	"slices"
-	"time"
-)
+import "time"
 
 // Issuer is an agent's side of its leases: it numbers them, and queues each for every link.
 type Issuer struct {
 	version  uint64
-	current  map[string]*Renewal
+	current  map[string]*issued
 	outboxes map[*Outbox]func() // each with the call that says its Due moved
+}
+
+// issued is a check's latest lease. Each renewal overwrites it, so an Outbox that holds it needs no other.
+type issued struct {
+	Renewal
+	dropped bool
 }
 
 // NewIssuer numbers leases from above start. The wall clock in nanoseconds makes a good start: it
 // is above every earlier run's versions unless the clock went back, and then Outrank mends it.
 func NewIssuer(start uint64) *Issuer {
-	return &Issuer{version: start, current: map[string]*Renewal{}, outboxes: map[*Outbox]func(){}}
+	return &Issuer{version: start, current: map[string]*issued{}, outboxes: map[*Outbox]func(){}}
 }
 
 // Renew issues the next version of a lease, and returns that version.
 func (i *Issuer) Renew(now time.Duration, renewal Renewal) uint64 {
 	i.version++
 	renewal.Version = i.version
-	previous := i.current[renewal.Check]
-	i.current[renewal.Check] = &renewal
+	lease := i.current[renewal.Check]
+	if lease == nil {
+		lease = &issued{}
+		i.current[renewal.Check] = lease
+	}
+	previous := lease.Renewal
+	lease.Renewal = renewal
 	for outbox, moved := range i.outboxes {
-		if outbox.add(now, &renewal, previous) {
+		if outbox.add(now, lease, previous) {
 			moved()
 		}
 	}
@@ -34,13 +41,18 @@ func (i *Issuer) Renew(now time.Duration, renewal Renewal) uint64 {
 }
 
 // Drop forgets a lease that has ended, once the catalog has no use for it.
-func (i *Issuer) Drop(check string) { delete(i.current, check) }
+func (i *Issuer) Drop(check string) {
+	if lease := i.current[check]; lease != nil {
+		lease.dropped = true
+		delete(i.current, check)
+	}
+}
 
 // Open starts a link whose server has just sent its clock reading. All leases are due on it at once.
 func (i *Issuer) Open(now, serverClock time.Duration, moved func()) *Outbox {
-	outbox := &Outbox{waiting: map[string]*Renewal{}}
+	outbox := &Outbox{}
 	outbox.skew.Observe(now, serverClock)
-	outbox.replace(now, slices.Collect(maps.Values(i.current)))
+	outbox.replace(now, i.current)
 	i.outboxes[outbox] = moved
 	return outbox
 }
@@ -67,13 +79,12 @@ func (i *Issuer) Outrank(now time.Duration, highest uint64) {
 }
 
 func (i *Issuer) reissue(now time.Duration) {
-	all := slices.Collect(maps.Values(i.current))
-	for _, renewal := range all {
+	for _, lease := range i.current {
 		i.version++
-		renewal.Version = i.version
+		lease.Version = i.version
 	}
 	for outbox, moved := range i.outboxes {
-		outbox.replace(now, all)
+		outbox.replace(now, i.current)
 		moved()
 	}
 }

@@ -41,6 +41,7 @@ func (t *Table) Tick(now time.Duration) *pb.LeaseQuestion {
 		t.sweep(now)
 		t.nextSweep = now + orphanLife/2
 	}
+	t.fetchAbsent(now)
 	return t.ask(now)
 }
 
@@ -62,7 +63,8 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 	if poll {
 		t.nextPoll = now + pollEvery
 		for _, h := range t.holders {
-			if _, asked := r.holders[h]; !asked && h.tracked && now-h.heardHere > KeepAlive+h.slack+hiccup && now >= h.fetchAt {
+			overdue := h.tracked && now-h.heardHere > KeepAlive+h.slack+hiccup
+			if _, asked := r.holders[h]; overdue && !asked && now >= h.fetchAt && !t.isAbsent(h) {
 				r.holders[h], question.Holders[h.name] = false, h.highest
 			}
 		}
@@ -194,9 +196,12 @@ func (t *Table) schedule(now time.Duration, e *entry) {
 	}
 
 	askAt := now + askAfter // a status can come through Raft before its lease has reached any server
-	if !missing {
+	switch {
+	case !missing:
 		askAt = e.deadline + askAfter
-	} else if e.holder.heardHere < t.since {
+	case t.isAbsent(e.holder):
+		wanted, e.askedAt = false, never
+	case e.holder.heardHere < t.since:
 		t.nextFetch = max(t.nextFetch, askAt) + fetchEvery
 		askAt, e.holder.fetchAt = t.nextFetch, t.nextFetch
 	}

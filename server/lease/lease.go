@@ -31,10 +31,6 @@ const (
 	quietPeriod  = 5 * time.Second
 	maxUnsettled = 30 * time.Second
 
-	// After a start it lacks every lease, and agents soon bring their own. It asks the peers for one lease in
-	// each fetchEvery, since a question about them all would hold up the peers that it depends on.
-	fetchEvery = 100 * time.Microsecond
-
 	// KeepAlive is the longest that an agent lets pass between two messages, apart from its Slack.
 	KeepAlive = time.Second
 	// Together they stay under quietPeriod.
@@ -53,10 +49,15 @@ const (
 	forever = time.Duration(math.MaxInt64 / 2)
 )
 
-// Slack is what an agent may add to KeepAlive: a second for every 500 agents. Renewals do not wait for it. It delays
+// ManyAgents is the size from which a cluster counts as large, and spaces out its routine work.
+const ManyAgents = 500
+
+// Slack is what an agent may add to KeepAlive: a second for every ManyAgents. Renewals do not wait for it. It delays
 // the judging of a lease that has not come with its status, and the finding that an agent is Silent, which gossip
 // takes longer still for in a cluster of that size. The agent's client is more patient by it too.
-func Slack(agents int) time.Duration { return boundSlack(time.Duration(agents/500) * time.Second) }
+func Slack(agents int) time.Duration {
+	return boundSlack(time.Duration(agents/ManyAgents) * time.Second)
+}
 
 func boundSlack(slack time.Duration) time.Duration { return min(max(slack, 0), maxSlack) }
 

@@ -1,6 +1,8 @@
 package lease
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/muster-registry/muster/catalog/pb"
@@ -32,7 +34,8 @@ type Renewal struct {
 // Outbox gathers the renewals for one link and decides when they leave.
 type Outbox struct {
 	skew     Skew
-	waiting  map[string]*Renewal
+	waiting  []*issued
+	taken    uint64 // the highest version that has left; a lease above it is waiting
 	slack    time.Duration
 	due      time.Duration
 	hasNew   bool          // a new check's lease is waiting
@@ -43,18 +46,19 @@ type Outbox struct {
 }
 
 // replace queues all of the agent's leases, to leave at once.
-func (o *Outbox) replace(now time.Duration, all []*Renewal) {
-	for _, renewal := range all {
-		o.waiting[renewal.Check] = renewal
-	}
+func (o *Outbox) replace(now time.Duration, all map[string]*issued) {
+	lastWords := slices.DeleteFunc(o.waiting, func(lease *issued) bool { return !lease.dropped })
+	o.waiting = slices.AppendSeq(lastWords, maps.Values(all))
 	o.due, o.complete, o.lowest, o.earliest = now, true, forever, forever
 }
 
-// add queues a renewal, which follows previous unless that is nil. It reports whether Due moved.
-func (o *Outbox) add(now time.Duration, renewal, previous *Renewal) bool {
-	o.waiting[renewal.Check] = renewal
+// add queues a renewal, which follows previous unless that is zero. It reports whether Due moved.
+func (o *Outbox) add(now time.Duration, renewal *issued, previous Renewal) bool {
+	if previous.Version <= o.taken {
+		o.waiting = append(o.waiting, renewal)
+	}
 	due := now
-	if previous == nil {
+	if previous.Version == 0 {
 		due, o.hasNew = max(now, o.nextNew), true
 	} else if renewal.Status == previous.Status && renewal.TTL == previous.TTL {
 		due = min(now+renewal.TTL/20, previous.Deadline-renewalMargin)
@@ -94,11 +98,9 @@ func (o *Outbox) Take(now time.Duration) *pb.LinkUp {
 			sent.Output = renewal.Output
 		}
 		up.Leases = append(up.Leases, sent)
-		o.lowest, o.earliest = min(o.lowest, offset), min(o.earliest, renewal.Deadline+offset)
+		o.taken, o.lowest, o.earliest = max(o.taken, renewal.Version), min(o.lowest, offset), min(o.earliest, renewal.Deadline+offset)
 	}
-	if len(o.waiting) > 0 {
-		o.waiting = map[string]*Renewal{} // clear would keep, and walk, the room of the largest message
-	}
+	o.waiting = slices.Delete(o.waiting, 0, len(o.waiting))
 	if o.hasNew {
 		o.hasNew, o.nextNew = false, now+newLeaseEvery
 	}

@@ -13,6 +13,7 @@ type Table struct {
 	due     dueHeap
 	rounds  []*round // oldest first
 	missing int      // counts the entries that lack a lease
+	absent  map[*holder]struct{}
 
 	changed  map[Key]struct{}
 	disputed map[*entry]struct{} // the catalog's expiry mark differs from this server's judgement
@@ -62,7 +63,7 @@ type entry struct {
 // NewTable returns the table of the named server, which starts now.
 func NewTable(now time.Duration, server string) *Table {
 	return &Table{
-		server: server, holders: map[string]*holder{},
+		server: server, holders: map[string]*holder{}, absent: map[*holder]struct{}{},
 		changed: map[Key]struct{}{}, disputed: map[*entry]struct{}{},
 		lastTick: now, since: now, lastArrival: now,
 	}
@@ -73,6 +74,9 @@ func (t *Table) Track(now time.Duration, name string, tracked bool) {
 	h := t.holder(name)
 	if tracked && !h.tracked {
 		h.heard = max(h.heard, now)
+		if !t.settled && h.heardHere < t.since {
+			t.absent[h] = struct{}{}
+		}
 	}
 	h.tracked = tracked
 }
@@ -126,6 +130,7 @@ func (t *Table) Receive(now time.Duration, name string, up *pb.LinkUp) {
 		t.offer(now, h, lease)
 		h.highestOwn = max(h.highestOwn, lease.Version)
 	}
+	t.stopAwaiting(now, h)
 }
 
 // offer keeps a lease unless a higher version is known. A later deadline proves nothing:
@@ -185,7 +190,17 @@ func (t *Table) SilentAfter(name string) time.Duration {
 // Silent reports whether it is certain that no server has heard from an agent for SilentAfter.
 func (t *Table) Silent(name string) bool {
 	h := t.holders[name]
-	return h != nil && h.confirmed-h.heard >= silentAfter
+	return h != nil && h.silent()
+}
+
+// AllSilent lists the agents that are Silent and have a node.
+func (t *Table) AllSilent() (names []string) {
+	for name, h := range t.holders {
+		if h.tracked && h.silent() {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // TakeChanged returns the leases whose Verdict may have changed since the last call, other than by a renewal in good time.
@@ -228,6 +243,8 @@ func (t *Table) lookUp(key Key) *entry {
 	}
 	return nil
 }
+
+func (h *holder) silent() bool { return h.confirmed-h.heard >= silentAfter }
 
 func (h *holder) extraSilence() time.Duration { return silentSlacks * h.slack }
 

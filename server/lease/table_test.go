@@ -2,6 +2,8 @@ package lease
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -261,6 +263,62 @@ func TestStartedServerAsksForItsLeasesAFewAtATimeAndOnce(t *testing.T) {
 	if total != 10_000 || most > 200 {
 		t.Errorf("its peer sent %d leases, up to %d at a time; want each of 10000 once, and at most 200", total, most)
 	}
+}
+
+func TestStartedServerAsksOnlyForWhatIsReadWhileAgentsArrive(t *testing.T) {
+	b := newBench()
+	check := b.expect("a", "c", 1)
+	b.expect("unread", "c", 1)
+	arrivals := 0
+	askedDuring := func(d time.Duration, arriving bool) []string {
+		asked := map[string]uint64{}
+		for end := b.now + d; b.now < end; b.now += TickEvery {
+			if arrivals++; arriving {
+				b.hear(fmt.Sprint(arrivals))
+			}
+			maps.Copy(asked, b.Tick(b.now).GetHolders())
+		}
+		return slices.Sorted(maps.Keys(asked))
+	}
+	if asked := askedDuring(2*time.Second, true); len(asked) > 0 {
+		t.Errorf("with no reader, it asked about %v", asked)
+	}
+	b.wantStatus(t, check, pb.Status_STATUS_UNSET)
+	if asked := askedDuring(askAfter+2*TickEvery, true); !slices.Equal(asked, []string{"a"}) {
+		t.Errorf("after a read of a, it asked about %v", asked)
+	}
+	if asked := askedDuring(lull+askAfter+2*TickEvery, false); !slices.Contains(asked, "unread") {
+		t.Errorf("after a lull, it asked only about %v", asked)
+	}
+}
+
+func TestLinkIsSentEachLeaseOnceAsItLastWas(t *testing.T) {
+	issuer := NewIssuer(0)
+	outbox := issuer.Open(0, 0, func() {})
+	renew := func(check string, ended bool) {
+		issuer.Renew(0, Renewal{Check: check, Status: pb.Status_PASSING, TTL: time.Minute, Deadline: time.Minute, Ended: ended})
+	}
+	want := func(leases ...string) {
+		t.Helper()
+		var got []string
+		for _, lease := range outbox.Take(0).Leases {
+			got = append(got, fmt.Sprint(lease.CheckId, " ", lease.Ended))
+		}
+		if slices.Sort(got); !slices.Equal(got, leases) {
+			t.Errorf("sent %q, want %q", got, leases)
+		}
+	}
+	renew("a", false)
+	renew("b", false)
+	renew("a", false)
+	want("a false", "b false")
+	want()
+	renew("b", false)
+	renew("a", true)
+	issuer.Drop("a")
+	issuer.Outrank(0, 1000)
+	renew("b", false)
+	want("a true", "b false")
 }
 
 func TestBurstOfNewLeasesSharesMessagesButBadNewsDoesNotWait(t *testing.T) {

@@ -41,6 +41,7 @@ func (t *Table) Verdict(now time.Duration, name string, check *pb.Check) Verdict
 	case e != nil && e.over && e.check.GetLeaseFloor() == check.LeaseFloor:
 		return Verdict{Status: pb.Status_CRITICAL, Expiry: t.expiry(e), Deadline: forever}
 	default:
+		t.stopAwaiting(now, t.holders[name])
 		return Verdict{Unknown: true}
 	}
 }
