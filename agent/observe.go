@@ -27,7 +27,7 @@ func (a *Agent) reading() metrics.Reading {
 	}
 	if a.server != nil {
 		_, reading.Leader = a.server.Leader()
-		reading.ExpiredByServer = a.server.Expiries()
+		reading.ExpiredByServer, reading.NodeFailures = a.server.Expiries(), a.server.NodeFailures()
 	}
 	return reading
 }

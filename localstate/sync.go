@@ -16,6 +16,8 @@ import (
 const (
 	// A digest goes to the servers at a random time within these bounds after the last one.
 	minDigestEvery, maxDigestEvery = 10 * time.Second, 30 * time.Second
+	// A large cluster's leader may stretch them, up to so many times.
+	maxStretch = 10
 	// While registrations keep coming, they wait up to this long to share a Raft entry. Bad news never waits.
 	gatherFor = 100 * time.Millisecond
 	// pauseAfterError keeps a call that fails at once from spinning.
@@ -94,7 +96,8 @@ func (l *syncLoop) compare(ctx context.Context, sum uint64) error {
 		return err
 	}
 	l.tracker.compared(comparison)
-	l.nextDigest = time.Now().Add(minDigestEvery + rand.N(maxDigestEvery-minDigestEvery))
+	stretch := time.Duration(min(max(comparison.Stretch, 1), maxStretch))
+	l.nextDigest = time.Now().Add(stretch * (minDigestEvery + rand.N(maxDigestEvery-minDigestEvery)))
 	return nil
 }
 

@@ -31,8 +31,11 @@ type bulletin struct {
 	changed, outdated wake.One
 
 	mu    sync.Mutex
-	links map[string]map[wake.One]struct{} // by holder
+	links map[string]map[listener]struct{} // by holder
 }
+
+// listener is a link. Its tell does not block.
+type listener interface{ tell() }
 
 type edition struct {
 	news *pb.News
@@ -42,38 +45,40 @@ type edition struct {
 }
 
 func newBulletin() bulletin {
-	return bulletin{changed: wake.NewOne(), outdated: wake.NewOne(), links: map[string]map[wake.One]struct{}{}}
+	return bulletin{changed: wake.NewOne(), outdated: wake.NewOne(), links: map[string]map[listener]struct{}{}}
 }
 
-// listen returns a channel that is ready when there is news of one agent's node, until stop is called.
-func (b *bulletin) listen(holder string) (told wake.One, stop func()) {
+// listen has a link told when there is news of its node, until stop returns.
+func (b *bulletin) listen(holder string, l listener) (stop func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if told = wake.NewOne(); b.links[holder] == nil {
-		b.links[holder] = map[wake.One]struct{}{}
+	if b.links[holder] == nil {
+		b.links[holder] = map[listener]struct{}{}
 	}
-	b.links[holder][told] = struct{}{}
-	return told, func() {
+	b.links[holder][l] = struct{}{}
+	return func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if delete(b.links[holder], told); len(b.links[holder]) == 0 {
+		if delete(b.links[holder], l); len(b.links[holder]) == 0 {
 			delete(b.links, holder)
 		}
 	}
 }
 
-// slack goes by the links and not by the catalog, which is empty just when a server is busiest: after its start.
-func (b *bulletin) slack() time.Duration {
+// slack goes by the agents that are linked or at the door. The catalog can be empty just when a server is busiest: after its start.
+func (s *Server) slack() time.Duration { return lease.Slack(s.bulletin.agents() + s.port.Waiting()) }
+
+func (b *bulletin) agents() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return lease.Slack(len(b.links))
+	return len(b.links)
 }
 
 func (b *bulletin) tell(holder string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for told := range b.links[holder] {
-		told.Wake()
+	for l := range b.links[holder] {
+		l.tell()
 	}
 }
 

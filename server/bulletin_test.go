@@ -2,20 +2,29 @@ package server
 
 import (
 	"fmt"
+	"log/slog"
+	"net"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/server/rpc"
 )
+
+type idleLink struct{ wake.One }
+
+func (l idleLink) tell() { l.Wake() }
 
 func TestNewsReachesEveryLinkAFewAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBulletin()
 		var links []wake.One
 		for n := range 3 * spreadTo {
-			told, _ := b.listen(fmt.Sprint(n))
-			links = append(links, told)
+			links = append(links, wake.NewOne())
+			b.listen(fmt.Sprint(n), idleLink{links[n]})
 		}
 		go b.spread(t.Context())
 		b.changed.Wake()
@@ -33,12 +42,34 @@ func TestNewsReachesEveryLinkAFewAtATime(t *testing.T) {
 	})
 }
 
-func TestSlackGoesByTheLinks(t *testing.T) {
-	b := newBulletin()
-	for n := range 1000 {
-		b.listen(fmt.Sprint(n))
+// The first agents through the door must already be given the patience that the rush behind them will need.
+func TestSlackGoesByTheLinksAndTheAgentsAtTheDoor(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
 	}
-	if slack := b.slack(); slack != 2*time.Second {
-		t.Errorf("1000 links get a slack of %v, want 2s", slack)
+	s := &Server{bulletin: newBulletin(), port: rpc.NewPort(listener, rpc.PortOptions{Logger: slog.New(slog.DiscardHandler)})}
+	var serving sync.WaitGroup
+	t.Cleanup(serving.Wait)
+	serving.Go(func() { s.port.Serve(t.Context()) })
+	for n := range 2*lease.ManyAgents - 1 {
+		s.bulletin.listen(fmt.Sprint(n), idleLink{})
+	}
+	before := s.slack()
+
+	conn, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	word := []byte("K")
+	if _, err := conn.Write(word); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := conn.Read(word); err != nil {
+		t.Fatal(err)
+	}
+	if after := s.slack(); before != time.Second || after != 2*time.Second {
+		t.Errorf("the slack is %v, and %v with one more at the door; want 1s and 2s", before, after)
 	}
 }

@@ -50,15 +50,18 @@ func (s *Server) commitMarks(ctx context.Context) error {
 
 // commitDepartures fails or removes nodes. Gossip alone is not enough for either: it also loses nodes that are only busy.
 func (s *Server) commitDepartures() error {
-	now, gossip := time.Now(), s.members.Load()
+	now, gossip, state := time.Now(), s.members.Load(), s.Catalog()
 	departures := &pb.Departures{Time: now.UnixNano()}
-	for node, session := range s.Catalog().Agents() {
-		status := gossip.status(node)
-		if status == Alive || !s.leases.silent(node.Holder) {
+	var silent []string
+	s.leases.with(func(_ time.Duration, table *lease.Table) { silent = table.AllSilent() })
+	for _, holder := range silent {
+		node, session := state.NodeOf(holder), state.Session(holder)
+		if node == nil {
 			continue
 		}
-		owner := &pb.Owner{Node: node.Name, Holder: node.Holder}
-		switch {
+		owner := &pb.Owner{Node: node.Name, Holder: holder}
+		switch status := gossip.status(node); {
+		case status == Alive:
 		case status == Left, session.FailedAt != 0 && now.Sub(time.Unix(0, session.FailedAt)) > s.options.ReconnectTimeout:
 			s.logger.Info("removing a node that is gone", "node", node.Name)
 			departures.Left = append(departures.Left, owner)
@@ -73,7 +76,11 @@ func (s *Server) commitDepartures() error {
 	if len(departures.Left)+len(departures.Failed) == 0 {
 		return nil
 	}
-	return s.propose(&pb.Command{Change: &pb.Command_Departures{Departures: departures}})
+	if err := s.propose(&pb.Command{Change: &pb.Command_Departures{Departures: departures}}); err != nil {
+		return err
+	}
+	s.failures.Add(uint64(len(departures.Failed)))
+	return nil
 }
 
 func (s *Server) removeAgent(node *pb.Node) error {

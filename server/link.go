@@ -2,8 +2,8 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -24,30 +24,16 @@ func (s *service) Link(stream pb.Registry_LinkServer) error {
 	if err != nil {
 		return err
 	}
-	told, stop := s.bulletin.listen(holder)
-	defer stop()
 	l := &link{Server: s.Server, stream: stream, holder: holder, node: catalog.Fold(hello.Credential.Node)}
-	if err := l.send(hello); err != nil {
-		return err
+	// No news may leave before the answer to the hello, nor be missed after it.
+	l.mu.Lock()
+	stop := s.bulletin.listen(holder, l)
+	err = l.sendLocked(hello)
+	if l.mu.Unlock(); err == nil {
+		err = l.receive()
 	}
-
-	// A server has a link for each agent, so it spends no more goroutines on one than it must. A failed send ends the stream.
-	ctx, cancel := context.WithCancel(stream.Context())
-	var sending errgroup.Group
-	sending.Go(func() (err error) {
-		for err == nil {
-			select {
-			case <-told:
-				err = l.send(nil)
-			case <-ctx.Done():
-				return nil
-			}
-		}
-		return err
-	})
-	err = l.receive()
-	cancel()
-	return cmp.Or(err, sending.Wait())
+	stop()
+	return cmp.Or(err, l.telling.Wait())
 }
 
 type link struct {
@@ -55,9 +41,25 @@ type link struct {
 	stream       pb.Registry_LinkServer
 	holder, node string
 
+	telling errgroup.Group
+	told    atomic.Bool // one of telling has yet to look at the news
+
 	mu      sync.Mutex // held while sending
 	sent    news
 	crossed uint64 // the highest version that the agent has sent
+}
+
+// tell sends any news, and does not block. A server has a link for each agent, so none keeps a goroutine waiting for this.
+func (l *link) tell() {
+	if l.told.Swap(true) {
+		return
+	}
+	l.telling.Go(func() error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.told.Store(false)
+		return l.sendLocked(nil) // if it fails, so does the stream
+	})
 }
 
 func (l *link) receive() error {
@@ -75,16 +77,20 @@ func (l *link) receive() error {
 		if up.Complete {
 			rpc.Linked(l.stream.Context())
 		}
-		if err := l.send(up); err != nil {
+		if err := l.acknowledge(up); err != nil {
 			return err
 		}
 	}
 }
 
-// send acknowledges a message, with any news. With nil it sends only if there is news.
-func (l *link) send(acknowledged *pb.LinkUp) error {
+func (l *link) acknowledge(up *pb.LinkUp) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.sendLocked(up)
+}
+
+// sendLocked acknowledges a message, with any news. With nil it sends only if there is news.
+func (l *link) sendLocked(acknowledged *pb.LinkUp) error {
 	session := l.Catalog().Session(l.holder)
 	next := news{edition: l.bulletin.current.Load(), highestVersion: l.sent.highestVersion}
 	if next.edition.news.Ready && session != nil {
@@ -103,7 +109,7 @@ func (l *link) send(acknowledged *pb.LinkUp) error {
 		}
 	}
 
-	down := &pb.LinkDown{Slack: int64(l.bulletin.slack())}
+	down := &pb.LinkDown{Slack: int64(l.slack())}
 	if next != l.sent {
 		down.News, l.sent = next.proto(), next
 	} else if acknowledged == nil {

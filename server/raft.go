@@ -22,10 +22,12 @@ const (
 	// maxProposals bounds the writes that wait for Raft. The rest are refused at once.
 	maxProposals = 4096
 	// An entry may hold half a MiB, and Raft's own limits count entries.
-	maxAppendEntries   = 64
-	cachedEntries      = 128
-	snapshotAfterBytes = 128 << 20
-	maxTrailingBytes   = 64 << 20
+	maxAppendEntries = 64
+	cachedEntries    = 128
+	maxTrailingBytes = 64 << 20
+	// A byte of log takes twice as long to apply as one of a snapshot. So that it adds little to a start,
+	// the log may grow to a quarter of the last snapshot, within these bounds.
+	minLogBytes, maxLogBytes = 4 << 20, 128 << 20
 )
 
 func (s *Server) openRaft(listener net.Listener) (err error) {
@@ -70,6 +72,19 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 	}
 	s.transport.raft.Store(s.raft)
 	return nil
+}
+
+// snapshotIfDue goes by the bytes in the log, where Raft only counts entries.
+func (s *Server) snapshotIfDue() error {
+	logged := s.fsm.logBytes.Load()
+	if logged < minLogBytes {
+		return nil
+	}
+	last, err := s.store.Snapshots.List()
+	if err != nil || len(last) > 0 && logged < min(last[0].Size/4, maxLogBytes) {
+		return err
+	}
+	return s.raft.Snapshot().Error()
 }
 
 // raftServers is a copy of Raft's latest configuration.

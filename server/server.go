@@ -76,6 +76,7 @@ type Server struct {
 	fsm       *fsm
 	hub       *feed.Hub
 	leases    *leases
+	port      *rpc.Port
 	grpc      *grpc.Server
 
 	// ctx ends first on Close. Raft and the port outlive it, so that the tasks' proposals get their answers.
@@ -101,6 +102,7 @@ type Server struct {
 	callers        callers
 	refusals       refusals
 	expiries       atomic.Uint64
+	failures       atomic.Uint64
 }
 
 // Start opens the Raft state and serves the port.
@@ -114,26 +116,26 @@ func Start(options Options) (*Server, error) {
 	s.hub, s.fsm = s.leases.hub, newFSM(s.leases, &s.bulletin)
 
 	options.Port.Advertise, options.Port.Logger = net.TCPAddrFromAddrPort(options.Address), s.logger
-	port := rpc.NewPort(options.Listener, options.Port)
+	s.port = rpc.NewPort(options.Listener, options.Port)
 	portCtx, cancelPort := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
-	serving.Go(func() { port.Serve(portCtx) })
+	serving.Go(func() { s.port.Serve(portCtx) })
 	s.stopPort = func() {
 		cancelPort()
 		serving.Wait()
 	}
 	// This may take seconds, in which the port keeps agents from giving up.
-	if err := s.openRaft(port.Raft); err != nil {
+	if err := s.openRaft(s.port.Raft); err != nil {
 		s.cancel()
 		s.stopPort()
 		return nil, err
 	}
 	s.announce()
 	s.grpc = rpc.NewServer(&service{Server: s})
-	port.Open()
+	s.port.Open()
 
 	s.tasks.Go(func() {
-		if err := s.grpc.Serve(port.GRPC); err != nil && s.ctx.Err() == nil {
+		if err := s.grpc.Serve(s.port.GRPC); err != nil && s.ctx.Err() == nil {
 			s.fsm.halt(fmt.Errorf("serve RPC: %w", err))
 		}
 	})
@@ -174,7 +176,10 @@ func (s *Server) Ready() bool { return s.ready.Load() }
 // Expiries counts the leases whose expiry this server has committed as leader.
 func (s *Server) Expiries() uint64 { return s.expiries.Load() }
 
-// keepHouse drops idle feeds, and bounds the bytes in the log, where Raft only counts entries.
+// NodeFailures counts the nodes that this server has failed as leader.
+func (s *Server) NodeFailures() uint64 { return s.failures.Load() }
+
+// keepHouse drops idle feeds, and bounds the bytes in the log.
 func (s *Server) keepHouse(ctx context.Context) {
 	for wake.Wait(ctx, nil, 5*time.Second) {
 		s.hub.Sweep()
@@ -182,10 +187,7 @@ func (s *Server) keepHouse(ctx context.Context) {
 		if err := s.store.TrimLog(maxTrailingBytes); err != nil {
 			s.logger.Error("cannot trim Raft's log", "error", err)
 		}
-		if s.fsm.logBytes.Load() < snapshotAfterBytes {
-			continue
-		}
-		if err := s.raft.Snapshot().Error(); err != nil {
+		if err := s.snapshotIfDue(); err != nil {
 			s.logger.Error("cannot take a snapshot", "error", err)
 		}
 	}

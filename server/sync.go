@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// progressEvery keeps an agent from trying another server while the leader works on its batch.
+	// progressEvery keeps an agent from trying another server while the leader works on its batch. It grows
+	// with the agents' patience, or a leader with thousands of batches waiting would do little but report on them.
 	progressEvery = 100 * time.Millisecond
 	// maxBatchItems leaves agents room to send more than they do today.
 	maxBatchItems = 1024
@@ -56,7 +57,7 @@ func (s *service) Sync(batch *pb.Batch, stream pb.Registry_SyncServer) error {
 
 // await starts work on a batch, or joins the work on its duplicate, and waits for the result.
 func (s *Server) await(ctx context.Context, holder string, batch *pb.Batch, progress func()) (*pb.BatchResult, error) {
-	ticker := time.NewTicker(progressEvery)
+	ticker := time.NewTicker(progressEvery + s.slack()/10)
 	defer ticker.Stop()
 	for f := s.join(holder, batch); ; {
 		select {
@@ -133,6 +134,7 @@ func (s *service) Compare(ctx context.Context, digest *pb.Digest) (*pb.Compariso
 		state := s.Catalog()
 		session := state.Session(holder)
 		comparison := &pb.Comparison{Epoch: state.Epoch, LastBatch: session.GetLastBatch(), Failed: session.GetFailedAt() != 0}
+		comparison.Stretch = uint32(1 + s.slack()/time.Second)
 		if comparison.Equal = state.Digest(holder) == digest.Sum; !comparison.Equal {
 			comparison.Held = state.Held(holder)
 		}

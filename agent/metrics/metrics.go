@@ -17,6 +17,7 @@ type Reading struct {
 	SyncLag                                   time.Duration
 	Ready, Leader                             bool
 	ExpiredByAgent, ExpiredByServer           uint64
+	NodeFailures                              uint64
 	LeaderChanges, LostLinks, Hedges          uint64
 }
 
@@ -83,6 +84,7 @@ func (read reader) Collect(out chan<- prometheus.Metric) {
 	emit(gauge, "sync_lag_seconds", "How long the oldest pending change has waited.", r.SyncLag.Seconds(), nil)
 	emit(counter, "check_expiries_total", expiries, float64(r.ExpiredByAgent), prometheus.Labels{"by": "agent"})
 	emit(counter, "check_expiries_total", expiries, float64(r.ExpiredByServer), prometheus.Labels{"by": "server"})
+	emit(counter, "node_failures_total", "Nodes that this server, as leader, found dead.", float64(r.NodeFailures), nil)
 	emit(counter, "leader_changes_total", "Times that this agent learnt of another leader.", float64(r.LeaderChanges), nil)
 	emit(counter, "server_links_lost_total", "Links to a server that ended.", float64(r.LostLinks), nil)
 	emit(counter, "rpc_hedges_total", "Calls that also went to another server because the first was silent.", float64(r.Hedges), nil)

@@ -1059,7 +1059,9 @@ type Comparison struct {
 	Failed    bool                   `protobuf:"varint,3,opt,name=failed,proto3" json:"failed,omitempty"`
 	Equal     bool                   `protobuf:"varint,4,opt,name=equal,proto3" json:"equal,omitempty"`
 	// Everything held for the agent, unless equal.
-	Held          []*Held `protobuf:"bytes,5,rep,name=held,proto3" json:"held,omitempty"`
+	Held []*Held `protobuf:"bytes,5,rep,name=held,proto3" json:"held,omitempty"`
+	// The next digest may wait this many times as long as in a small cluster.
+	Stretch       uint32 `protobuf:"varint,6,opt,name=stretch,proto3" json:"stretch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1127,6 +1129,13 @@ func (x *Comparison) GetHeld() []*Held {
 		return x.Held
 	}
 	return nil
+}
+
+func (x *Comparison) GetStretch() uint32 {
+	if x != nil {
+		return x.Stretch
+	}
+	return 0
 }
 
 type Held struct {
@@ -2799,7 +2808,7 @@ const file_rpc_proto_rawDesc = "" +
 	"credential\x18\x01 \x01(\v2\x12.muster.CredentialR\n" +
 	"credential\x12\x10\n" +
 	"\x03sum\x18\x02 \x01(\x04R\x03sum\x12\x18\n" +
-	"\arelayed\x18\x03 \x01(\bR\arelayed\"\x91\x01\n" +
+	"\arelayed\x18\x03 \x01(\bR\arelayed\"\xab\x01\n" +
 	"\n" +
 	"Comparison\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x1d\n" +
@@ -2807,7 +2816,8 @@ const file_rpc_proto_rawDesc = "" +
 	"last_batch\x18\x02 \x01(\x04R\tlastBatch\x12\x16\n" +
 	"\x06failed\x18\x03 \x01(\bR\x06failed\x12\x14\n" +
 	"\x05equal\x18\x04 \x01(\bR\x05equal\x12 \n" +
-	"\x04held\x18\x05 \x03(\v2\f.muster.HeldR\x04held\"x\n" +
+	"\x04held\x18\x05 \x03(\v2\f.muster.HeldR\x04held\x12\x18\n" +
+	"\astretch\x18\x06 \x01(\rR\astretch\"x\n" +
 	"\x04Held\x12$\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x10.muster.ItemKindR\x04kind\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +

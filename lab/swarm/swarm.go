@@ -45,8 +45,8 @@ type swarm struct {
 	ledger    *ledger
 	stopwatch stopwatch
 	peakMiB   float64
-	// falseMarks counts the expiries that leaders committed while every instance was beating. An observer can miss a brief one.
-	falseMarks float64
+	// The expiries and failed nodes that leaders committed while every instance was beating. An observer can miss a brief one.
+	falseMarks, falseFailures float64
 }
 
 func serviceName(n int) string { return fmt.Sprintf("service-%04d", n) }
@@ -148,13 +148,18 @@ func (s *swarm) awaitSync(ctx context.Context, behind []*agent, since time.Time)
 	})
 }
 
-var committedExpiries = regexp.MustCompile(`muster_check_expiries_total\{by="server"\} (\S+)`)
+var (
+	committedExpiries = regexp.MustCompile(`muster_check_expiries_total\{by="server"\} (\S+)`)
+	failedNodes       = regexp.MustCompile(`(?m)^muster_node_failures_total (\S+)`)
+)
 
-// countMarks must be called once in a server's run, before any instance stops beating.
-func (s *swarm) countMarks(ctx context.Context, server *rig.Node) error {
-	marks, err := server.Scrape(ctx, "/v1/agent/metrics?format=prometheus", "", committedExpiries)
-	s.falseMarks += marks
-	return err
+// countVerdicts must be called once in a server's run, before any instance stops beating.
+func (s *swarm) countVerdicts(ctx context.Context, server *rig.Node) error {
+	const metrics = "/v1/agent/metrics?format=prometheus"
+	marks, marksErr := server.Scrape(ctx, metrics, "", committedExpiries)
+	failures, failuresErr := server.Scrape(ctx, metrics, "", failedNodes)
+	s.falseMarks, s.falseFailures = s.falseMarks+marks, s.falseFailures+failures
+	return errors.Join(marksErr, failuresErr)
 }
 
 // end notes a server's peak memory, and kills it.
@@ -166,5 +171,5 @@ func (s *swarm) end(server *rig.Node) error {
 }
 
 func (s *swarm) crash(ctx context.Context, server *rig.Node) error {
-	return errors.Join(s.countMarks(ctx, server), s.end(server))
+	return errors.Join(s.countVerdicts(ctx, server), s.end(server))
 }

@@ -3,11 +3,9 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -183,16 +181,13 @@ func (s *swarm) audit(context.Context) error {
 
 // noteFalseVerdicts reports what leaders have committed against agents so far, all of which were alive.
 func (s *swarm) noteFalseVerdicts(ctx context.Context) error {
-	var failed int
 	for _, server := range s.cluster.Servers() {
-		log, err := os.ReadFile(server.LogPath)
-		if err := errors.Join(err, s.countMarks(ctx, server)); err != nil {
+		if err := s.countVerdicts(ctx, server); err != nil {
 			return err
 		}
-		failed += bytes.Count(log, []byte(`msg="a node has failed" node=node-`))
 	}
 	s.report.note("expiries that a leader committed while every instance was beating").count(int(s.falseMarks))
-	s.report.note("living agents whose nodes a leader failed").count(failed)
+	s.report.note("living nodes that a leader failed").count(int(s.falseFailures))
 	return nil
 }
 

@@ -3,10 +3,10 @@ package rpc
 import (
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
@@ -108,8 +108,7 @@ func (c *Client) link(ctx context.Context, address string, patience time.Duratio
 	defer func() { err = errors.Join(decode(err), cc.Close()) }()
 	l.RegistryClient = pb.NewRegistryClient(cc)
 
-	halves, halvesCtx := errgroup.WithContext(ctx)
-	stream, hello, err := l.greet(halvesCtx)
+	stream, hello, err := l.greet(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -117,17 +116,20 @@ func (c *Client) link(ctx context.Context, address string, patience time.Duratio
 	defer l.close()
 	c.logger.Info("linked to a server", "server", l.Server.Name, "address", address)
 	l.receive(hello)
-	halves.Go(func() error { return l.send(halvesCtx, stream) })
-	halves.Go(func() error {
-		for {
-			down, err := stream.Recv()
-			if err != nil {
-				return err
-			}
+	var receiving sync.WaitGroup
+	receiving.Go(func() {
+		down, err := stream.Recv()
+		for ; err == nil; down, err = stream.Recv() {
 			l.receive(down)
 		}
+		cancel(err)
 	})
-	return true, halves.Wait()
+	// A stream that has ended gives its reason to the receiver alone.
+	if err := l.send(ctx, stream); !errors.Is(err, io.EOF) {
+		cancel(err)
+	}
+	receiving.Wait()
+	return true, context.Cause(ctx)
 }
 
 func (l *Link) greet(ctx context.Context) (pb.Registry_LinkClient, *pb.LinkDown, error) {

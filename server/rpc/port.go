@@ -61,6 +61,9 @@ func NewPort(listener net.Listener, options PortOptions) *Port {
 // Open lets in the agents, who are told to wait until then. Call it once.
 func (p *Port) Open() { close(p.door.opened) }
 
+// Waiting counts the agents that have yet to be let in.
+func (p *Port) Waiting() int { return len(p.door.queue) }
+
 // Serve sorts connections until ctx ends, and closes the listener.
 func (p *Port) Serve(ctx context.Context) {
 	var tasks sync.WaitGroup
