@@ -28,10 +28,13 @@ func NewTopic(kind pb.TopicKind, name string, health bool) Topic {
 // Proto gives the topic as a message.
 func (t Topic) Proto() *pb.Topic { return &pb.Topic{Kind: t.Kind, Name: t.Name, Health: t.Health} }
 
+// Key is that of the place's entry in any topic but that of names.
+func (p Place) Key() string { return pair(p.Node, p.ServiceID) }
+
 // Topics yields each topic that may have an entry for the place, with that entry's key.
 func (p Place) Topics() iter.Seq2[Topic, string] {
 	return func(yield func(Topic, string) bool) {
-		k := pair(p.Node, p.ServiceID)
+		k := p.Key()
 		both := func(kind pb.TopicKind, name string) bool {
 			return yield(Topic{kind, name, false}, k) && yield(Topic{kind, name, true}, k)
 		}
@@ -127,6 +130,22 @@ func (s *State) Keys(topic Topic) []string {
 		for node := range s.nodes.rows() {
 			add(node, topic.Kind != pb.TopicKind_TOPIC_INSTANCES, topic.Kind != pb.TopicKind_TOPIC_NODES)
 		}
+	}
+	return keys
+}
+
+// AilingKeys lists, some twice, the keys in a topic of checks whose entries have one that is not passing.
+func (s *State) AilingKeys() (keys []string) {
+	for node, row := range s.nodes.rows() {
+		failed := row.session.GetFailedAt() != 0
+		for check := range s.serviceChecks.values(node) {
+			if failed || check.Status != pb.Status_PASSING || check.Expiry != nil {
+				keys = append(keys, pair(node, check.ServiceId))
+			}
+		}
+	}
+	for drain := range s.Drains() {
+		keys = append(keys, pair(Fold(drain.Node), drain.ServiceId))
 	}
 	return keys
 }

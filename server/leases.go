@@ -54,6 +54,12 @@ func (l *leases) Weakest(now time.Duration) lease.Verdict {
 	return l.table.Weakest(now)
 }
 
+func (l *leases) Ailing() []lease.Key {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Ailing()
+}
+
 func (l *leases) highest(holder string) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()

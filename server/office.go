@@ -95,7 +95,6 @@ func (s *Server) repeat(ctx context.Context, what string, every time.Duration, d
 
 func (s *Server) becomeReady() {
 	s.ready.Store(true)
-	s.loaded()
 	s.bulletin.outdated.Wake()
 	s.fsm.applied.Wake()
 }

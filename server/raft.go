@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/gcpace"
 	"github.com/muster-registry/muster/internal/logs"
 	"github.com/muster-registry/muster/server/raftstore"
 	"github.com/muster-registry/muster/server/rpc"
@@ -51,6 +52,9 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 		}
 	}()
 
+	if err := s.expectCatalog(); err != nil {
+		return err
+	}
 	if err := s.recoverQuorum(config, dir); err != nil {
 		return err
 	}
@@ -74,14 +78,31 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 	return nil
 }
 
+// expectCatalog gives the heap, for the start, the room that it will have once the catalog is in and the agents are linked.
+func (s *Server) expectCatalog() error {
+	const perSavedByte, least, most = 20, 64 << 20, 256 << 20
+	saved, err := s.snapshotBytes()
+	s.loaded = gcpace.Loading(min(max(perSavedByte*saved, least), most))
+	context.AfterFunc(s.ctx, s.loaded)
+	return err
+}
+
+// snapshotBytes is the size of the last snapshot, or 0.
+func (s *Server) snapshotBytes() (int64, error) {
+	last, err := s.store.Snapshots.List()
+	if len(last) == 0 {
+		return 0, err
+	}
+	return last[0].Size, nil
+}
+
 // snapshotIfDue goes by the bytes in the log, where Raft only counts entries.
 func (s *Server) snapshotIfDue() error {
 	logged := s.fsm.logBytes.Load()
 	if logged < minLogBytes {
 		return nil
 	}
-	last, err := s.store.Snapshots.List()
-	if err != nil || len(last) > 0 && logged < min(last[0].Size/4, maxLogBytes) {
+	if saved, err := s.snapshotBytes(); err != nil || logged < min(saved/4, maxLogBytes) {
 		return err
 	}
 	return s.raft.Snapshot().Error()

@@ -19,7 +19,6 @@ import (
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
-	"github.com/muster-registry/muster/internal/gcpace"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/internal/feed"
 	"github.com/muster-registry/muster/server/raftstore"
@@ -87,7 +86,7 @@ type Server struct {
 
 	// ready is set once the catalog has caught up with a leader. Until then it may be as old as the last snapshot.
 	ready  atomic.Bool
-	loaded func() // tells the collector's pacer so
+	loaded func() // tells the collector's pacer that the start is over
 	// A retiring server takes no more writes, and counts those in flight.
 	retiring atomic.Bool
 	writes   atomic.Int64
@@ -109,8 +108,6 @@ type Server struct {
 func Start(options Options) (*Server, error) {
 	s := &Server{options: options, logger: options.Logger, proposals: make(chan struct{}, maxProposals), bulletin: newBulletin()}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.loaded = gcpace.Loading()
-	context.AfterFunc(s.ctx, s.loaded)
 	s.members.Store(&members{})
 	s.leases = newLeases(options.Clock, options.Name)
 	s.hub, s.fsm = s.leases.hub, newFSM(s.leases, &s.bulletin)
@@ -179,8 +176,18 @@ func (s *Server) Expiries() uint64 { return s.expiries.Load() }
 // NodeFailures counts the nodes that this server has failed as leader.
 func (s *Server) NodeFailures() uint64 { return s.failures.Load() }
 
+// awaitCalm returns once the server has caught up and let in the agents that were waiting for it, or has had time to.
+func (s *Server) awaitCalm(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	for wake.Wait(ctx, nil, time.Second) && (!s.ready.Load() || s.port.Waiting() > 0) {
+	}
+}
+
 // keepHouse drops idle feeds, and bounds the bytes in the log.
 func (s *Server) keepHouse(ctx context.Context) {
+	s.awaitCalm(ctx)
+	s.loaded()
 	for wake.Wait(ctx, nil, 5*time.Second) {
 		s.hub.Sweep()
 		s.refusals.sweep()

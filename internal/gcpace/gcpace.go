@@ -20,7 +20,6 @@ const (
 	// halves while they come less often than calm.
 	minRoom, maxRoom = 4 << 20, 32 << 20
 	busy, calm       = 250 * time.Millisecond, 2 * time.Second
-	loadingRoom      = 80 << 20
 
 	// A heap for which it is more may grow by minPercent.
 	minPercent = 50
@@ -31,12 +30,15 @@ const (
 	lookEvery                 = 100 * time.Millisecond
 )
 
-var loads atomic.Int32
+const liveBytes = "/gc/heap/live:bytes"
 
-// Loading gives a busy heap more room until done is called. To collect while a catalog is read in would mostly mark it again and again.
-func Loading() (done func()) {
-	loads.Add(1)
-	return sync.OnceFunc(func() { loads.Add(-1) })
+var expected atomic.Int64
+
+// Loading lets the heap grow to so many bytes without a collection, until done is called.
+// To collect while a catalog is read in would mostly mark it again and again.
+func Loading(bytes int64) (done func()) {
+	expected.Add(bytes)
+	return sync.OnceFunc(func() { expected.Add(-bytes) })
 }
 
 // Run paces the whole process until ctx ends. It leaves the collector alone if GOGC is set. GOMEMLIMIT holds either way.
@@ -49,38 +51,37 @@ func Run(ctx context.Context) {
 	for room, scanned := uint64(minRoom), uint64(0); ctx.Err() == nil; {
 		started := time.Now()
 		runtime.AddCleanup(new(*byte), wake.One.Wake, collected)
-		awaitCollection(ctx, collected, scanned)
-
-		scanned = sum("/gc/heap/live:bytes", "/gc/scan/stack:bytes", "/gc/scan/globals:bytes")
-		if room = nextRoom(room, time.Since(started)); loads.Load() > 0 && room > 2*minRoom {
-			debug.SetGCPercent(percent(loadingRoom, scanned))
-		} else {
-			debug.SetGCPercent(percent(room, scanned))
+		if scanned < largeHeap || !collectEarly(ctx, collected, scanned) {
+			select {
+			case <-collected:
+			case <-ctx.Done():
+			}
 		}
+
+		live := sum(liveBytes)
+		room, scanned = nextRoom(room, time.Since(started)), live+sum("/gc/scan/stack:bytes", "/gc/scan/globals:bytes")
+		debug.SetGCPercent(percent(max(live+room, uint64(expected.Load()))-live, scanned))
 	}
 }
 
-// awaitCollection starts the collection too, once a large heap has grown enough.
-func awaitCollection(ctx context.Context, collected wake.One, scanned uint64) {
+// collectEarly starts a collection once a large heap has grown enough. It returns true if one of Go's own came first.
+func collectEarly(ctx context.Context, collected wake.One, scanned uint64) (overtaken bool) {
 	const allocated = "/gc/heap/allocs:bytes"
 	// From here on Go may have started one, which a forced one would only follow.
-	tooLate := sum("/gc/heap/live:bytes") + scanned*minPercent/100*7/10
-	var looks <-chan time.Time
-	if scanned >= largeHeap {
-		looks = time.Tick(lookEvery)
-	}
+	tooLate := sum(liveBytes) + scanned*minPercent/100*7/10
+	looks := time.Tick(lookEvery)
 	for due := sum(allocated) + scanned*earlyPercent/100; ; {
 		select {
 		case <-looks:
-			if loads.Load() == 0 && sum(allocated) >= due && sum("/memory/classes/heap/objects:bytes") < tooLate {
+			if expected.Load() == 0 && sum(allocated) >= due && sum("/memory/classes/heap/objects:bytes") < tooLate {
 				debug.SetGCPercent(latePercent)
 				runtime.GC()
-				looks = nil
+				return false
 			}
 		case <-collected:
-			return
+			return true
 		case <-ctx.Done():
-			return
+			return false
 		}
 	}
 }

@@ -39,8 +39,8 @@ func main() {
 		if *verbose {
 			slog.SetLogLoggerLevel(slog.LevelDebug)
 		}
-		// A collection holds up all agents at once, as nothing would real ones. So the trials start it, away from their faults.
-		debug.SetGCPercent(800)
+		// A collection holds up all agents at once, as nothing would real ones. So there are few, and none in a short trial.
+		debug.SetGCPercent(500)
 		figures, err := run(ctx, s, dir, binary)
 		if figures.missed() {
 			err = errors.Join(err, errors.New("a bound was missed"))

@@ -43,11 +43,10 @@ func (s *swarm) churning(ctx context.Context, trial func() error) error {
 // killLeaders kills the leader in the middle of each period, and starts it again once another leads.
 func (s *swarm) killLeaders(ctx context.Context) error {
 	var elections []span
+	runtime.GC()
 	started := time.Now()
 	err := s.churning(ctx, func() error {
 		for due := min(s.killEvery, s.duration) / 2; due < s.duration; due += s.killEvery {
-			wake.Wait(ctx, nil, time.Until(started.Add(due-s.killEvery/3)))
-			runtime.GC()
 			wake.Wait(ctx, nil, time.Until(started.Add(due)))
 			leader, err := s.cluster.Leader(ctx)
 			if err != nil {

@@ -63,6 +63,18 @@ func (t *Table) Weakest(now time.Duration) Verdict {
 	return Verdict{Unknown: overdue(now, deadline), Deadline: deadline}
 }
 
+// Ailing lists the leases that are over, or worse than passing.
+func (t *Table) Ailing() (keys []Key) {
+	for name, h := range t.holders {
+		for id, e := range h.entries {
+			if e.over || e.status > pb.Status_PASSING {
+				keys = append(keys, Key{name, id})
+			}
+		}
+	}
+	return keys
+}
+
 // Marks lists up to limit expiries that the leader should commit or take back. Their owners have no node name.
 func (t *Table) Marks(now time.Duration, limit int) []*pb.Mark {
 	var marks []*pb.Mark

@@ -102,7 +102,7 @@ func (f *Feed) refresh(now time.Duration) *catalog.State {
 	f.hub.mu.Unlock()
 
 	if rebuild {
-		for _, key := range slices.AppendSeq(state.Keys(f.topic), maps.Keys(f.rows)) {
+		for _, key := range slices.AppendSeq(f.keys(state), maps.Keys(f.rows)) {
 			f.update(now, state, key)
 		}
 	}
@@ -124,6 +124,20 @@ func (f *Feed) refresh(now time.Duration) *catalog.State {
 		f.forgetRemoved()
 	}
 	return state
+}
+
+// keys lists those that may need a row.
+func (f *Feed) keys(state *catalog.State) []string {
+	if !f.sparse {
+		return state.Keys(f.topic)
+	}
+	keys := state.AilingKeys()
+	for _, ailing := range f.hub.judge.Ailing() {
+		for place := range state.PlacesOf(ailing.Holder, ailing.Check) {
+			keys = append(keys, place.Key())
+		}
+	}
+	return keys
 }
 
 func (f *Feed) update(now time.Duration, state *catalog.State, key string) {

@@ -36,6 +36,8 @@ func (d deadlines) Weakest(now time.Duration) lease.Verdict {
 	return weakest
 }
 
+func (deadlines) Ailing() []lease.Key { return nil }
+
 func apply(t *testing.T, hub *feed.Hub, command *pb.Command) {
 	t.Helper()
 	txn := hub.State().Begin()

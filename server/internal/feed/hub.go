@@ -29,6 +29,7 @@ var ErrTooMany = errors.New("too many different topics are being read on this se
 type Judge interface {
 	Verdict(now time.Duration, holder string, check *pb.Check) lease.Verdict
 	Weakest(now time.Duration) lease.Verdict
+	Ailing() []lease.Key
 }
 
 // Hub holds the current catalog and all feeds. It is safe for concurrent use.
