@@ -124,8 +124,9 @@ func (s *State) Hear(old, news *pb.News) {
 	}
 	s.mu.Lock()
 	// A follower that returns and tells nothing new must not have every agent send the leader a digest.
-	familiar := news.Registered && news.Leader != news.Server.GetId() && news.Epoch == s.tracker.epoch && news.Disturbed == s.tracker.disturbed
-	s.tracker.disturbed = news.Disturbed
+	t := s.tracker
+	familiar := news.Registered && news.Leader != news.Server.GetId() && news.Epoch == t.epoch && news.Disturbed == t.disturbed && news.Term == t.term
+	t.disturbed, t.term = news.Disturbed, news.Term
 	s.mu.Unlock()
 	due := old.GetDisturbed() != news.Disturbed || old.GetRegistered() && !news.Registered
 	if old.GetEpoch() != news.Epoch {

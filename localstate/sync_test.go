@@ -262,11 +262,12 @@ func TestReturningServerCallsForADigestOnlyIfItLeadsOrHasNews(t *testing.T) {
 		change func(*pb.News)
 		want   bool
 	}{
-		"a follower":                  {func(*pb.News) {}, false},
-		"the leader":                  {func(n *pb.News) { n.Leader = "a" }, true},
-		"another epoch":               {func(n *pb.News) { n.Epoch++ }, true},
-		"a change to the node":        {func(n *pb.News) { n.Disturbed++ }, true},
-		"a catalog without this node": {func(n *pb.News) { n.Registered = false }, true},
+		"a follower":                    {func(*pb.News) {}, false},
+		"the leader":                    {func(n *pb.News) { n.Leader = "a" }, true},
+		"another epoch":                 {func(n *pb.News) { n.Epoch++ }, true},
+		"a term that no other has told": {func(n *pb.News) { n.Term++ }, true},
+		"a change to the node":          {func(n *pb.News) { n.Disturbed++ }, true},
+		"a catalog without this node":   {func(n *pb.News) { n.Registered = false }, true},
 	} {
 		s := NewVolatile(Options{})
 		s.tracker.compared(&pb.Comparison{Equal: true, Epoch: 7})

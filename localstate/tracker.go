@@ -62,6 +62,7 @@ type tracker struct {
 
 	epoch, lastBatch uint64
 	disturbed        uint64 // the last change to the node that the agent did not make, as a server last told it
+	term             uint64 // likewise Raft's
 	failed           bool   // the catalog has serfHealth failed
 	compare          bool   // a digest is due
 	aclChanges       uint64 // counts them, to notice one during a batch

@@ -147,7 +147,16 @@ func (s *Server) announce() {
 		}
 	}
 	s.bulletin.current.Store(next)
-	s.bulletin.changed.Wake()
+	// In a large cluster the winner of an election is enough to tell of it. The others do with their next acknowledgements.
+	if old == nil || s.slack() == 0 || news.Leader == s.options.ID || !sameButForElection(old.news, news) {
+		s.bulletin.changed.Wake()
+	}
+}
+
+func sameButForElection(old, news *pb.News) bool {
+	elected := proto.CloneOf(old)
+	elected.Term, elected.Leader = news.Term, news.Leader
+	return proto.Equal(elected, news)
 }
 
 // news is all that one agent is told. It is comparable, so a link sees at a glance whether it has changed.

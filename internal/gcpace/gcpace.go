@@ -23,9 +23,9 @@ const (
 
 	// A heap for which it is more may grow by minPercent.
 	minPercent = 50
-	// A large one's collection starts at earlyPercent, and has until latePercent. Go would start so
-	// near the limit that a burst of work, such as many expiries, had to stop and do the collecting.
-	earlyPercent, latePercent = 28, 65
+	// A large one's collection starts at earlyPercent, and has until latePercent. Go starts at seven tenths of the way, or
+	// usually so near the end that a burst of work, such as many expiries, would have to stop and do the collecting.
+	earlyPercent, latePercent = 40, 65
 	largeHeap                 = 100 << 20
 	lookEvery                 = 100 * time.Millisecond
 )
@@ -50,38 +50,29 @@ func Run(ctx context.Context) {
 	collected := wake.NewOne()
 	for room, scanned := uint64(minRoom), uint64(0); ctx.Err() == nil; {
 		started := time.Now()
-		runtime.AddCleanup(new(*byte), wake.One.Wake, collected)
-		if scanned < largeHeap || !collectEarly(ctx, collected, scanned) {
+		if scanned >= largeHeap {
+			collectEarly(ctx, scanned)
+		} else {
+			runtime.AddCleanup(new(*byte), wake.One.Wake, collected)
 			select {
 			case <-collected:
 			case <-ctx.Done():
 			}
 		}
-
 		live := sum(liveBytes)
 		room, scanned = nextRoom(room, time.Since(started)), live+sum("/gc/scan/stack:bytes", "/gc/scan/globals:bytes")
 		debug.SetGCPercent(percent(max(live+room, uint64(expected.Load()))-live, scanned))
 	}
 }
 
-// collectEarly starts a collection once a large heap has grown enough. It returns true if one of Go's own came first.
-func collectEarly(ctx context.Context, collected wake.One, scanned uint64) (overtaken bool) {
-	const allocated = "/gc/heap/allocs:bytes"
-	// From here on Go may have started one, which a forced one would only follow.
-	tooLate := sum(liveBytes) + scanned*minPercent/100*7/10
-	looks := time.Tick(lookEvery)
-	for due := sum(allocated) + scanned*earlyPercent/100; ; {
-		select {
-		case <-looks:
-			if expected.Load() == 0 && sum(allocated) >= due && sum("/memory/classes/heap/objects:bytes") < tooLate {
-				debug.SetGCPercent(latePercent)
-				runtime.GC()
-				return false
-			}
-		case <-collected:
-			return true
-		case <-ctx.Done():
-			return false
+// collectEarly returns after the next collection, which it starts unless Go may have: a forced one would only follow that.
+func collectEarly(ctx context.Context, scanned uint64) {
+	const allocated, cycles = "/gc/heap/allocs:bytes", "/gc/cycles/total:gc-cycles"
+	due, tooLate := sum(allocated)+scanned*earlyPercent/100, sum(liveBytes)+scanned*latePercent/100*7/10
+	for cycle := sum(cycles); wake.Wait(ctx, nil, lookEvery) && sum(cycles) == cycle; {
+		if expected.Load() == 0 && sum(allocated) >= due && sum("/memory/classes/heap/objects:bytes") < tooLate {
+			runtime.GC()
+			return
 		}
 	}
 }
@@ -107,4 +98,10 @@ func nextRoom(room uint64, cycle time.Duration) uint64 {
 }
 
 // percent takes no heap for smaller than minRoom, since Go scales its own least heap by the same figure.
-func percent(room, scanned uint64) int { return max(int(100*room/max(scanned, minRoom)), minPercent) }
+func percent(room, scanned uint64) int {
+	least := minPercent
+	if scanned >= largeHeap {
+		least = latePercent
+	}
+	return max(int(100*room/max(scanned, minRoom)), least)
+}

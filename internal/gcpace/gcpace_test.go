@@ -18,8 +18,9 @@ func TestRoomFollowsTheLoad(t *testing.T) {
 	}{
 		{"an idle agent", time.Minute, 2, 100},
 		{"a busy agent", time.Millisecond, 8, 400},
-		{"a large server, busy", time.Millisecond, 200, minPercent},
-		{"a large server, idle", time.Minute, 200, minPercent},
+		{"a middling server", time.Millisecond, 80, minPercent},
+		{"a large server, busy", time.Millisecond, 200, latePercent},
+		{"a large server, idle", time.Minute, 200, latePercent},
 	} {
 		room := uint64(2 * minRoom)
 		for range 10 {
@@ -42,9 +43,9 @@ func TestLargeHeapIsPacedUntilTheEnd(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { Run(ctx) })
-	for deadline := time.Now().Add(time.Minute); setting() != minPercent; runtime.GC() {
+	for deadline := time.Now().Add(time.Minute); setting() != latePercent; runtime.GC() {
 		if time.Now().After(deadline) {
-			t.Fatalf("the heap may grow by %d%%, want %d%%", setting(), minPercent)
+			t.Fatalf("the heap may grow by %d%%, want %d%%", setting(), latePercent)
 		}
 	}
 	runtime.KeepAlive(large)
@@ -52,4 +53,25 @@ func TestLargeHeapIsPacedUntilTheEnd(t *testing.T) {
 	if running.Wait(); setting() != 100 {
 		t.Errorf("the heap may grow by %d%% afterwards, want Go's 100%%", setting())
 	}
+}
+
+func TestLoadingHeapIsLeftAloneUntilItHasItsExpectedSize(t *testing.T) {
+	t.Setenv("GOGC", "")
+	const goal, size = "/gc/heap/goal:bytes", 1 << 30
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	running.Go(func() { Run(ctx) })
+	await := func(what string, reached func() bool) {
+		for deadline := time.Now().Add(time.Minute); !reached(); runtime.GC() {
+			if time.Now().After(deadline) {
+				t.Fatalf("%s, the heap may grow to %d bytes", what, sum(goal))
+			}
+		}
+	}
+	done := Loading(size)
+	await("while loading", func() bool { return sum(goal) > size/2 })
+	done()
+	await("after loading", func() bool { return sum(goal) < size/4 })
 }

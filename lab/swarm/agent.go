@@ -110,9 +110,9 @@ func (a *agent) Compare(ctx context.Context, sum uint64) (*pb.Comparison, error)
 	return comparison, err
 }
 
-// inSync reports whether it is linked to every server, has nothing left to send, and has had its digest confirmed since a time.
-func (a *agent) inSync(servers int, since time.Time) bool {
-	if len(a.client.Links()) < servers {
+// inSync reports whether it has nothing left to send, and the leader has confirmed its digest since a time.
+func (a *agent) inSync(since time.Time) bool {
+	if !a.client.Connected() {
 		return false
 	}
 	if stats := a.state.Stats(); stats.Pending+stats.Refused > 0 {

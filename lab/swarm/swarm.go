@@ -116,7 +116,7 @@ func (s *swarm) boot(ctx context.Context) error {
 			}
 		}
 	}
-	if err := s.awaitSync(ctx, s.agents, started); err != nil {
+	if err := errors.Join(s.awaitSync(ctx, s.agents, started), s.awaitLinks(ctx, s.agents)); err != nil {
 		return err
 	}
 	s.report.note("%d agents with %d instances boot, %d at a time, and are in sync", s.agentCount, total, bootAtOnce).took(time.Since(started))
@@ -135,13 +135,22 @@ func (s *swarm) always(task func()) {
 }
 
 // awaitSync waits until each agent has been in sync at some moment since a time.
-func (s *swarm) awaitSync(ctx context.Context, behind []*agent, since time.Time) error {
+func (s *swarm) awaitSync(ctx context.Context, agents []*agent, since time.Time) error {
+	return awaitEach(ctx, "in sync", agents, func(a *agent) bool { return a.inSync(since) })
+}
+
+// awaitLinks waits until each agent has had a link to every server.
+func (s *swarm) awaitLinks(ctx context.Context, agents []*agent) error {
 	servers := len(s.cluster.Servers())
-	return rig.Await(ctx, "the agents to sync", time.Minute, func(context.Context) error {
+	return awaitEach(ctx, "linked to every server", agents, func(a *agent) bool { return len(a.client.Links()) == servers })
+}
+
+func awaitEach(ctx context.Context, state string, behind []*agent, reached func(*agent) bool) error {
+	return rig.Await(ctx, "the agents to be "+state, time.Minute, func(context.Context) error {
 		// Stopping at the first keeps the looking from slowing what it looks at.
 		for ; len(behind) > 0; behind = behind[1:] {
-			if !behind[0].inSync(servers, since) {
-				return fmt.Errorf("%s is not in sync, and %d more were not looked at", behind[0].name, len(behind)-1)
+			if !reached(behind[0]) {
+				return fmt.Errorf("%s is not, and %d more were not looked at", behind[0].name, len(behind)-1)
 			}
 		}
 		return nil

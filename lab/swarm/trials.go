@@ -40,8 +40,9 @@ func (s *swarm) churning(ctx context.Context, trial func() error) error {
 	return errors.Join(err, changes.Wait())
 }
 
-// killLeaders kills the leader in the middle of each period, and starts it again once another leads.
+// killLeaders kills the leader in the middle of each period, and starts it again.
 func (s *swarm) killLeaders(ctx context.Context) error {
+	const restartAfter = 2 * time.Second // as the systemd unit does
 	var elections []span
 	runtime.GC()
 	started := time.Now()
@@ -61,6 +62,7 @@ func (s *swarm) killLeaders(ctx context.Context) error {
 			}
 			elections = append(elections, span{killed, time.Now()})
 			s.logger.Debug("a new leader", "after", time.Since(killed))
+			wake.Wait(ctx, nil, time.Until(killed.Add(restartAfter)))
 			if err := leader.Launch(); err != nil {
 				return err
 			}
@@ -105,11 +107,14 @@ func (s *swarm) restartServers(ctx context.Context) error {
 				return err
 			}
 		}
-		err, line := s.awaitSync(ctx, s.agents, started), s.report.note("all servers restart after %v, until every agent is in sync", outage)
-		if line.took(time.Since(started)).within("it", time.Since(started), resyncBound); err != nil {
-			line.is("not within " + line.figure)
+		err := s.awaitSync(ctx, s.agents, started)
+		took := time.Since(started)
+		s.report.note("all servers restart after %v, until every agent is in sync", outage).took(took).within("it", took, resyncBound)
+		if err := errors.Join(err, s.awaitLinks(ctx, s.agents)); err != nil {
+			return err
 		}
-		return ctx.Err()
+		s.report.note("and until each has a link to every server").took(time.Since(started))
+		return nil
 	})
 }
 

@@ -33,8 +33,8 @@ const (
 
 	// KeepAlive is the longest that an agent lets pass between two messages, apart from its Slack.
 	KeepAlive = time.Second
-	// Together they stay under quietPeriod.
-	maxSlack = 3 * time.Second
+	// Together they stay within quietPeriod.
+	maxSlack = 4 * time.Second
 	// The peers are asked every pollEvery about an agent that has missed its KeepAlive.
 	pollEvery = 500 * time.Millisecond
 	// An agent counts as gone when no server has heard it for silentAfter, and silentSlacks times its Slack.

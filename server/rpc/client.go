@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-registry/muster/catalog/pb"
@@ -27,6 +28,7 @@ type Client struct {
 
 	changed    wake.All // a link came or went, or has news
 	wakeDialer wake.One
+	entered    atomic.Int32 // the connections that are through a door
 
 	mu       sync.Mutex
 	issuer   *lease.Issuer

@@ -16,6 +16,8 @@ const (
 	knockByte = 'K'
 	waitByte  = 'W'
 	enterByte = 'E'
+	// Instead of entering, it may knock once more, and goes to the back of the queue.
+	maxKnocks = 2
 )
 
 const (
@@ -91,6 +93,20 @@ func (d door) admit(ctx context.Context, conn io.Writer, linked wake.One) error 
 
 // Linked ends the turn of a call's connection at the door: the server has the agent's leases.
 func Linked(ctx context.Context) { originOf(ctx).linked.Wake() }
+
+// enter gets a connection through its server's door. When all servers have started, one link is enough
+// to sync and to keep leases alive, so an agent that got one while it queued lets the others go first.
+func (c *Client) enter(ctx context.Context, conn net.Conn, waiting func()) error {
+	needy, queued := c.entered.Load() == 0, false
+	err := knock(ctx, conn, func() {
+		queued = true
+		waiting()
+	})
+	if err == nil && needy && queued && c.entered.Load() > 0 {
+		return knock(ctx, conn, waiting)
+	}
+	return err
+}
 
 // knock returns once the server says to enter, and calls waiting each time that it says to wait.
 func knock(ctx context.Context, conn net.Conn, waiting func()) error {

@@ -2,6 +2,8 @@ package rpc
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"net"
 	"slices"
 	"sync"
@@ -58,6 +60,59 @@ func rush(t *testing.T, agents int, linkTime time.Duration) (entered []time.Dura
 	visits.Wait()
 	slices.Sort(entered)
 	return entered, silence
+}
+
+func TestAgentThatGotALinkWhileItQueuedLetsOthersGoFirstOnce(t *testing.T) {
+	for name, test := range map[string]struct {
+		linksBefore, linksAfter int32
+		words                   string // the server's, to each knock
+		knocks                  int
+	}{
+		"it still has none":     {0, 0, "WE", 1},
+		"it got one":            {0, 1, "WE", 2},
+		"there is no queue":     {0, 1, "E", 1},
+		"one server came again": {2, 2, "WE", 1},
+	} {
+		c, knocks := linkedTo(), 0
+		c.entered.Store(test.linksBefore)
+		near, far := net.Pipe()
+		var server sync.WaitGroup
+		server.Go(func() {
+			for _, err := peek(far); err == nil; _, err = peek(far) {
+				knocks++
+				c.entered.Store(test.linksAfter)
+				if _, err := far.Write([]byte(test.words)); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+		err := errors.Join(c.enter(t.Context(), near, func() {}), near.Close())
+		if server.Wait(); err != nil || knocks != test.knocks {
+			t.Errorf("%s: it knocked %d times, want %d; error %v", name, knocks, test.knocks, err)
+		}
+	}
+}
+
+func TestPortTakesASecondKnockAndNoThird(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	port := NewPort(listener, PortOptions{Logger: slog.New(slog.DiscardHandler)})
+	port.Open()
+	var serving sync.WaitGroup
+	t.Cleanup(serving.Wait)
+	serving.Go(func() { port.Serve(t.Context()) })
+	conn, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	for n := 1; n <= 3; n++ {
+		if err := knock(t.Context(), conn, func() {}); (err == nil) != (n <= 2) {
+			t.Errorf("knock %d gave %v", n, err)
+		}
+	}
 }
 
 func TestDoorLetsAgentsInAsFastAsTheyLink(t *testing.T) {

@@ -142,7 +142,7 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 func (l *Link) hedgeAfter() time.Duration {
 	l.client.mu.Lock()
 	defer l.client.mu.Unlock()
-	return hedgeAfter + l.outbox.Slack()/5
+	return hedgeAfter + l.outbox.Slack()*3/20
 }
 
 // working reports whether a server has caught up and has a leader.

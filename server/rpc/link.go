@@ -92,9 +92,11 @@ func (c *Client) link(ctx context.Context, address string, patience time.Duratio
 
 	defer conn.Close()
 	if !c.dialer.Ahead {
-		if err := knock(ctx, conn, func() { l.watchdog.Reset(2 * remindEvery) }); err != nil {
+		if err := c.enter(ctx, conn, func() { l.watchdog.Reset(2 * remindEvery) }); err != nil {
 			return false, err
 		}
+		c.entered.Add(1)
+		defer c.entered.Add(-1)
 		l.watchdog.Reset(patience)
 	}
 	l.owedSince = c.clock.Now()

@@ -105,7 +105,10 @@ func hungUp(err error) bool {
 func (p *Port) sort(ctx context.Context, raw net.Conn, linked wake.One) error {
 	defer context.AfterFunc(ctx, func() { raw.Close() })()
 	conn, err := p.open(raw)
-	if err == nil && conn.first == knockByte {
+	for knocks := 0; err == nil && conn.first == knockByte && knocks < maxKnocks; knocks++ {
+		if knocks > 0 {
+			linked.Wake()
+		}
 		if err := cmp.Or(raw.SetDeadline(time.Time{}), p.door.admit(ctx, raw, linked)); err != nil {
 			return err
 		}
