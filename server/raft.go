@@ -80,9 +80,9 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 
 // expectCatalog gives the heap, for the start, the room that it will have once the catalog is in and the agents are linked.
 func (s *Server) expectCatalog() error {
-	const perSavedByte, least, most = 20, 64 << 20, 256 << 20
+	const perSavedByte, most = 14, 192 << 20
 	saved, err := s.snapshotBytes()
-	s.loaded = gcpace.Loading(min(max(perSavedByte*saved, least), most))
+	s.loaded = gcpace.Loading(min(perSavedByte*saved, most))
 	context.AfterFunc(s.ctx, s.loaded)
 	return err
 }

@@ -25,7 +25,7 @@ const (
 	minPercent = 50
 	// A large one's collection starts at earlyPercent, and has until latePercent. Go starts at seven tenths of the way, or
 	// usually so near the end that a burst of work, such as many expiries, would have to stop and do the collecting.
-	earlyPercent, latePercent = 40, 65
+	earlyPercent, latePercent = 36, 58
 	largeHeap                 = 100 << 20
 	lookEvery                 = 100 * time.Millisecond
 )

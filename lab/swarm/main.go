@@ -19,6 +19,8 @@ import (
 	"github.com/muster-registry/muster/lab/internal/rig"
 )
 
+const memoryPerAgent = 2 << 20
+
 type settings struct {
 	agentCount, changeRate   int
 	duration, killEvery, ttl time.Duration
@@ -39,8 +41,10 @@ func main() {
 		if *verbose {
 			slog.SetLogLoggerLevel(slog.LevelDebug)
 		}
-		// A collection holds up all agents at once, as nothing would real ones. So there are few, and none in a short trial.
-		debug.SetGCPercent(500)
+		// A collection holds up all agents at once, as nothing would real ones. So there is one only
+		// before each trial and when memory runs out. Any percentage would add one every two minutes.
+		debug.SetGCPercent(-1)
+		debug.SetMemoryLimit(int64(max(s.agentCount, 200)) * memoryPerAgent)
 		figures, err := run(ctx, s, dir, binary)
 		if figures.missed() {
 			err = errors.Join(err, errors.New("a bound was missed"))
