@@ -96,8 +96,8 @@ func (l *syncLoop) compare(ctx context.Context, sum uint64) error {
 		return err
 	}
 	l.tracker.compared(comparison)
-	stretch := time.Duration(min(max(comparison.Stretch, 1), maxStretch))
-	l.nextDigest = time.Now().Add(stretch * (minDigestEvery + rand.N(maxDigestEvery-minDigestEvery)))
+	stretch := min(max(comparison.Stretch, 1), maxStretch)
+	l.nextDigest = time.Now().Add(time.Duration(stretch) * (minDigestEvery + rand.N(maxDigestEvery-minDigestEvery)))
 	return nil
 }
 

@@ -180,7 +180,10 @@ func (s *Server) NodeFailures() uint64 { return s.failures.Load() }
 func (s *Server) awaitCalm(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	for wake.Wait(ctx, nil, time.Second) && (!s.ready.Load() || s.port.Waiting() > 0) {
+	for wake.Wait(ctx, nil, time.Second) {
+		if s.ready.Load() && s.port.Waiting() == 0 {
+			return
+		}
 	}
 }
 
