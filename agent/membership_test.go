@@ -127,6 +127,25 @@ func TestOtherDatacenterIsNotMerged(t *testing.T) {
 	}
 }
 
+func awaitSnapshot(t *testing.T, server *agenttest.Node) {
+	t.Helper()
+	agenttest.Eventually(t, "the log is compacted", func() bool {
+		snapshots, err := filepath.Glob(filepath.Join(server.Config.DataDir, "raft", "snapshots", "*[0-9]"))
+		return err == nil && len(snapshots) > 0
+	})
+}
+
+func TestAFewLargeEntriesBringOnASnapshot(t *testing.T) {
+	t.Parallel()
+	server := agenttest.Start(t, agenttest.Options{Servers: 1}).Servers[0]
+	for n := range 80 {
+		must(t, server.Client.Catalog().Register(t.Context(), api.CatalogRegistration{
+			Node: "db", Address: "192.0.2.1", Check: &api.HealthCheck{CheckID: "disk", Name: "disk", Output: strings.Repeat("x", 60_000+n)},
+		}))
+	}
+	awaitSnapshot(t, server)
+}
+
 func TestServersComeAndGo(t *testing.T) {
 	t.Parallel()
 	c := agenttest.Start(t, agenttest.Options{Servers: 3, Clients: 1, Configure: func(c *config.Config) {
@@ -136,10 +155,7 @@ func TestServersComeAndGo(t *testing.T) {
 	register(t, node, "web", "web", time.Hour)
 	waitFor(t, node, "web", passing(api.Query{}), "web")
 	for _, server := range c.Servers {
-		agenttest.Eventually(t, "the log is compacted", func() bool {
-			snapshots, err := filepath.Glob(filepath.Join(server.Config.DataDir, "raft", "snapshots", "*[0-9]"))
-			return err == nil && len(snapshots) > 0
-		})
+		awaitSnapshot(t, server)
 	}
 
 	// A dead server stays while it has no replacement, which gets the catalog from a snapshot.

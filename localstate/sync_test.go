@@ -23,6 +23,8 @@ type fakeCluster struct {
 	batches      []*pb.Batch
 	down, failed bool
 	refuse       string // a service's ID
+	stretch      uint32
+	digests      int
 }
 
 func (c *fakeCluster) Compare(context.Context, uint64) (*pb.Comparison, error) {
@@ -31,7 +33,8 @@ func (c *fakeCluster) Compare(context.Context, uint64) (*pb.Comparison, error) {
 	if c.down {
 		return nil, errors.New("no leader")
 	}
-	return &pb.Comparison{Equal: true, Failed: c.failed}, nil
+	c.digests++
+	return &pb.Comparison{Equal: true, Failed: c.failed, Stretch: c.stretch}, nil
 }
 
 func (c *fakeCluster) Sync(_ context.Context, batch *pb.Batch) (*pb.BatchResult, error) {
@@ -255,6 +258,21 @@ func TestStreamOfRegistrationsSharesBatchesButBadNewsDoesNotWait(t *testing.T) {
 		}
 		clients.Wait()
 	})
+}
+
+func TestLeaderMayStretchTheTimeBetweenDigestsButNotWithoutEnd(t *testing.T) {
+	for stretch, times := range map[uint32]int{0: 1, 5: 5, 1 << 31: maxStretch} {
+		withCluster(t, func(t *testing.T, r *rig, c *fakeCluster) {
+			c.set(func() { c.stretch, c.digests = stretch, 0 })
+			r.Recheck()
+			c.take(time.Hour)
+			c.set(func() {
+				if least, most := 120/times, 360/times+1; c.digests < least || c.digests > most {
+					t.Errorf("a stretch of %d gave %d digests in an hour, want %d to %d", stretch, c.digests, least, most)
+				}
+			})
+		})
+	}
 }
 
 func TestReturningServerCallsForADigestOnlyIfItLeadsOrHasNews(t *testing.T) {
