@@ -12,14 +12,13 @@ import (
 	"log/slog"
 	"os"
 	"runtime/debug"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-registry/muster/lab/internal/rig"
 )
-
-const memoryPerAgent = 2 << 20
 
 type settings struct {
 	agentCount, changeRate   int
@@ -41,16 +40,28 @@ func main() {
 		if *verbose {
 			slog.SetLogLoggerLevel(slog.LevelDebug)
 		}
-		// A collection holds up all agents at once, as nothing would real ones. So there is one only
-		// before each trial and when memory runs out. Any percentage would add one every two minutes.
-		debug.SetGCPercent(-1)
-		debug.SetMemoryLimit(int64(max(s.agentCount, 200)) * memoryPerAgent)
+		if err := putOffCollections(s.agentCount); err != nil {
+			return err
+		}
 		figures, err := run(ctx, s, dir, binary)
 		if figures.missed() {
 			err = errors.Join(err, errors.New("a bound was missed"))
 		}
 		return errors.Join(figures.print(os.Stdout), err)
 	})
+}
+
+// putOffCollections leaves one before each trial, and others only when memory runs out. A collection holds up
+// all agents at once for a second, as nothing would real ones.
+func putOffCollections(agents int) error {
+	const tenMinutesOfAnAgent, least = 5 << 20, 256 << 20
+	var machine syscall.Sysinfo_t
+	if err := syscall.Sysinfo(&machine); err != nil {
+		return fmt.Errorf("find the size of the memory: %w", err)
+	}
+	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(min(least+int64(agents)*tenMinutesOfAnAgent, int64(machine.Totalram)*int64(machine.Unit)/2))
+	return nil
 }
 
 // run returns the figures that it got to, even with an error.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -45,7 +46,7 @@ func (s *swarm) killLeaders(ctx context.Context) error {
 	const restartAfter = 2 * time.Second // as the systemd unit does
 	var elections []span
 	runtime.GC()
-	started := time.Now()
+	started, collected := time.Now(), collections()
 	err := s.churning(ctx, func() error {
 		for due := min(s.killEvery, s.duration) / 2; due < s.duration; due += s.killEvery {
 			wake.Wait(ctx, nil, time.Until(started.Add(due)))
@@ -85,9 +86,16 @@ func (s *swarm) killLeaders(ctx context.Context) error {
 	s.report.note("%d leaders killed in %v, until another leads", len(elections), s.duration).spread(lengths)
 	s.report.note("%d changes outside elections reach a watcher", len(calm)).spread(calm).within("p99", percentile(calm, 99), changeBound)
 	s.report.note("%d changes during elections reach a watcher", len(disturbed)).spread(disturbed)
+	s.report.note("times that the swarm's own garbage collection held up its agents").is(fmt.Sprint(collections() - collected))
 	s.noteFalseExpiries("so far")
 	s.report.note("changes that had not reached their watcher %v after the last", patience).count(pending)
 	return ctx.Err()
+}
+
+func collections() int64 {
+	var stats debug.GCStats
+	debug.ReadGCStats(&stats)
+	return stats.NumGC
 }
 
 // restartServers kills all servers, lets changes pile up on the agents, and starts the servers again.
