@@ -148,15 +148,16 @@ func (s *Server) announce() {
 	}
 	s.bulletin.current.Store(next)
 	// In a large cluster the winner of an election is enough to tell of it. The others do with their next acknowledgements.
-	if old == nil || s.slack() == 0 || news.Leader == s.options.ID || !sameButForElection(old.news, news) {
+	if old == nil || s.slack() == 0 || !onlyAnothersElection(old.news, news) {
 		s.bulletin.changed.Wake()
 	}
 }
 
-func sameButForElection(old, news *pb.News) bool {
+// onlyAnothersElection reports whether all that is new is an election which the teller has not won.
+func onlyAnothersElection(old, news *pb.News) bool {
 	elected := proto.CloneOf(old)
 	elected.Term, elected.Leader = news.Term, news.Leader
-	return proto.Equal(elected, news)
+	return news.Leader != news.Server.Id && proto.Equal(elected, news)
 }
 
 // news is all that one agent is told. It is comparable, so a link sees at a glance whether it has changed.

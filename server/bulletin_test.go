@@ -9,6 +9,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/lease"
 	"github.com/muster-registry/muster/server/rpc"
@@ -40,6 +43,27 @@ func TestNewsReachesEveryLinkAFewAtATime(t *testing.T) {
 			time.Sleep(spreadEvery)
 		}
 	})
+}
+
+func TestOnlyAnothersElectionMayWaitForAnAcknowledgement(t *testing.T) {
+	old := &pb.News{Server: &pb.Peer{Id: "self"}, Term: 1, Leader: "first", Ready: true, Epoch: 1, AclIndex: 1}
+	for name, c := range map[string]struct {
+		change  func(*pb.News)
+		mayWait bool
+	}{
+		"the leader is lost":     {func(n *pb.News) { n.Leader = "" }, true},
+		"another wins":           {func(n *pb.News) { n.Term, n.Leader = 2, "other" }, true},
+		"it wins":                {func(n *pb.News) { n.Term, n.Leader = 2, "self" }, false},
+		"a token changes":        {func(n *pb.News) { n.AclIndex++ }, false},
+		"both at once":           {func(n *pb.News) { n.Term, n.Leader, n.AclIndex = 2, "other", 2 }, false},
+		"a snapshot is restored": {func(n *pb.News) { n.Epoch++ }, false},
+		"a server joins":         {func(n *pb.News) { n.Servers = []*pb.Peer{{Id: "new"}} }, false},
+	} {
+		news := proto.CloneOf(old)
+		if c.change(news); onlyAnothersElection(old, news) != c.mayWait {
+			t.Errorf("%s: may wait is %v, want %v", name, !c.mayWait, c.mayWait)
+		}
+	}
 }
 
 // The first agents through the door must already be given the patience that the rush behind them will need.
