@@ -14,7 +14,7 @@ const (
 	markEvery       = 250 * time.Millisecond
 	departuresEvery = 250 * time.Millisecond
 	maxPerEntry     = 2048
-	// While more than manyDue leases are being judged, marks wait up to markPatience. They would slow the judging.
+	// While more than manyDue leases are being judged, marks wait up to markPatience, and the collector waits too. They would slow the judging.
 	manyDue, markPatience = 256, 2 * time.Second
 )
 

@@ -9,6 +9,7 @@ import (
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/gcpace"
 	"github.com/muster-registry/muster/server/internal/feed"
 	"github.com/muster-registry/muster/server/lease"
 	"github.com/muster-registry/muster/server/rpc"
@@ -121,6 +122,9 @@ func (s *Server) tickLeases(ctx context.Context) {
 		}
 		var question *pb.LeaseQuestion
 		s.leases.with(func(now time.Duration, table *lease.Table) { question = table.Tick(now) })
+		if s.leases.judging() > manyDue {
+			gcpace.Postpone()
+		}
 		if question == nil {
 			continue
 		}

@@ -26,13 +26,22 @@ const (
 	// A large one's collection starts at earlyPercent, and has until latePercent. Go starts at seven tenths of the way, or
 	// usually so near the end that a burst of work, such as many expiries, would have to stop and do the collecting.
 	earlyPercent, latePercent = 36, 58
-	largeHeap                 = 100 << 20
-	lookEvery                 = 100 * time.Millisecond
+	// A postponed one starts by itself at seven tenths of this, or later.
+	postponedPercent = 80
+	largeHeap        = 100 << 20
+	lookEvery        = 100 * time.Millisecond
 )
 
 const liveBytes = "/gc/heap/live:bytes"
 
-var expected atomic.Int64
+var (
+	expected  atomic.Int64
+	postponed atomic.Bool
+)
+
+// Postpone puts off the next collection of a large heap for as long as it is called every few
+// milliseconds, unless the heap runs out of room. It is for a burst of work that has a deadline.
+func Postpone() { postponed.Store(true) }
 
 // Loading lets the heap grow to so many bytes without a collection, until done is called.
 // To collect while a catalog is read in would mostly mark it again and again.
@@ -65,16 +74,31 @@ func Run(ctx context.Context) {
 	}
 }
 
-// collectEarly returns after the next collection, which it starts unless Go may have: a forced one would only follow that.
+// collectEarly returns after the next collection, which it starts unless Go has.
 func collectEarly(ctx context.Context, scanned uint64) {
 	const allocated, cycles = "/gc/heap/allocs:bytes", "/gc/cycles/total:gc-cycles"
-	due, tooLate := sum(allocated)+scanned*earlyPercent/100, sum(liveBytes)+scanned*latePercent/100*7/10
+	due, paused := sum(allocated)+scanned*earlyPercent/100, pauses()
+	makeRoom := sync.OnceFunc(func() { debug.SetGCPercent(postponedPercent) })
 	for cycle := sum(cycles); wake.Wait(ctx, nil, lookEvery) && sum(cycles) == cycle; {
-		if expected.Load() == 0 && sum(allocated) >= due && sum("/memory/classes/heap/objects:bytes") < tooLate {
+		switch postpone := postponed.Swap(false); {
+		case expected.Load() > 0, pauses() != paused: // a forced collection would only follow the one under way
+		case postpone:
+			makeRoom()
+		case sum(allocated) >= due:
 			runtime.GC()
 			return
 		}
 	}
+}
+
+// pauses counts the collector's stops of the world. It is the only sign that a collection has begun.
+func pauses() (total uint64) {
+	sample := []metrics.Sample{{Name: "/sched/pauses/total/gc:seconds"}}
+	metrics.Read(sample)
+	for _, count := range sample[0].Value.Float64Histogram().Counts {
+		total += count
+	}
+	return total
 }
 
 func sum(names ...string) (total uint64) {

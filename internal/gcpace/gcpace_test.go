@@ -3,11 +3,14 @@ package gcpace
 import (
 	"context"
 	"runtime"
-	"runtime/metrics"
+	"runtime/debug"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 )
+
+func setting() uint64 { return sum("/gc/gogc:percent") }
 
 func TestRoomFollowsTheLoad(t *testing.T) {
 	for _, c := range []struct {
@@ -34,11 +37,6 @@ func TestRoomFollowsTheLoad(t *testing.T) {
 
 func TestLargeHeapIsPacedUntilTheEnd(t *testing.T) {
 	t.Setenv("GOGC", "")
-	setting := func() uint64 {
-		sample := []metrics.Sample{{Name: "/gc/gogc:percent"}}
-		metrics.Read(sample)
-		return sample[0].Value.Uint64()
-	}
 	large := make([]byte, 4*maxRoom)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -74,4 +72,30 @@ func TestLoadingHeapIsLeftAloneUntilItHasItsExpectedSize(t *testing.T) {
 	await("while loading", func() bool { return sum(goal) > size/2 })
 	done()
 	await("after loading", func() bool { return sum(goal) < size/4 })
+}
+
+func TestDueCollectionWaitsForTheEndOfABurst(t *testing.T) {
+	const forced = "/gc/cycles/forced:gc-cycles"
+	defer debug.SetGCPercent(debug.SetGCPercent(latePercent))
+	large := make([]byte, largeHeap) // so that Go has no cause to collect by itself
+	defer runtime.KeepAlive(large)
+	runtime.GC()
+	synctest.Test(t, func(t *testing.T) {
+		before := sum(forced)
+		var pacing sync.WaitGroup
+		pacing.Go(func() { collectEarly(t.Context(), 0) })
+		for range 30 {
+			Postpone()
+			time.Sleep(lookEvery / 3)
+		}
+		if got := sum(forced) - before; got != 0 {
+			t.Errorf("%d collections were started in the burst", got)
+		}
+		if got := setting(); got != postponedPercent {
+			t.Errorf("the heap may grow by %d%% in the burst, want %d%%", got, postponedPercent)
+		}
+		if pacing.Wait(); sum(forced) != before+1 {
+			t.Errorf("%d collections were started in all, want 1", sum(forced)-before)
+		}
+	})
 }
