@@ -19,7 +19,6 @@ import (
 	"github.com/muster-registry/muster/internal/logs"
 	"github.com/muster-registry/muster/internal/version"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 // label opens every packet and stream, so that neither side of a meeting with Consul takes in the other.
@@ -59,13 +58,14 @@ func Start(c *config.Config, dataDir, nodeID string, serverPort uint16, logger *
 		return nil, err
 	}
 
-	listening, err := listen(c, settings.MemberlistConfig)
+	ctx, cancel := context.WithCancel(context.Background())
+	ports, err := listen(ctx, netip.AddrPortFrom(c.BindAddr, c.SerfPort), settings.Logger)
 	if err != nil {
+		cancel()
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	p.cancel, p.address = cancel, netip.AddrPortFrom(c.AdvertiseAddr, uint16(listening.GetAutoBindPort()))
-	settings.MemberlistConfig.Transport = &transport{listening, ctx, rpc.Dialer{From: c.BindAddr}}
+	p.cancel, p.address = cancel, netip.AddrPortFrom(c.AdvertiseAddr, uint16(ports.GetAutoBindPort()))
+	settings.MemberlistConfig.Transport = ports
 	settings.MemberlistConfig.BindPort, settings.MemberlistConfig.AdvertisePort = int(p.address.Port()), int(p.address.Port())
 
 	// Serf blocks on a full channel while it holds its member lock, so events are only a signal to look again.
@@ -73,8 +73,9 @@ func Start(c *config.Config, dataDir, nodeID string, serverPort uint16, logger *
 	settings.EventCh = events
 	if p.serf, err = serf.Create(settings); err != nil {
 		cancel()
-		return nil, errors.Join(fmt.Errorf("start gossip: %w", err), listening.Shutdown())
+		return nil, errors.Join(fmt.Errorf("start gossip: %w", err), ports.Shutdown())
 	}
+	ports.admit()
 	p.tasks.Go(func() {
 		for {
 			select {
@@ -119,35 +120,6 @@ func memberlistConfig(c *config.Config) *memberlist.Config {
 		m.CIDRsAllowed = append(m.CIDRsAllowed, net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())})
 	}
 	return m
-}
-
-func listen(c *config.Config, m *memberlist.Config) (listening *memberlist.NetTransport, err error) {
-	// A port that was picked as free for TCP may be taken for UDP.
-	for range 10 {
-		listening, err = memberlist.NewNetTransport(&memberlist.NetTransportConfig{BindAddrs: []string{m.BindAddr}, BindPort: int(c.SerfPort), Logger: m.Logger})
-		if err == nil {
-			return listening, nil
-		}
-		if c.SerfPort != 0 {
-			break
-		}
-	}
-	return nil, fmt.Errorf("listen for gossip (ports.serf_lan): %w", err)
-}
-
-// transport dials from the bind address, and ends its connections when the Pool closes.
-type transport struct {
-	*memberlist.NetTransport
-	ctx    context.Context
-	dialer rpc.Dialer
-}
-
-func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Duration) (net.Conn, error) {
-	conn, err := t.dialer.DialTCP(t.ctx, to.Addr, timeout)
-	if err != nil {
-		return nil, err
-	}
-	return rpc.CloseWith(t.ctx, conn), nil
 }
 
 // Address is where the other members reach this one.

@@ -1,0 +1,76 @@
+package gossip
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"github.com/muster-registry/muster/server/rpc"
+)
+
+// transport dials from the bind address, and ends its connections when the Pool closes.
+//
+// It holds back what arrives until admit is called: serf.Create starts reading before it has set
+// the fields that its handlers use, and the others still talk to a member that has just restarted.
+type transport struct {
+	*memberlist.NetTransport
+	ctx      context.Context
+	dialer   rpc.Dialer
+	admitted <-chan struct{}
+	admit    func()
+}
+
+func listen(ctx context.Context, at netip.AddrPort, logger *log.Logger) (*transport, error) {
+	settings := &memberlist.NetTransportConfig{BindAddrs: []string{at.Addr().String()}, BindPort: int(at.Port()), Logger: logger}
+	ports, err := memberlist.NewNetTransport(settings)
+	// A port that was picked as free for TCP may be taken for UDP.
+	for tries := 1; err != nil && at.Port() == 0 && tries < 10; tries++ {
+		ports, err = memberlist.NewNetTransport(settings)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listen for gossip (ports.serf_lan): %w", err)
+	}
+	admitted := make(chan struct{})
+	return &transport{ports, ctx, rpc.Dialer{From: at.Addr()}, admitted, sync.OnceFunc(func() { close(admitted) })}, nil
+}
+
+func (t *transport) PacketCh() <-chan *memberlist.Packet {
+	<-t.admitted
+	return t.NetTransport.PacketCh()
+}
+
+func (t *transport) StreamCh() <-chan net.Conn {
+	<-t.admitted
+	return t.NetTransport.StreamCh()
+}
+
+func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Duration) (net.Conn, error) {
+	conn, err := t.dialer.DialTCP(t.ctx, to.Addr, timeout)
+	if err != nil {
+		return nil, err
+	}
+	return rpc.CloseWith(t.ctx, conn), nil
+}
+
+// Shutdown discards what is held back, as the listeners end only once it has been taken from them.
+func (t *transport) Shutdown() (err error) {
+	defer t.admit() // memberlist's readers look for its end only after they have their channel
+	closed := make(chan error)
+	go func() { closed <- t.NetTransport.Shutdown() }()
+	for {
+		select {
+		case <-t.NetTransport.PacketCh():
+		case conn := <-t.NetTransport.StreamCh():
+			err = errors.Join(err, conn.Close())
+		case last := <-closed:
+			return errors.Join(err, last)
+		}
+	}
+}
