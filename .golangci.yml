@@ -50,7 +50,7 @@ linters:
           allow:
             - github.com/muster-registry/muster/internal
             - github.com/muster-registry/muster/api
-            - github.com/muster-registry/muster/catalog/pb
+            - github.com/muster-registry/muster/catalog
         checks-and-rpc:
           files: ["${base-path}/checks/*.go", "${base-path}/server/{rpc,internal/feed,raftstore}/*.go", "!$test"]
           list-mode: lax

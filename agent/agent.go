@@ -27,6 +27,7 @@ import (
 	"github.com/muster-registry/muster/internal/version"
 	"github.com/muster-registry/muster/localstate"
 	"github.com/muster-registry/muster/server"
+	"github.com/muster-registry/muster/server/lease"
 	"github.com/muster-registry/muster/server/rpc"
 )
 
@@ -173,7 +174,7 @@ func (a *Agent) dialer() rpc.Dialer {
 // openState comes before any port is opened: its lock is what tells of a second agent on the data directory.
 func (a *Agent) openState() (err error) {
 	c := a.config
-	a.client = rpc.NewClient(a.clock, a.dialer(), a.logger)
+	a.client = rpc.NewClient(a.clock, a.dialer(), cmp.Or(c.NodeTTL, lease.DefaultNodeTTL), a.logger)
 	a.views = views.New(a.client, a.clock, a.logger)
 	a.resolver = tokens.NewResolver(resolverOptions(c), &a.tokens, a.client, a.logger)
 	probes, formerID := newProbes(a), a.formerID()

@@ -24,6 +24,7 @@ import (
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/localstate"
+	"github.com/muster-registry/muster/server/lease"
 	"github.com/muster-registry/muster/server/rpc"
 )
 
@@ -91,7 +92,7 @@ func newSyncWorld(t *testing.T, server *agenttest.Node, seed uint64) *syncWorld 
 func (w *syncWorld) start() {
 	logger, own, now := slog.New(slog.DiscardHandler), &tokens.Store{}, clock.New()
 	own.Set(tokens.Agent, agenttest.ManagementToken)
-	client := rpc.NewClient(now, rpc.Dialer{}, logger)
+	client := rpc.NewClient(now, rpc.Dialer{}, lease.DefaultNodeTTL, logger)
 	client.SetServers([]string{netip.AddrPortFrom(w.server.Config.AdvertiseAddr, w.server.Config.ServerPort).String()})
 	state, err := localstate.Open(localstate.Options{
 		Path: w.path, NodeName: w.node.Name, OutputLimit: 4096, Clock: now, Logger: logger, Leases: client, Tokens: own,

@@ -43,7 +43,7 @@ func (p *probes) close() {
 	p.tasks.Wait()
 }
 
-func (p *probes) Start(check *pb.LocalCheck, current pb.Status, report func(checks.Result)) {
+func (p *probes) Start(check *pb.LocalCheck, from checks.Standing, report func(checks.Result)) {
 	def, c := check.Definition, p.agent.config
 	var task func(context.Context)
 	switch {
@@ -54,7 +54,7 @@ func (p *probes) Start(check *pb.LocalCheck, current pb.Status, report func(chec
 		}
 	case def.Type != pb.CheckType_ALIAS:
 		p.replace(check.Id, nil)
-		p.runner.Start(check.Id, def, current, report)
+		p.runner.Start(check.Id, def, from, report)
 		return
 	case def.AliasNode == "" || catalog.Fold(def.AliasNode) == catalog.Fold(c.NodeName):
 		task = func(ctx context.Context) { p.aliasHere(ctx, check, onChange(report)) }

@@ -14,7 +14,7 @@ type Explanation struct {
 	Instances   []ExplainedInstance // [] when empty
 }
 
-// ExplainedInstance is an instance in the catalog, or one that is drained or refused and is not there.
+// ExplainedInstance is an instance in the catalog, or one that is drained, refused or withdrawn and is not listed there.
 type ExplainedInstance struct {
 	Node, ID string
 	// Served means that a query for passing instances lists it.
@@ -24,12 +24,14 @@ type ExplainedInstance struct {
 
 // The kinds of Reason.
 const (
-	ReasonCheck       = "check"        // a check is warning or critical
-	ReasonExpired     = "expired"      // a server saw its TTL run out
-	ReasonNodeFailed  = "node-failed"  // its agent is not heard from
-	ReasonMaintenance = "maintenance"  // set on its agent
-	ReasonDrained     = "drained"      // set in the catalog
-	ReasonSyncRefused = "sync-refused" // the catalog did not take its agent's latest word
+	ReasonCheck           = "check"            // a check is warning or critical
+	ReasonExpired         = "expired"          // a server saw its TTL run out
+	ReasonNodeFailed      = "node-failed"      // its agent is not heard from, by the servers or in gossip
+	ReasonNodeUnreachable = "node-unreachable" // gossip sees its agent, but no server hears from it
+	ReasonWithdrawn       = "withdrawn"        // its agent has deregistered or moved it, and the catalog has yet to follow
+	ReasonMaintenance     = "maintenance"      // set on its agent
+	ReasonDrained         = "drained"          // set in the catalog
+	ReasonSyncRefused     = "sync-refused"     // the catalog did not take its agent's latest word
 )
 
 // Reason is one thing that keeps an instance from being served, or keeps the catalog's word on it out of date.

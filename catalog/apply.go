@@ -31,7 +31,7 @@ func (t *Txn) Skip(index uint64) { t.Index = index }
 
 // Apply applies one entry. If it returns an error, only the index has moved.
 func (t *Txn) Apply(index uint64, command *pb.Command) error {
-	t.Index, t.time = index, command.Time
+	t.Index, t.time, t.batch = index, command.Time, command.GetSync().GetBatch()
 	defer t.finishEntry()
 	switch change := command.Change.(type) {
 	case *pb.Command_Genesis:
@@ -152,8 +152,9 @@ func (t *Txn) restoreBuiltIns(name string) {
 }
 
 func (t *Txn) setSerfHealth(node string, failedAt int64) {
-	check := &pb.Check{Id: SerfCheckID, Name: "Serf Health Status", Status: pb.Status_PASSING, Output: "Agent alive and reachable"}
+	check := &pb.Check{Id: SerfCheckID, Name: "Serf Health Status", Status: pb.Status_PASSING, Output: aliveOutput}
 	if failedAt != 0 {
+		// Servers of every release must store the same text. Readers are shown failedOutput.
 		check.Status, check.Output = pb.Status_CRITICAL, "Gossip has lost the agent, and no server hears from it"
 	}
 	t.putCheck(node, check)

@@ -105,13 +105,13 @@ func TestOverridingTagsStayUntilTheAgentChangesItsOwn(t *testing.T) {
 	}
 }
 
-func TestFailedNodeReadsCriticalUntilItsAgentRecovers(t *testing.T) {
+func TestFailureIsRecordedUntilItsAgentRecovers(t *testing.T) {
 	h := withWeb(t)
 	want := func(status pb.Status) {
 		t.Helper()
 		checks := h.Entry(NewTopic(pb.TopicKind_TOPIC_SERVICE, "WEB", true), pair("a", "web")).Checks
-		if len(checks) != 2 || checks[0].Status != status || checks[1].Status != status {
-			t.Fatalf("checks %v, want two that are %v", checks, status)
+		if len(checks) != 2 || checks[0].Id != SerfCheckID || checks[0].Status != status {
+			t.Fatalf("checks %v, want two, with serfHealth %v", checks, status)
 		}
 	}
 	h.must(t, &pb.Command{Change: &pb.Command_Departures{Departures: &pb.Departures{Failed: []*pb.Owner{{Node: "a", Holder: "a"}}, Time: 1}}})

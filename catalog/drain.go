@@ -38,6 +38,15 @@ func (s *State) Drains() iter.Seq[*pb.Drain] {
 	}
 }
 
+// DrainsOn yields the drains of a node and of its instances.
+func (s *State) DrainsOn(node string) iter.Seq[*pb.Drain] { return s.drains.values(Fold(node)) }
+
+// DrainApplies reports whether a drain on a node is for a service or, if that is nil, for the node itself.
+// Another service may have taken over the ID, and whoever drained the old one had no say over it.
+func DrainApplies(drain *pb.Drain, service *pb.Service) bool {
+	return drain != nil && drain.ServiceId == service.GetId() && Fold(drain.ServiceName) == Fold(service.GetName())
+}
+
 // NodesWith lists the nodes that have an instance of a service under an ID.
 func (s *State) NodesWith(service, id string) (nodes []string) {
 	for key := range s.instances.rows(Fold(service), "") {
@@ -56,7 +65,8 @@ func ValidateDrain(d *pb.Drain) error {
 	return validText("Reason", d.Reason, MaxTagBytes)
 }
 
-func drainCheck(drain *pb.Drain) *pb.Check {
+// DrainCheck is the check that stands for a drain.
+func DrainCheck(drain *pb.Drain) *pb.Check {
 	check := &pb.Check{
 		Id: drainCheckID, Name: "Drained", ServiceId: drain.ServiceId, Status: pb.Status_CRITICAL, Type: pb.CheckType_MAINTENANCE,
 		Notes: drain.Reason, Output: cmp.Or(drain.Reason, "Drained, and no reason was given"), CreateIndex: drain.Index, ModifyIndex: drain.Index,
@@ -81,6 +91,9 @@ func (t *Txn) changeDrain(change *pb.DrainChange) error {
 	}
 	if service := t.Service(node, drain.ServiceId); service != nil || drain.ServiceId == "" && t.Node(node) != nil {
 		t.touch(node, service)
+	}
+	if holder := t.Node(node).GetHolder(); holder != "" {
+		t.changes.Disturbed = append(t.changes.Disturbed, holder)
 	}
 	return nil
 }

@@ -63,10 +63,7 @@ func HashService(s *pb.Service) uint64 {
 	}
 	f := append(make(fields, 0, 256), 's').text(s.Id).text(s.Name).texts(agentTags(s)).text(s.Address).number(uint64(s.Port)).
 		text(s.SocketPath).pairs(s.Meta).number(uint64(s.PassingWeight)).number(uint64(s.WarningWeight)).flag(s.EnableTagOverride)
-	for _, name := range sortedKeys(s.TaggedAddresses, make([]string, 0, 8)) {
-		f = f.text(name).text(s.TaggedAddresses[name].GetAddress()).number(uint64(s.TaggedAddresses[name].GetPort()))
-	}
-	return f.hash()
+	return f.addresses(s.TaggedAddresses).hash()
 }
 
 // HashCheck is like HashNode.
@@ -115,6 +112,13 @@ func (f fields) pairs(m map[string]string) fields {
 	f = f.number(uint64(len(m)))
 	for _, k := range sortedKeys(m, make([]string, 0, 8)) {
 		f = f.text(k).text(m[k])
+	}
+	return f
+}
+
+func (f fields) addresses(m map[string]*pb.ServiceAddress) fields {
+	for _, name := range sortedKeys(m, make([]string, 0, 8)) {
+		f = f.text(name).text(m[name].GetAddress()).number(uint64(m[name].GetPort()))
 	}
 	return f
 }

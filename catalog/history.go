@@ -24,7 +24,13 @@ type transition struct {
 
 // History lists a check's last changes of status, oldest first.
 func (s *State) History(node, checkID string) []*pb.Transition {
-	return unpackHistory(s.checks.get(Fold(node), checkID).history)
+	history := unpackHistory(s.checks.get(Fold(node), checkID).history)
+	if checkID == SerfCheckID && s.Node(node).GetHolder() != "" {
+		for _, t := range history {
+			t.Output = serfOutput(t.Status)
+		}
+	}
+	return history
 }
 
 // extended adds to a check's history if its status is new.

@@ -4,8 +4,6 @@ import (
 	"iter"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/muster-registry/muster/catalog/pb"
 )
 
@@ -27,6 +25,11 @@ func NewTopic(kind pb.TopicKind, name string, health bool) Topic {
 
 // Proto gives the topic as a message.
 func (t Topic) Proto() *pb.Topic { return &pb.Topic{Kind: t.Kind, Name: t.Name, Health: t.Health} }
+
+// RepeatsNodeChecks reports whether each instance's entry has its node's checks beside its own.
+func (t Topic) RepeatsNodeChecks() bool {
+	return t.Kind == pb.TopicKind_TOPIC_SERVICE || t.Kind == pb.TopicKind_TOPIC_INSTANCES
+}
 
 // Key is that of the place's entry in any topic but that of names.
 func (p Place) Key() string { return pair(p.Node, p.ServiceID) }
@@ -54,16 +57,22 @@ func (p Place) Topics() iter.Seq2[Topic, string] {
 	}
 }
 
-// PlacesOf yields every place whose entry shows a check of an agent.
-func (s *State) PlacesOf(holder, checkID string) iter.Seq[Place] {
+// PlacesOf yields every place whose entry shows an item of an agent.
+func (s *State) PlacesOf(holder string, key ItemKey) iter.Seq[Place] {
 	return func(yield func(Place) bool) {
 		node := s.NodeOf(holder)
-		check := s.Check(node.GetName(), checkID)
-		if check == nil {
+		name, serviceID := Fold(node.GetName()), key.ID
+		if key.Kind == pb.ItemKind_CHECK {
+			check := s.checks.get(name, key.ID).check
+			if check == nil {
+				return
+			}
+			serviceID = check.ServiceId
+		}
+		own := s.services.get(name, serviceID)
+		if node == nil || serviceID != "" && own == nil {
 			return
 		}
-		name := Fold(node.Name)
-		own := s.services.get(name, check.ServiceId)
 		if !yield(Place{name, node.Id, own.GetId(), own.GetName()}) || own != nil {
 			return
 		}
@@ -139,7 +148,7 @@ func (s *State) AilingKeys() (keys []string) {
 	for node, row := range s.nodes.rows() {
 		failed := row.session.GetFailedAt() != 0
 		for check := range s.serviceChecks.values(node) {
-			if failed || check.Status != pb.Status_PASSING || check.Expiry != nil {
+			if failed || check.Status != pb.Status_PASSING || check.Expiry != nil || unrenewable(check) {
 				keys = append(keys, pair(node, check.ServiceId))
 			}
 		}
@@ -151,11 +160,11 @@ func (s *State) AilingKeys() (keys []string) {
 }
 
 // Entry returns one entry of a topic, or nil if there is none under that key. The caller owns the
-// entry and its list of checks, but not the records. Leases do not show in it, and it has all its
-// checks even in a topic of one status: see Narrow.
+// entry and its list of checks, but not the records. Leases do not show in it, a failed node only in
+// serfHealth, and it has all its checks even in a topic of one status: see Narrow.
 func (s *State) Entry(topic Topic, entryKey string) *pb.Entry {
 	if topic.Kind == pb.TopicKind_TOPIC_NAMES {
-		return s.nameEntry(entryKey)
+		return s.NameEntry(entryKey, nil)
 	}
 	name, serviceID := unpair(entryKey)
 	row, service := s.nodes.get(name), s.services.get(name, serviceID)
@@ -169,45 +178,43 @@ func (s *State) Entry(topic Topic, entryKey string) *pb.Entry {
 	if !topic.Health {
 		return entry
 	}
-	if topic.Kind == pb.TopicKind_TOPIC_SERVICE || topic.Kind == pb.TopicKind_TOPIC_INSTANCES {
+	if topic.RepeatsNodeChecks() {
 		entry.Checks = s.appendChecks(nil, name, nil)
 	}
 	entry.Checks = s.appendChecks(entry.Checks, name, service)
-	if row.session.GetFailedAt() != 0 {
-		for i, check := range entry.Checks {
-			entry.Checks[i] = onFailedNode(check)
-		}
-	}
 	return entry
 }
 
 // appendChecks adds the checks of a service or, if that is nil, of the node itself.
 func (s *State) appendChecks(checks []*pb.Check, node string, service *pb.Service) []*pb.Check {
-	checks = slices.AppendSeq(checks, s.checksOf(node, service.GetId()))
-	// Another service may have taken over the ID, and whoever drained the old one had no say over it.
-	if drain := s.drains.get(node, service.GetId()); drain != nil && Fold(drain.ServiceName) == Fold(service.GetName()) {
-		checks = append(checks, drainCheck(drain))
+	for check := range s.checksOf(node, service.GetId()) {
+		if unrenewable(check) {
+			check = WithStatus(check, pb.Status_CRITICAL, unrenewableOutput)
+		}
+		checks = append(checks, check)
+	}
+	if drain := s.drains.get(node, service.GetId()); DrainApplies(drain, service) {
+		checks = append(checks, DrainCheck(drain))
 	}
 	return checks
 }
 
-func onFailedNode(check *pb.Check) *pb.Check {
-	if check.Status == pb.Status_CRITICAL || check.Expiry != nil {
-		return check
-	}
-	failed := proto.CloneOf(check)
-	failed.Status = pb.Status_CRITICAL
-	failed.Output = "The node has failed. This check was " + check.Status.Word() + " when its agent was last heard"
-	return failed
-}
-
-func (s *State) nameEntry(name string) *pb.Entry {
-	if s.nameCounts.get(name) == 0 {
+// NameEntry returns the entry of a service's name as it would be without some of its instances, or nil if no other is left.
+func (s *State) NameEntry(name string, without []*pb.Service) *pb.Entry {
+	if s.nameCounts.get(name) <= len(without) {
 		return nil
 	}
+	leftOut := map[string]int{}
+	for _, instance := range without {
+		for _, tag := range instance.Tags {
+			leftOut[tag]++
+		}
+	}
 	service := &pb.Service{Name: name}
-	for tag := range s.tagCounts.rows(name, "") {
-		service.Tags = append(service.Tags, tag)
+	for tag, count := range s.tagCounts.rows(name, "") {
+		if count > leftOut[tag] {
+			service.Tags = append(service.Tags, tag)
+		}
 	}
 	return &pb.Entry{Key: name, Service: service}
 }

@@ -13,7 +13,9 @@ import (
 type Txn struct {
 	State
 	changes Changes
-	time    int64 // of the current entry
+	// The current entry's time, and its batch if it is an agent's.
+	time  int64
+	batch uint64
 	// The nodes whose own record or checks changed in the current entry. All their services change with them.
 	wholeNodes map[string]struct{}
 }
@@ -21,10 +23,11 @@ type Txn struct {
 // Changes is what a Txn did, for those who follow the catalog.
 type Changes struct {
 	Places []Place
-	// Checks and Holders cover only the nodes of agents, in the order of the changes.
+	// Checks, Items and Holders cover only the nodes of agents, in the order of the changes.
 	Checks  []CheckChange
+	Items   []ItemChange
 	Holders []HolderChange
-	// Disturbed lists the holders whose node changed in a way that they did not ask for.
+	// Disturbed lists the holders whose node changed in a way that they did not ask for, or whose drains did.
 	Disturbed []string
 }
 
@@ -39,6 +42,15 @@ type Place struct {
 type CheckChange struct {
 	Holder, ID string
 	Check      *pb.Check
+}
+
+// ItemChange says that an item has a new Summary.
+type ItemChange struct {
+	Holder  string
+	Key     ItemKey
+	Was, Is Summary
+	// Batch is the agent's batch that made the change, or 0.
+	Batch uint64
 }
 
 // HolderChange says that an agent gained or lost its node.
@@ -117,8 +129,10 @@ func (t *Txn) storeNode(node *pb.Node) {
 	if node.Id != "" {
 		t.nodesByID.set(node.Id, name)
 	}
+	was := SummarizeNode(row.node)
 	row.node = node
 	t.nodes.set(name, row)
+	t.itemChanged(name, NodeKey, was, SummarizeNode(node))
 	t.nodesIndex = t.Index
 	t.touch(name, nil)
 }
@@ -135,6 +149,7 @@ func (t *Txn) removeNode(name string) {
 		t.removeCheck(name, check.Id)
 	}
 	t.touch(name, nil)
+	t.itemChanged(name, NodeKey, SummarizeNode(node), Summary{})
 	t.nodes.remove(name)
 	t.nodesByID.remove(node.Id)
 	t.nodesIndex, t.removalIndex = t.Index, t.Index
@@ -178,6 +193,7 @@ func (t *Txn) putService(node string, service *pb.Service) {
 	t.services.set(node, service.Id, service)
 	t.list(node, service)
 	t.touch(node, service)
+	t.itemChanged(node, ServiceKey(service.Id), SummarizeService(old), SummarizeService(service))
 	if old != nil {
 		t.forgetIfEmpty(old.Name)
 	}
@@ -213,6 +229,7 @@ func (t *Txn) removeService(node, id string) {
 	}
 	t.services.remove(node, id)
 	t.unlist(node, service)
+	t.itemChanged(node, ServiceKey(id), SummarizeService(service), Summary{})
 	t.forgetIfEmpty(service.Name)
 }
 
@@ -262,6 +279,7 @@ func (t *Txn) putCheck(node string, check *pb.Check) {
 		old = checkRow{}
 	}
 	t.storeCheck(node, checkRow{check, extended(old.history, t.time, check)})
+	t.itemChanged(node, CheckKey(check.Id), SummarizeCheck(old.check), SummarizeCheck(check))
 }
 
 func (t *Txn) storeCheck(node string, row checkRow) {
@@ -288,12 +306,22 @@ func (t *Txn) removeCheck(node, id string) {
 	t.checks.remove(node, id)
 	t.serviceChecks.remove(node, pair(check.ServiceId, id))
 	t.checkChanged(node, t.services.get(node, check.ServiceId), id, nil)
+	t.itemChanged(node, CheckKey(id), SummarizeCheck(check), Summary{})
 }
 
 func (t *Txn) checkChanged(node string, service *pb.Service, id string, now *pb.Check) {
 	t.touch(node, service)
 	if holder := t.nodes.get(node).node.Holder; holder != "" {
 		t.changes.Checks = append(t.changes.Checks, CheckChange{holder, id, now})
+	}
+}
+
+func (t *Txn) itemChanged(node string, key ItemKey, was, is Summary) {
+	if was == is || key.builtIn() {
+		return
+	}
+	if holder := t.nodes.get(node).node.Holder; holder != "" {
+		t.changes.Items = append(t.changes.Items, ItemChange{holder, key, was, is, t.batch})
 	}
 }
 

@@ -40,6 +40,23 @@ func Timeout(def *pb.CheckDefinition) time.Duration {
 	}
 }
 
+// SameTarget reports whether two definitions look at the same thing, so that a result of one holds for the other.
+func SameTarget(a, b *pb.CheckDefinition) bool {
+	return a.GetType() == b.GetType() && a.GetTarget() == b.GetTarget() && slices.Equal(a.GetArgs(), b.GetArgs()) &&
+		a.GetAliasNode() == b.GetAliasNode() && a.GetAliasService() == b.GetAliasService() &&
+		a.GetTlsServerName() == b.GetTlsServerName() && slices.Equal(hostHeader(a), hostHeader(b))
+}
+
+// hostHeader picks what answers behind a shared address. Other headers, such as a rotated secret, do not.
+func hostHeader(def *pb.CheckDefinition) []string {
+	for name, values := range def.GetHeader() {
+		if strings.EqualFold(name, "Host") {
+			return values.GetValues()
+		}
+	}
+	return nil
+}
+
 // Validate refuses a probe that could never work. It touches neither network
 // nor disk, and accepts every check that is not a probe.
 func Validate(def *pb.CheckDefinition) error {

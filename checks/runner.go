@@ -3,6 +3,7 @@
 package checks
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"math/rand/v2"
@@ -34,6 +35,16 @@ type Result struct {
 	Output string
 }
 
+// Standing is where a check stands when its probe is started.
+type Standing struct {
+	// Status is the one that it has. Unset means critical.
+	Status pb.Status
+	// Due is the latest that the first run may start. It starts within two seconds in any case.
+	Due time.Duration
+	// Overdue says that Status is too old to trust. A success restores it, and a first failure is critical whatever the thresholds.
+	Overdue bool
+}
+
 // Runner probes each check from a goroutine of its own, so a hung one delays no other.
 type Runner struct {
 	options Options
@@ -63,34 +74,32 @@ func NewRunner(options Options) *Runner {
 }
 
 // Start probes def, which must not change afterwards, in place of whatever ran
-// under id. current is the status that the check has now. Start never blocks.
+// under id. Start never blocks.
 //
 // report is called after every run, with no lock held. A call may still be on
 // its way when Start or Stop returns.
 //
-// If the definition and the status are those already running, only report is
+// If the definition and the status are those already running, and not overdue, only report is
 // replaced. Otherwise a tool that registers again every few seconds would keep
 // resetting the schedule and the count of failures, and pin a dead service as passing.
-func (r *Runner) Start(id string, def *pb.CheckDefinition, current pb.Status, report func(Result)) {
-	if current == pb.Status_STATUS_UNSET {
-		current = pb.Status_CRITICAL
-	}
+func (r *Runner) Start(id string, def *pb.CheckDefinition, from Standing, report func(Result)) {
+	from.Status = cmp.Or(from.Status, pb.Status_CRITICAL)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.tasks == nil {
 		return
 	}
 	if old := r.tasks[id]; old != nil {
-		if old.tally.status == current && proto.Equal(old.def, def) {
+		if old.tally.status == from.Status && !from.Overdue && proto.Equal(old.def, def) {
 			old.report = report
 			return
 		}
 		old.cancel()
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	t := &task{def: def, cancel: cancel, tally: newTally(def, current), report: report}
+	t := &task{def: def, cancel: cancel, tally: newTally(def, from), report: report}
 	r.tasks[id] = t
-	r.running.Go(func() { r.run(ctx, t) })
+	r.running.Go(func() { r.run(ctx, t, from.Due) })
 }
 
 // Stop ends the probe under id, if there is one. It never blocks.
@@ -115,9 +124,9 @@ func (r *Runner) Close() {
 	r.running.Wait()
 }
 
-func (r *Runner) run(ctx context.Context, t *task) {
+func (r *Runner) run(ctx context.Context, t *task, firstDue time.Duration) {
 	interval := Interval(t.def)
-	due := time.NewTimer(rand.N(min(interval, firstRunWithin)))
+	due := time.NewTimer(rand.N(max(min(firstDue, interval, firstRunWithin), 1)))
 	defer due.Stop()
 	// Checks that start together have their first runs close together. A shorter
 	// first gap, of random length, spreads them out from then on.

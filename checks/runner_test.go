@@ -43,15 +43,17 @@ func every(interval time.Duration, target string) *pb.CheckDefinition {
 	return &pb.CheckDefinition{Interval: int64(interval), Target: target}
 }
 
+func due(status pb.Status) Standing { return Standing{Status: status, Due: time.Hour} }
+
 func into(results chan<- Result) func(Result) { return func(r Result) { results <- r } }
 
 func TestScheduleIsPromptStaggeredAndSteady(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, start := fakeRunner(t), time.Now()
-		r.Start("hung", every(time.Second, "hung"), passing, func(Result) { t.Error("a stopped run was reported") })
+		r.Start("hung", every(time.Second, "hung"), due(passing), func(Result) { t.Error("a stopped run was reported") })
 		runs := make([][]time.Duration, 100)
 		for i := range runs {
-			r.Start(fmt.Sprint(i), every(time.Hour, "up"), critical, func(Result) { runs[i] = append(runs[i], time.Since(start)) })
+			r.Start(fmt.Sprint(i), every(time.Hour, "up"), due(critical), func(Result) { runs[i] = append(runs[i], time.Since(start)) })
 		}
 		time.Sleep(3 * time.Hour)
 		r.Close()
@@ -72,7 +74,7 @@ func TestScheduleIsPromptStaggeredAndSteady(t *testing.T) {
 func TestIntervalHasAFloor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		results := make(chan Result, 100)
-		fakeRunner(t).Start("c", every(time.Nanosecond, "up"), critical, into(results))
+		fakeRunner(t).Start("c", every(time.Nanosecond, "up"), due(critical), into(results))
 		time.Sleep(10 * time.Second)
 		if n := len(results); n < 9 || n > 11 {
 			t.Errorf("ran %d times in 10s", n)
@@ -91,7 +93,7 @@ func TestRepeatedStartDoesNotPinPassing(t *testing.T) {
 			mu.Lock()
 			generation++
 			own := generation
-			r.Start("c", def, status, func(result Result) {
+			r.Start("c", def, due(status), func(result Result) {
 				mu.Lock()
 				defer mu.Unlock()
 				if own == generation {
@@ -111,11 +113,11 @@ func TestRepeatedStartDoesNotPinPassing(t *testing.T) {
 func TestReplaceStopAndClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, results := fakeRunner(t), make(chan Result, 100)
-		r.Start("c", every(time.Hour, "up"), critical, into(results))
+		r.Start("c", every(time.Hour, "up"), due(critical), into(results))
 		if got := <-results; got.Status != passing {
 			t.Fatalf("got %v", got)
 		}
-		r.Start("c", every(time.Hour, "down"), passing, into(results))
+		r.Start("c", every(time.Hour, "down"), due(passing), into(results))
 		if got := <-results; got.Status != critical {
 			t.Fatalf("the new definition gave %v", got)
 		}
@@ -123,7 +125,7 @@ func TestReplaceStopAndClose(t *testing.T) {
 		r.Stop("unknown")
 		time.Sleep(2 * time.Hour)
 		r.Close()
-		r.Start("late", every(time.Second, "up"), critical, into(results))
+		r.Start("late", every(time.Second, "up"), due(critical), into(results))
 		time.Sleep(time.Minute)
 		if len(results) > 0 {
 			t.Errorf("%d results came after Stop or Close", len(results))
@@ -150,7 +152,7 @@ func TestThresholds(t *testing.T) {
 	} {
 		counts := newTally(&pb.CheckDefinition{
 			SuccessBeforePassing: test.toPass, FailuresBeforeWarning: test.toWarn, FailuresBeforeCritical: test.toFail,
-		}, statuses[test.start])
+		}, Standing{Status: statuses[test.start]})
 		for i, run := range test.runs {
 			remark, want := counts.add(statuses[run]), statuses[rune(test.want[i])]
 			if counts.status != want || (remark != "") != (want != statuses[run]) {

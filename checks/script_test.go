@@ -36,7 +36,7 @@ func TestStoppedScriptTakesItsChildren(t *testing.T) {
 		t.Fatal(err)
 	}
 	r := NewRunner(Options{})
-	r.Start("c", script(`(sleep 10; echo survived) >"$1" & wait`, path), passing, func(result Result) { t.Errorf("reported %v", result) })
+	r.Start("c", script(`(sleep 10; echo survived) >"$1" & wait`, path), due(passing), func(result Result) { t.Errorf("reported %v", result) })
 	fifo, err := os.Open(path) // returns once the child has the other end
 	if err != nil {
 		t.Fatal(err)

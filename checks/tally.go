@@ -16,13 +16,17 @@ type tally struct {
 	successes, failures uint64 // in a row
 }
 
-func newTally(def *pb.CheckDefinition, current pb.Status) tally {
-	return tally{
+func newTally(def *pb.CheckDefinition, from Standing) tally {
+	t := tally{
 		beforePassing:  uint64(def.GetSuccessBeforePassing()),
 		beforeWarning:  uint64(cmp.Or(def.GetFailuresBeforeWarning(), def.GetFailuresBeforeCritical())),
 		beforeCritical: uint64(def.GetFailuresBeforeCritical()),
-		status:         current,
+		status:         from.Status,
 	}
+	if from.Overdue {
+		t.failures = t.beforeCritical // no run says that the target did not fail meanwhile
+	}
+	return t
 }
 
 // add counts one run. If a threshold keeps the status from following it, add

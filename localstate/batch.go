@@ -2,7 +2,6 @@ package localstate
 
 import (
 	"cmp"
-	"math/rand/v2"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -53,14 +52,17 @@ func (s *State) worthGathering() bool {
 // nextFlight takes the most urgent of the ready items. It returns nil if there is nothing to send.
 func (s *State) nextFlight(now time.Time) *flight {
 	t := s.tracker
-	node := t.items[nodeKey]
+	node := t.items[catalog.NodeKey]
 	if node.held == 0 && !node.ready() {
 		return nil // the node was refused, and everything else would be
+	}
+	if s.holdingBack() {
+		return nil
 	}
 	s.sortFresh()
 
 	f := &flight{
-		batch: &pb.Batch{Epoch: t.epoch, Id: rand.Uint64() | 1, After: t.lastBatch, Recover: t.failed},
+		batch: &pb.Batch{Epoch: t.epoch, Id: t.lastMade + 1, After: t.lastBatch, Recover: t.failed},
 		sent:  map[*item]*pb.Held{}, aclChanges: t.aclChanges,
 	}
 	for u := range urgencies {
@@ -78,12 +80,12 @@ func (s *State) nextFlight(now time.Time) *flight {
 }
 
 func (s *State) urgency(it *item) urgency {
-	switch c := s.live.checks[it.key.id]; {
-	case it.key == nodeKey:
+	switch c := s.live.checks[it.key.ID]; {
+	case it.key == catalog.NodeKey:
 		return theNode
-	case it.key.kind == pb.ItemKind_SERVICE && s.live.services[it.key.id] == nil:
+	case it.key.Kind == pb.ItemKind_SERVICE && s.live.services[it.key.ID] == nil:
 		return badNews
-	case it.key.kind == pb.ItemKind_SERVICE:
+	case it.key.Kind == pb.ItemKind_SERVICE:
 		return definitions
 	case c != nil && s.listed(c.ServiceId) && c.result.status > it.heldStatus:
 		return badNews
@@ -94,13 +96,13 @@ func (s *State) urgency(it *item) urgency {
 
 // listed reports whether a check of this service can travel alone.
 func (s *State) listed(serviceID string) bool {
-	return serviceID == "" || s.tracker.item(itemKey{pb.ItemKind_SERVICE, serviceID}).held != 0
+	return serviceID == "" || s.tracker.item(catalog.ServiceKey(serviceID)).held != 0
 }
 
 // board takes an item off its list, and adds it to the batch if the catalog needs it. It returns false if there is no room.
 func (s *State) board(now time.Time, f *flight, it *item) bool {
 	entry, wanted := s.describe(it)
-	if c := s.live.checks[it.key.id]; it.key.kind == pb.ItemKind_CHECK && c != nil && !s.listed(c.ServiceId) {
+	if c := s.live.checks[it.key.ID]; it.key.Kind == pb.ItemKind_CHECK && c != nil && !s.listed(c.ServiceId) {
 		// Its service is refused. The check will go with it, and until then has no place in the catalog.
 		entry.Edit, wanted = &pb.Edit{Edit: &pb.Edit_RemoveCheck{RemoveCheck: c.Id}}, nil
 		if it.held == 0 {
@@ -117,8 +119,8 @@ func (s *State) board(now time.Time, f *flight, it *item) bool {
 
 	sent := map[*item]*pb.Held{it: wanted}
 	if entry.Edit.GetService() != nil {
-		for _, id := range s.live.checksOf(it.key.id) {
-			checkItem := s.tracker.item(itemKey{pb.ItemKind_CHECK, id})
+		for _, id := range s.live.checksOf(it.key.ID) {
+			checkItem := s.tracker.item(catalog.CheckKey(id))
 			checkEntry, checkWanted := s.describe(checkItem)
 			entry.Checks, sent[checkItem] = append(entry.Checks, checkEntry), checkWanted
 		}
@@ -137,8 +139,8 @@ func (s *State) board(now time.Time, f *flight, it *item) bool {
 
 // describe gives the edit that brings the catalog up to date with an item, and what it then holds.
 func (s *State) describe(it *item) (*pb.Item, *pb.Held) {
-	id, tokens := it.key.id, s.options.Tokens
-	switch it.key.kind {
+	id, tokens := it.key.ID, s.options.Tokens
+	switch it.key.Kind {
 	case pb.ItemKind_SERVICE:
 		service := s.live.services[id]
 		if service == nil {
@@ -165,12 +167,12 @@ func (s *State) describe(it *item) (*pb.Item, *pb.Held) {
 // land takes a batch's result.
 func (s *State) land(now time.Time, f *flight, result *pb.BatchResult) {
 	t := s.tracker
-	refusals := make(map[itemKey]*pb.Refusal, len(result.Refusals))
+	refusals := make(map[catalog.ItemKey]*pb.Refusal, len(result.Refusals))
 	for _, refusal := range result.Refusals {
-		refusals[itemKey{refusal.Kind, refusal.Id}] = refusal
+		refusals[catalog.ItemKey{Kind: refusal.Kind, ID: refusal.Id}] = refusal
 	}
 	// Without its node, nothing else in a batch is looked at.
-	void := result.Mismatch || refusals[nodeKey] != nil && refusals[nodeKey].Held == 0
+	void := result.Mismatch || refusals[catalog.NodeKey] != nil && refusals[catalog.NodeKey].Held == 0
 	if t.compare = t.compare || result.Mismatch; !void {
 		t.lastBatch, t.failed = result.LastBatch, t.failed && !f.batch.Recover
 	}
@@ -195,7 +197,7 @@ func (s *State) land(now time.Time, f *flight, result *pb.BatchResult) {
 
 func (s *State) refused(now time.Time, it *item, refusal *pb.Refusal) {
 	if it.refusal != refusal.Reason {
-		s.options.Logger.Warn("the servers refused an item", "kind", kindWord(it.key.kind), "id", cmp.Or(it.key.id, s.options.NodeName), "reason", refusal.Reason)
+		s.options.Logger.Warn("the servers refused an item", "kind", kindWord(it.key.Kind), "id", cmp.Or(it.key.ID, s.options.NodeName), "reason", refusal.Reason)
 	}
 	it.held, it.heldStatus, it.waitingSince = refusal.Held, refusal.HeldStatus, time.Time{}
 	it.refusal, it.attempts, it.lastAttempt = refusal.Reason, it.attempts+1, now
@@ -215,11 +217,11 @@ func (s *State) synced(now time.Time, it *item) {
 	if it.queued() {
 		return
 	}
-	c := s.live.checks[it.key.id]
-	if it.key.kind == pb.ItemKind_CHECK && !c.isTTL() {
-		s.options.Leases.Drop(it.key.id)
+	c := s.live.checks[it.key.ID]
+	if it.key.Kind == pb.ItemKind_CHECK && !c.isTTL() {
+		s.options.Leases.Drop(it.key.ID)
 	}
-	if it.key.kind == pb.ItemKind_CHECK && c == nil || it.key.kind == pb.ItemKind_SERVICE && s.live.services[it.key.id] == nil {
+	if it.key.Kind == pb.ItemKind_CHECK && c == nil || it.key.Kind == pb.ItemKind_SERVICE && s.live.services[it.key.ID] == nil {
 		delete(s.tracker.items, it.key)
 	}
 }

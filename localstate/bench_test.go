@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/server/lease"
 	"github.com/muster-registry/muster/server/rpc"
 )
 
@@ -47,7 +48,7 @@ func BenchmarkAgent(b *testing.B) {
 	}
 	for _, size := range []int{2000, 20_000} {
 		own, quiet, cluster := clock.New(), slog.New(slog.DiscardHandler), &obliging{items: make(chan int)}
-		s := NewVolatile(Options{NodeName: "node", OutputLimit: 4096, Clock: own, Logger: quiet, Leases: rpc.NewClient(own, rpc.Dialer{}, quiet), Tokens: &rig{}})
+		s := NewVolatile(Options{NodeName: "node", OutputLimit: 4096, Clock: own, Logger: quiet, Leases: rpc.NewClient(own, rpc.Dialer{}, lease.DefaultNodeTTL, quiet), Tokens: &rig{}})
 		s.Start(&pb.Node{Name: "node"})
 		ctx, cancel := context.WithCancel(b.Context())
 		var running sync.WaitGroup

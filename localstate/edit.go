@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/checks"
 )
 
 // edit is one caller's changes to the draft, which are made together or not at all.
@@ -108,6 +109,7 @@ func (e *edit) removeService(id string) {
 }
 
 // putCheck keeps the status and deadline of a check that exists: registering is not a sign of life.
+// A result belongs to what was probed, so a check with a new target starts over.
 func (e *edit) putCheck(given Check) error {
 	def := given.Definition
 	if def.ServiceId != "" && e.draft.services[def.ServiceId] == nil {
@@ -118,24 +120,28 @@ func (e *edit) putCheck(given Check) error {
 		// Moving it would leave its owner without a check, and so passing.
 		return conflictf("check ID %q belongs to %s; deregister it or choose another ID", def.Id, owner(old.ServiceId))
 	}
-	if old == nil || old.Definition.Type != def.Definition.Type {
+	if old == nil || !checks.SameTarget(old.Definition, def.Definition) {
 		status := given.Status
 		if status == pb.Status_STATUS_UNSET {
 			status = pb.Status_CRITICAL
 		}
-		e.setCheck(def.Id, &check{def, e.numbered(result{}.next(e.now, def.Definition, status, ""))})
+		e.setCheck(def.Id, &check{def, e.numbered(e.next(result{}, e.now, def.Definition, status, ""))})
 		return nil
 	}
 
-	r := e.current(old, e.now)
-	latest := e.now.Add(goodFor(def.Definition))
+	r := old.result // an overdue probe keeps the status that it had, until it has run again
+	if old.isTTL() {
+		r = e.current(old, e.now)
+	}
+	ttl := time.Duration(def.Definition.Ttl)
+	latest := e.options.Clock.At(e.now) + ttl
 	switch live := e.live.checks[def.Id]; {
 	case old.isTTL() && !def.FromConfig && given.Status == r.status:
-		r = r.next(e.now, def.Definition, r.status, r.output)
+		r = e.next(r, e.now, def.Definition, r.status, r.output)
 		r.observed = true
 		r = e.numbered(r)
-	case old.isTTL() && r.status != pb.Status_CRITICAL && r.deadline.After(latest):
-		r.deadline = latest
+	case old.isTTL() && r.status != pb.Status_CRITICAL && r.ends > latest:
+		r.deadline, r.ends = e.now.Add(ttl), latest
 		r = e.numbered(r)
 	case live != nil && live.LocalCheck == old.LocalCheck && proto.Equal(def, old.LocalCheck):
 		return nil

@@ -19,6 +19,8 @@ func (c *check) isProbed() bool {
 	return c != nil && !c.isTTL() && c.Definition.GetType() != pb.CheckType_MAINTENANCE
 }
 
+func (c *check) isAlias() bool { return c != nil && c.Definition.GetType() == pb.CheckType_ALIAS }
+
 func (c *check) with(r result) *check { return &check{c.LocalCheck, r} }
 
 // inventory is a node's services and checks.

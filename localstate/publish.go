@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
 	"github.com/muster-registry/muster/server/lease"
@@ -14,7 +15,7 @@ import (
 // publishService makes a service live, or removes it if it is nil. Do so before its checks.
 func (s *State) publishService(id string, service *pb.LocalService) {
 	s.live.setService(id, service)
-	s.dirty(itemKey{pb.ItemKind_SERVICE, id})
+	s.dirty(catalog.ServiceKey(id))
 	s.changed.Wake()
 }
 
@@ -24,8 +25,15 @@ func (s *State) publishCheck(now time.Time, id string, c *check) {
 	if old == nil && c == nil {
 		return
 	}
-	if c.lapsed(now) {
+	overdue := false
+	if s.lapsed(c, now) {
+		if overdue = c.isProbed(); overdue {
+			s.beginRerun(now, id, c.result.status)
+		}
 		c = c.with(s.current(c, now))
+	}
+	if _, rerun := s.reruns.before[id]; rerun && answersRerun(c) {
+		s.endRerun(id)
 	}
 	s.live.setCheck(id, c)
 	run := s.running[id]
@@ -34,13 +42,13 @@ func (s *State) publishCheck(now time.Time, id string, c *check) {
 		s.running[id] = run
 	}
 	s.renewLease(now, run, old, c)
-	s.restartProbe(run, old, c)
-	s.setTimer(id, run, c)
+	s.restartProbe(now, run, old, c, overdue)
+	s.setTimer(now, id, run, c)
 	if c == nil {
 		delete(s.running, id)
 	}
 
-	key := itemKey{pb.ItemKind_CHECK, id}
+	key := catalog.CheckKey(id)
 	if old == nil {
 		s.tracker.item(key).removalToken = ""
 	} else if c == nil {
@@ -62,8 +70,9 @@ func (s *State) publishCheck(now time.Time, id string, c *check) {
 	s.changed.Wake()
 }
 
-func (s *State) dirty(key itemKey) {
+func (s *State) dirty(key catalog.ItemKey) {
 	s.tracker.dirty(key)
+	s.unreported[key] = struct{}{}
 	if it := s.tracker.items[key]; it.waitingSince.IsZero() {
 		it.waitingSince = time.Now()
 	}
@@ -79,7 +88,7 @@ func (s *State) renewLease(now time.Time, run *running, old, c *check) {
 		} else if old.Definition.Ttl != c.Definition.Ttl {
 			// No hash covers the TTL, yet a server that missed this lease must stop trusting the last one.
 			run.floor = version
-			s.tracker.force(itemKey{pb.ItemKind_CHECK, c.Id})
+			s.tracker.force(catalog.CheckKey(c.Id))
 		}
 	case old.isTTL():
 		if old.ServiceId != "" && s.live.services[old.ServiceId] == nil {
@@ -95,29 +104,44 @@ func (s *State) renewLease(now time.Time, run *running, old, c *check) {
 func (s *State) renewal(now time.Time, c *check) lease.Renewal {
 	r, ttl := c.result, time.Duration(c.Definition.Ttl)
 	if r.status == pb.Status_CRITICAL {
-		r.deadline = now.Add(ttl) // it must outlast every passing lease before it
+		r.ends = s.options.Clock.At(now) + ttl // it must outlast every passing lease before it
 	}
 	return lease.Renewal{
 		Check: c.Id, Status: r.status, Output: r.output, TTL: ttl,
-		Deadline: s.options.Clock.At(r.deadline), LastHeartbeat: r.at,
+		Deadline: r.ends, LastHeartbeat: r.at,
 	}
 }
 
-func (s *State) restartProbe(run *running, old, c *check) {
+func (s *State) restartProbe(now time.Time, run *running, old, c *check, overdue bool) {
 	switch {
 	case !c.isProbed():
 		if old.isProbed() {
 			s.options.Probes.Stop(old.Id)
 			run.probe = 0
 		}
-	case old == nil || old.LocalCheck != c.LocalCheck && !sameProbe(old, c):
+	case old == nil, overdue, old.LocalCheck != c.LocalCheck && !sameProbe(old, c):
 		s.sequence++
 		id, probe := c.Id, s.sequence
 		run.probe = probe
-		s.options.Probes.Start(c.LocalCheck, c.result.status, func(r checks.Result) { s.probed(id, probe, r) })
+		s.options.Probes.Start(c.LocalCheck, s.standing(now, old, c), func(r checks.Result) { s.probed(id, probe, r) })
 	}
 }
 
+// standing says where a probe starts from. It runs no later than it would have, had it not been started again.
+func (s *State) standing(now time.Time, old, c *check) checks.Standing {
+	if before, rerun := s.reruns.before[c.Id]; rerun {
+		return checks.Standing{Status: before, Overdue: true}
+	}
+	from := checks.Standing{Status: c.result.status, Due: checks.Interval(c.Definition)}
+	switch {
+	case old != nil && !checks.SameTarget(old.Definition, c.Definition):
+		from.Due = 0 // the instance may be out of service until the new target answers
+	case c.result.status != pb.Status_CRITICAL:
+		from.Due -= now.Sub(c.result.at)
+	}
+	return from
+}
+
 func sameProbe(a, b *check) bool {
-	return a.Token == b.Token && a.FromConfig == b.FromConfig && proto.Equal(a.Definition, b.Definition)
+	return a.Token == b.Token && a.FromConfig == b.FromConfig && a.result.status == b.result.status && proto.Equal(a.Definition, b.Definition)
 }

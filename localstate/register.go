@@ -183,7 +183,7 @@ func (e *edit) removeCheck(caller Caller, c *check) error {
 
 // removeCheckWith removes a check, and names the token to sync that with. If it is empty, the check's own is used.
 func (e *edit) removeCheckWith(token, id string) {
-	if it := e.tracker.items[itemKey{pb.ItemKind_CHECK, id}]; it != nil {
+	if it := e.tracker.items[catalog.CheckKey(id)]; it != nil {
 		it.removalToken = token
 	}
 	e.setCheck(id, nil)

@@ -43,7 +43,16 @@ func (s *State) beat(caller Caller, id string, status pb.Status, output string) 
 func (s *State) probed(id string, probe uint64, r checks.Result) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if run, c := s.running[id], s.draft.checks[id]; !s.closed && run != nil && run.probe == probe && c.isProbed() {
+	run, live, c := s.running[id], s.live.checks[id], s.draft.checks[id]
+	switch now := time.Now(); {
+	case s.closed || run == nil || run.probe != probe || c == nil:
+	case !checks.SameTarget(live.Definition, c.Definition):
+		// The new target is waiting for the disk, and must not get the old one's result.
+	case s.lapsed(live, now):
+		// The agent was hung or suspended, so this result may be as old as the last.
+		s.publishCheck(now, id, live)
+		s.report()
+	default:
 		s.observe(c, r.Status, r.Output)
 	}
 }
@@ -53,7 +62,7 @@ func (s *State) observe(c *check, status pb.Status, output string) {
 	now := time.Now()
 	limit := s.options.OutputLimit
 	output = checks.Truncate(output, min(cmp.Or(int(c.Definition.OutputMaxSize), limit), limit))
-	r := s.current(c, now).next(now, c.Definition, status, output)
+	r := s.next(s.current(c, now), now, c.Definition, status, output)
 	r.observed = true
 	renewal := s.numbered(r)
 	r = s.numbered(r)
@@ -69,7 +78,11 @@ func (s *State) observe(c *check, status pb.Status, output string) {
 	if live == nil || live.Definition.Type != c.Definition.Type || live.Definition.Ttl != c.Definition.Ttl {
 		return // the result belongs to a definition that is itself waiting for the disk
 	}
-	switch was := s.current(live, now); {
+	was := s.current(live, now)
+	if before, rerun := s.reruns.before[c.Id]; rerun {
+		was.status = before // the servers were never told of the lapse
+	}
+	switch {
 	case status >= was.status && live.LocalCheck == c.LocalCheck:
 		s.publishCheck(now, c.Id, c) // one copy for the draft and for readers
 	case status >= was.status:
@@ -79,4 +92,5 @@ func (s *State) observe(c *check, status pb.Status, output string) {
 		renewal.status, renewal.output = was.status, was.output
 		s.publishCheck(now, c.Id, live.with(renewal))
 	}
+	s.report()
 }

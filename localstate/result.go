@@ -9,14 +9,19 @@ import (
 	"github.com/muster-registry/muster/server/lease"
 )
 
+// probeGrace lets a probe that runs into its timeout report that, before its last result is overdue.
+const probeGrace = time.Second
+
 // result is the last thing known of a check. Its times carry the monotonic clock.
 type result struct {
 	sequence uint64 // the higher of two results is the newer
 	status   pb.Status
 	output   string
 	at       time.Time
-	// deadline ends a TTL check's status. A probe's matters only across a restart. Zero means never.
-	deadline      time.Time
+	// deadline is when the result stops being good, as it is stored and shown. Zero means never.
+	deadline time.Time
+	// ends is what decides that: it is on the Clock, which also runs while the machine is suspended. Zero means never.
+	ends          time.Duration
 	criticalSince time.Time
 	observed      bool // from a heartbeat or a probe, not a registration
 	expired       bool
@@ -37,10 +42,10 @@ func goodFor(def *pb.CheckDefinition) time.Duration {
 }
 
 // next returns the result that follows r, which must be current.
-func (r result) next(now time.Time, def *pb.CheckDefinition, status pb.Status, output string) result {
+func (s *State) next(r result, now time.Time, def *pb.CheckDefinition, status pb.Status, output string) result {
 	next := result{status: status, output: output, at: now}
 	if d := goodFor(def); d >= 0 {
-		next.deadline = now.Add(d)
+		next.deadline, next.ends = now.Add(d), s.ending(now, def, d)
 	}
 	if status == pb.Status_CRITICAL {
 		next.criticalSince = now
@@ -51,18 +56,33 @@ func (r result) next(now time.Time, def *pb.CheckDefinition, status pb.Status, o
 	return next
 }
 
-// current is the check's result as of now. No timer has to fire for a TTL to run out.
-func (s *State) current(c *check, now time.Time) result {
-	r := c.result
-	if c.lapsed(now) {
-		return r.lapse(r.deadline, s.expiryOutput(r))
+// ending is when a result runs out that has so much time left.
+func (s *State) ending(now time.Time, def *pb.CheckDefinition, left time.Duration) time.Duration {
+	switch def.GetType() {
+	case pb.CheckType_TTL:
+		return s.options.Clock.At(now) + left
+	case pb.CheckType_ALIAS:
+		return 0 // it reports only changes
+	default:
+		return s.options.Clock.At(now) + left + probeGrace
 	}
-	return r
 }
 
-// lapsed reports whether a TTL has run out, and the result does not say so yet.
-func (c *check) lapsed(now time.Time) bool {
-	return c.isTTL() && c.result.status != pb.Status_CRITICAL && !now.Before(c.result.deadline)
+// current is the check's result as of now. No timer has to fire for one to run out.
+func (s *State) current(c *check, now time.Time) result {
+	switch r := c.result; {
+	case !s.lapsed(c, now):
+		return r
+	case c.isTTL():
+		return r.lapse(r.deadline, s.expiryOutput(r))
+	default:
+		return r.lapse(now, fmt.Sprintf("The last result, from %s, is too old to trust; the check is being run again", lease.Timestamp(r.at)))
+	}
+}
+
+// lapsed reports whether a result has run out, and does not say so yet.
+func (s *State) lapsed(c *check, now time.Time) bool {
+	return c != nil && c.result.status != pb.Status_CRITICAL && c.result.ends != 0 && s.options.Clock.At(now) >= c.result.ends
 }
 
 func (r result) lapse(when time.Time, output string) result {
@@ -114,8 +134,10 @@ func (s *State) restore(now time.Time, def *pb.CheckDefinition, saved *pb.LocalR
 		}
 	case r.at.After(now):
 		return r.lapse(now, fmt.Sprintf("The last result is dated %s, in the future: the clock went back, so its age is unknown", lease.Timestamp(r.at)))
-	case def.Type != pb.CheckType_TTL && !now.Before(r.deadline):
-		return r.lapse(now, fmt.Sprintf("The last result, from %s, is too old to trust after a restart; the check runs again shortly", lease.Timestamp(r.at)))
+	case now.Before(r.deadline):
+		r.ends = s.ending(now, def, r.deadline.Sub(now))
+	default:
+		r.ends = s.options.Clock.At(now)
 	}
 	return r
 }

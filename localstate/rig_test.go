@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
 	"github.com/muster-registry/muster/internal/clock"
@@ -38,10 +40,14 @@ type rig struct {
 	stop func()
 	full atomic.Bool
 
-	fakes   sync.Mutex
-	version uint64
-	leases  map[string]lease.Renewal
-	probes  map[string]func(checks.Result)
+	fakes     sync.Mutex
+	version   uint64
+	leases    map[string]lease.Renewal
+	probes    map[string]func(checks.Result)
+	standings map[string]checks.Standing
+	inventory map[catalog.ItemKey]catalog.Summary
+	vouched   time.Duration
+	suspended atomic.Int64
 }
 
 func withRig(t *testing.T, test func(*testing.T, *rig)) {
@@ -55,9 +61,11 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 
 func (r *rig) start() {
 	r.leases, r.probes = map[string]lease.Renewal{}, map[string]func(checks.Result){}
+	r.standings, r.inventory, r.vouched = map[string]checks.Standing{}, map[catalog.ItemKey]catalog.Summary{}, 0
+	own := clock.WithSuspends(func(time.Time) time.Duration { return time.Duration(r.suspended.Load()) })
 	s, err := Open(Options{
 		Path: r.path, NodeName: "node", OutputLimit: 4096, OutputDelay: time.Minute,
-		Clock: clock.New(), Logger: slog.New(slog.DiscardHandler), Leases: r, Probes: fakeProbes{r}, Tokens: r,
+		Clock: own, Logger: slog.New(slog.DiscardHandler), Leases: r, Probes: fakeProbes{r}, Tokens: r,
 	})
 	r.must(err)
 	s.disk = fillableDisk{s.disk, &r.full}
@@ -108,6 +116,20 @@ func (r *rig) Drop(check string) {
 	delete(r.leases, check)
 }
 
+func (r *rig) Report(items map[catalog.ItemKey]catalog.Summary) {
+	r.fakes.Lock()
+	defer r.fakes.Unlock()
+	maps.Copy(r.inventory, items)
+}
+
+func (r *rig) Batched(uint64) {}
+
+func (r *rig) Vouch(until time.Duration) {
+	r.fakes.Lock()
+	defer r.fakes.Unlock()
+	r.vouched = until
+}
+
 func (r *rig) lease(check string) lease.Renewal {
 	r.fakes.Lock()
 	defer r.fakes.Unlock()
@@ -119,8 +141,10 @@ func (r *rig) Registration(bool) string { return "default-token" }
 
 type fakeProbes struct{ *rig }
 
-func (p fakeProbes) Start(check *pb.LocalCheck, _ pb.Status, report func(checks.Result)) {
-	p.probes[check.Id] = report
+func (p fakeProbes) Start(check *pb.LocalCheck, from checks.Standing, report func(checks.Result)) {
+	p.fakes.Lock()
+	defer p.fakes.Unlock()
+	p.probes[check.Id], p.standings[check.Id] = report, from
 }
 
 func (p fakeProbes) Stop(id string) { delete(p.probes, id) }

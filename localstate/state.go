@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
 	"github.com/muster-registry/muster/internal/clock"
@@ -36,16 +37,19 @@ type Options struct {
 	Tokens Tokens
 }
 
-// Leases tells the servers of heartbeats.
+// Leases tells the servers of heartbeats, and of what the node has. lease.Issuer describes the calls.
 type Leases interface {
 	Renew(lease.Renewal) (version uint64)
 	Drop(check string)
+	Report(items map[catalog.ItemKey]catalog.Summary)
+	Batched(id uint64)
+	Vouch(until time.Duration)
 }
 
 // Probes runs the checks that take no heartbeats.
 type Probes interface {
 	// Start replaces any probe under the check's ID. It never calls report itself.
-	Start(check *pb.LocalCheck, current pb.Status, report func(checks.Result))
+	Start(check *pb.LocalCheck, from checks.Standing, report func(checks.Result))
 	Stop(id string)
 }
 
@@ -80,17 +84,21 @@ type State struct {
 	timers                  *btree.BTreeG[timer]
 	node                    *pb.Node
 	tracker                 *tracker
+	unreported              map[catalog.ItemKey]struct{}
+	reruns                  reruns
+	lastVouched             time.Duration // when the timers last ran
+	drains                  drains
 }
 
 // running is what a live check has beside its record.
 type running struct {
-	floor uint64    // the version of the lease that announced its status
-	timer time.Time // its place in State.timers, if not zero
-	probe uint64    // tells the current probe's reports from a replaced one's
+	floor uint64        // the version of the lease that announced its status
+	timer time.Duration // its place in State.timers, if not zero
+	probe uint64        // tells the current probe's reports from a replaced one's
 }
 
 // Open restores the State from its database, which it creates if there is none.
-// Nothing is saved, probed or expired until Run.
+// Nothing is saved or expired, and the node has no lease, until Run.
 func Open(options Options) (*State, error) {
 	store, all, err := openStore(options.Path, options.FormerID)
 	if err != nil {
@@ -106,6 +114,7 @@ func newState(options Options, disk disk, all *stored) *State {
 		wakeWriter: wake.NewOne(), wakeTimers: wake.NewOne(), wakeSync: wake.NewOne(),
 		live: newInventory(), draft: newInventory(), settings: all.settings, draftSettings: all.settings,
 		pending: newGroup(), running: map[string]*running{}, timers: newTimers(), tracker: newTracker(),
+		unreported: map[catalog.ItemKey]struct{}{}, reruns: reruns{before: map[string]pb.Status{}}, drains: newDrains(all.settings.Drains, 0),
 	}
 	for _, service := range all.services {
 		s.draft.setService(service.Service.Id, service)
@@ -124,9 +133,11 @@ func (s *State) Start(node *pb.Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	s.node = node
+	s.node, s.lastVouched = node, s.options.Clock.At(now)
+	s.unreported[catalog.NodeKey] = struct{}{}
+	s.options.Leases.Batched(s.tracker.lastMade)
 	// Every run sends a batch, which shuts out any that the last run left in flight.
-	s.tracker.force(nodeKey)
+	s.tracker.force(catalog.NodeKey)
 	for id, service := range s.draft.services {
 		s.publishService(id, service)
 	}
@@ -138,6 +149,7 @@ func (s *State) Start(node *pb.Node) {
 			s.wakeWriter.Wake()
 		}
 	}
+	s.report()
 }
 
 // SetNode changes the node's own record.
@@ -145,7 +157,8 @@ func (s *State) SetNode(node *pb.Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.node = node
-	s.dirty(nodeKey)
+	s.dirty(catalog.NodeKey)
+	s.report()
 }
 
 // Run saves changes and keeps the timers until ctx ends. What is waiting by then is still saved.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/rpc"
@@ -73,7 +74,8 @@ func (l *syncLoop) step(ctx context.Context) error {
 	if until := l.lastFlight.Add(gatherFor); now.Before(until) && l.worthGathering() {
 		next = until
 	} else if l.flight = l.nextFlight(now); l.flight != nil {
-		l.lastFlight = now
+		l.lastFlight, l.tracker.lastMade = now, l.flight.batch.Id
+		l.options.Leases.Batched(l.flight.batch.Id)
 	}
 	l.mu.Unlock()
 
@@ -123,6 +125,7 @@ func (s *State) Hear(old, news *pb.News) {
 		return
 	}
 	s.mu.Lock()
+	s.hearDrains(news)
 	// A follower that returns and tells nothing new must not have every agent send the leader a digest.
 	t := s.tracker
 	familiar := news.Registered && news.Leader != news.Server.GetId() && news.Epoch == t.epoch && news.Disturbed == t.disturbed && news.Term == t.term
@@ -167,21 +170,21 @@ func (s *State) SyncStatus() []SyncItem {
 	defer s.mu.Unlock()
 	var list []SyncItem
 	for key, it := range s.tracker.items {
-		serviceID, id := key.id, key.id
-		switch c := s.live.checks[key.id]; {
-		case key == nodeKey && it.refusal == "":
+		serviceID, id := key.ID, key.ID
+		switch c := s.live.checks[key.ID]; {
+		case key == catalog.NodeKey && it.refusal == "":
 			continue
-		case key == nodeKey:
+		case key == catalog.NodeKey:
 			id = s.options.NodeName
-		case key.kind == pb.ItemKind_CHECK && c == nil:
+		case key.Kind == pb.ItemKind_CHECK && c == nil:
 			serviceID = ""
-		case key.kind == pb.ItemKind_CHECK:
+		case key.Kind == pb.ItemKind_CHECK:
 			if serviceID = c.ServiceId; !s.listed(serviceID) {
-				it = s.tracker.items[itemKey{pb.ItemKind_SERVICE, serviceID}] // it shares its service's fate
+				it = s.tracker.items[catalog.ServiceKey(serviceID)] // it shares its service's fate
 			}
 		}
 		status := s.status(it)
-		status.Kind, status.ID = kindWord(key.kind), id
+		status.Kind, status.ID = kindWord(key.Kind), id
 		list = append(list, SyncItem{status, s.live.services[serviceID].GetService().GetName()})
 	}
 	slices.SortFunc(list, func(a, b SyncItem) int {

@@ -13,46 +13,42 @@ import (
 // minCriticalTime is the least DeregisterCriticalServiceAfter, as in Consul: definitions written for it often ask for less.
 const minCriticalTime = time.Minute
 
-// timer is when a check's TTL runs out or, if it is critical, when its service is deregistered.
+// timer is when a check's result runs out or, if it is critical, when its service is deregistered.
 type timer struct {
-	when  time.Time
+	when  time.Duration // on the Clock
 	check string
 }
 
 func newTimers() *btree.BTreeG[timer] {
 	return btree.NewBTreeGOptions(func(a, b timer) bool {
-		order := a.when.Compare(b.when)
-		return order < 0 || order == 0 && a.check < b.check
+		return a.when < b.when || a.when == b.when && a.check < b.check
 	}, btree.Options{NoLocks: true})
 }
 
-func (s *State) setTimer(id string, run *running, c *check) {
-	var when time.Time
+func (s *State) setTimer(now time.Time, id string, run *running, c *check) {
+	var when time.Duration
 	switch {
 	case c == nil:
 	case c.result.status != pb.Status_CRITICAL:
-		if c.isTTL() {
-			when = c.result.deadline
+		when = c.result.ends
+		// A new result leaves the timer where it is, which is cheaper than moving it each time. It is set again when it fires.
+		if run.timer != 0 && run.timer < when {
+			return
 		}
 	case c.ServiceId != "" && c.Definition.DeregisterCriticalServiceAfter > 0:
-		when = c.result.criticalSince.Add(max(time.Duration(c.Definition.DeregisterCriticalServiceAfter), minCriticalTime))
+		due := c.result.criticalSince.Add(max(time.Duration(c.Definition.DeregisterCriticalServiceAfter), minCriticalTime))
 		// The service could not show that it is alive while the agent was down.
-		if earliest := s.started.Add(goodFor(c.Definition)); when.Before(earliest) {
-			when = earliest
-		}
-	}
-	// A heartbeat leaves the timer where it is, which is cheaper than moving it each time. It is set again when it fires.
-	if c.isTTL() && c.result.status != pb.Status_CRITICAL && !run.timer.IsZero() && run.timer.Before(when) {
-		return
+		earliest := s.started.Add(goodFor(c.Definition))
+		when = s.options.Clock.At(now) + max(due.Sub(now), earliest.Sub(now), 0)
 	}
 	s.moveTimer(id, run, when)
 }
 
-func (s *State) moveTimer(id string, run *running, when time.Time) {
-	if !run.timer.IsZero() {
+func (s *State) moveTimer(id string, run *running, when time.Duration) {
+	if run.timer != 0 {
 		s.timers.Delete(timer{run.timer, id})
 	}
-	if run.timer = when; when.IsZero() {
+	if run.timer = when; when == 0 {
 		return
 	}
 	s.timers.Set(timer{when, id})
@@ -66,37 +62,48 @@ func (s *State) keepTimers(ctx context.Context) {
 	}
 }
 
-// fireTimers handles all that are due together, and returns the time until the next.
+// fireTimers handles all that are due together, and returns the time until it must be called again.
 func (s *State) fireTimers() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	for {
-		first, found := s.timers.Min()
-		if !found {
-			return time.Hour
-		}
-		if first.when.After(now) {
-			return time.Until(first.when)
-		}
-		c := s.live.checks[first.check]
-		if c.result.status != pb.Status_CRITICAL && now.Before(c.result.deadline) {
-			s.moveTimer(c.Id, s.running[c.Id], c.result.deadline)
-			continue
-		}
-		if c.result.status != pb.Status_CRITICAL {
-			s.options.Logger.Warn("check missed its TTL", "check", c.Id)
-			s.expiries++
-			s.publishCheck(now, c.Id, c)
-			continue
-		}
-		// If the removal is saved, this timer goes with it.
-		s.moveTimer(c.Id, s.running[c.Id], now.Add(minCriticalTime))
-		if latest := s.draft.checks[c.Id]; !s.closed && latest != nil && s.current(latest, now).status == pb.Status_CRITICAL {
-			s.options.Logger.Warn("deregistering a service that has been critical for too long", "service", c.ServiceId, "check", c.Id)
-			e := s.edit(now)
-			e.removeService(c.ServiceId)
-			e.submit()
-		}
+	reading := s.options.Clock.At(now)
+	s.rerunAliasesIfLate(now)
+	first, found := s.timers.Min()
+	for ; found && first.when <= reading; first, found = s.timers.Min() {
+		s.fire(now, s.live.checks[first.check])
+	}
+	wait := s.vouch(now)
+	if found {
+		wait = min(wait, first.when-s.options.Clock.Now())
+	}
+	return wait
+}
+
+func (s *State) fire(now time.Time, c *check) {
+	switch {
+	case c.result.status == pb.Status_CRITICAL:
+		s.reap(now, c)
+	case !s.lapsed(c, now):
+		s.moveTimer(c.Id, s.running[c.Id], c.result.ends)
+	case c.isTTL():
+		s.options.Logger.Warn("check missed its TTL", "check", c.Id)
+		s.expiries++
+		s.publishCheck(now, c.Id, c)
+	default:
+		s.options.Logger.Warn("a check's result is overdue; running it again", "check", c.Id)
+		s.publishCheck(now, c.Id, c)
+	}
+}
+
+// reap deregisters the service of a check that has been critical for too long.
+func (s *State) reap(now time.Time, c *check) {
+	// If the removal is saved, this timer goes with it.
+	s.moveTimer(c.Id, s.running[c.Id], s.options.Clock.At(now)+minCriticalTime)
+	if latest := s.draft.checks[c.Id]; !s.closed && latest != nil && s.current(latest, now).status == pb.Status_CRITICAL {
+		s.options.Logger.Warn("deregistering a service that has been critical for too long", "service", c.ServiceId, "check", c.Id)
+		e := s.edit(now)
+		e.removeService(c.ServiceId)
+		e.submit()
 	}
 }

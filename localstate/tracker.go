@@ -3,10 +3,12 @@ package localstate
 import (
 	"cmp"
 	"container/list"
+	"math/rand/v2"
 	"time"
 
 	"github.com/tidwall/btree"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 )
 
@@ -18,20 +20,9 @@ const (
 	maxNodeRetry = time.Second
 )
 
-type itemKey struct {
-	kind pb.ItemKind
-	id   string
-}
-
-var nodeKey = itemKey{kind: pb.ItemKind_NODE}
-
-func (k itemKey) compare(other itemKey) int {
-	return cmp.Or(cmp.Compare(k.kind, other.kind), cmp.Compare(k.id, other.id))
-}
-
 // item is how far the catalog is from having the node, a service or a check as the agent has it.
 type item struct {
-	key itemKey
+	key catalog.ItemKey
 	// What the catalog is believed to hold. A hash of 0 is nothing.
 	held       uint64
 	heldStatus pb.Status
@@ -53,14 +44,15 @@ type item struct {
 
 // tracker knows which items need syncing, and when. It has no clock and does no I/O.
 type tracker struct {
-	items   map[itemKey]*item
-	refused map[itemKey]struct{}
+	items   map[catalog.ItemKey]*item
+	refused map[catalog.ItemKey]struct{}
 	// The items that are ready. Each batch sorts only the fresh ones, so that a backlog is not gone through for every batch.
 	fresh  list.List
 	sorted [urgencies]list.List
 	later  *btree.BTreeG[*item]
 
 	epoch, lastBatch uint64
+	lastMade         uint64 // the ID of the last batch made. A run counts up from a random one, so a server can tell their order.
 	disturbed        uint64 // the last change to the node that the agent did not make, as a server last told it
 	term             uint64 // likewise Raft's
 	failed           bool   // the catalog has serfHealth failed
@@ -70,14 +62,14 @@ type tracker struct {
 
 func newTracker() *tracker {
 	return &tracker{
-		items: map[itemKey]*item{}, refused: map[itemKey]struct{}{}, compare: true,
+		items: map[catalog.ItemKey]*item{}, refused: map[catalog.ItemKey]struct{}{}, compare: true, lastMade: rand.Uint64() >> 1,
 		later: btree.NewBTreeGOptions(func(a, b *item) bool {
-			return cmp.Or(a.due.Compare(b.due), a.key.compare(b.key)) < 0
+			return cmp.Or(a.due.Compare(b.due), cmp.Compare(a.key.Kind, b.key.Kind), cmp.Compare(a.key.ID, b.key.ID)) < 0
 		}, btree.Options{NoLocks: true}),
 	}
 }
 
-func (t *tracker) item(key itemKey) *item {
+func (t *tracker) item(key catalog.ItemKey) *item {
 	it := t.items[key]
 	if it == nil {
 		it = &item{key: key}
@@ -87,7 +79,7 @@ func (t *tracker) item(key itemKey) *item {
 }
 
 // dirty makes an item ready to go with the next batch.
-func (t *tracker) dirty(key itemKey) {
+func (t *tracker) dirty(key catalog.ItemKey) {
 	t.enqueue(t.item(key), &t.fresh)
 }
 
@@ -108,13 +100,13 @@ func (it *item) ready() bool { return it.list != nil }
 
 func (it *item) queued() bool { return it.ready() || !it.due.IsZero() }
 
-func (t *tracker) force(key itemKey) {
+func (t *tracker) force(key catalog.ItemKey) {
 	t.dirty(key)
 	t.items[key].forced = true
 }
 
 // postpone makes an item ready at due, unless it is already waiting.
-func (t *tracker) postpone(key itemKey, due time.Time) {
+func (t *tracker) postpone(key catalog.ItemKey, due time.Time) {
 	if it := t.item(key); !it.queued() {
 		it.due = due
 		t.later.Set(it)
@@ -167,9 +159,9 @@ func (t *tracker) compared(c *pb.Comparison) {
 	if c.Equal {
 		return
 	}
-	held := make(map[itemKey]*pb.Held, len(c.Held))
+	held := make(map[catalog.ItemKey]*pb.Held, len(c.Held))
 	for _, h := range c.Held {
-		key := itemKey{h.Kind, h.Id}
+		key := catalog.ItemKey{Kind: h.Kind, ID: h.Id}
 		held[key] = h
 		t.item(key)
 	}
@@ -185,7 +177,7 @@ func (t *tracker) compared(c *pb.Comparison) {
 
 func (it *item) backoff() time.Duration {
 	limit := maxRetry
-	if it.key == nodeKey && it.held == 0 {
+	if it.key == catalog.NodeKey && it.held == 0 {
 		limit = maxNodeRetry
 	}
 	return min(firstRetry<<min(it.attempts-1, 16), limit)

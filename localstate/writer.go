@@ -139,6 +139,7 @@ func (s *State) publish(taken snapshot) {
 		}
 		s.publishCheck(now, id, c)
 	}
+	s.report()
 }
 
 // abandon takes back a group that could not be saved, and the next one, which was checked against it.

@@ -48,29 +48,22 @@ func (s *Server) commitMarks(ctx context.Context) error {
 	}
 }
 
-// commitDepartures fails or removes nodes. Gossip alone is not enough for either: it also loses nodes that are only busy.
+// commitDepartures records the nodes whose lease is over, and removes those that are gone for good.
 func (s *Server) commitDepartures() error {
-	now, gossip, state := time.Now(), s.members.Load(), s.Catalog()
+	now, state := time.Now(), s.Catalog()
+	var failed, silent []string
+	s.leases.with(func(_ time.Duration, table *lease.Table) { failed, silent = table.Failures(), table.AllSilent() })
 	departures := &pb.Departures{Time: now.UnixNano()}
-	var silent []string
-	s.leases.with(func(_ time.Duration, table *lease.Table) { silent = table.AllSilent() })
+	for _, holder := range failed {
+		if node := state.NodeOf(holder); node != nil && len(departures.Failed) < maxPerEntry {
+			s.logger.Warn("a node has failed: no server has heard its agent within its node_ttl", "node", node.Name, "gossip_sees_it", s.gossipSees(node))
+			departures.Failed = append(departures.Failed, &pb.Owner{Node: node.Name, Holder: holder})
+		}
+	}
 	for _, holder := range silent {
-		node, session := state.NodeOf(holder), state.Session(holder)
-		if node == nil {
-			continue
-		}
-		owner := &pb.Owner{Node: node.Name, Holder: holder}
-		switch status := gossip.status(node); {
-		case status == Alive:
-		case status == Left, session.FailedAt != 0 && now.Sub(time.Unix(0, session.FailedAt)) > s.options.ReconnectTimeout:
+		if node := state.NodeOf(holder); node != nil && len(departures.Left) < maxPerEntry && s.goneForGood(now, node, state.Session(holder)) {
 			s.logger.Info("removing a node that is gone", "node", node.Name)
-			departures.Left = append(departures.Left, owner)
-		case session.FailedAt == 0:
-			s.logger.Warn("a node has failed", "node", node.Name)
-			departures.Failed = append(departures.Failed, owner)
-		}
-		if len(departures.Left)+len(departures.Failed) == maxPerEntry {
-			break
+			departures.Left = append(departures.Left, &pb.Owner{Node: node.Name, Holder: holder})
 		}
 	}
 	if len(departures.Left)+len(departures.Failed) == 0 {
@@ -82,6 +75,15 @@ func (s *Server) commitDepartures() error {
 	s.failures.Add(uint64(len(departures.Failed)))
 	return nil
 }
+
+// goneForGood reports whether a node whose agent is silent has left, or has been failed for too long.
+func (s *Server) goneForGood(now time.Time, node *pb.Node, session *pb.Session) bool {
+	status := s.members.Load().status(node)
+	longFailed := session.FailedAt != 0 && now.Sub(time.Unix(0, session.FailedAt)) > s.options.ReconnectTimeout
+	return status == Left || status == Failed && longFailed
+}
+
+func (s *Server) gossipSees(node *pb.Node) bool { return s.members.Load().status(node) == Alive }
 
 func (s *Server) removeAgent(node *pb.Node) error {
 	left := []*pb.Owner{{Node: node.Name, Holder: node.Holder}}

@@ -50,6 +50,7 @@ func (s *Server) explain(ctx context.Context, query *pb.Query) (*pb.Explanation,
 			explanation.Details = append(explanation.Details, s.detail(state, entry, check.Id))
 		}
 	}
+	explanation.Withdrawals = s.withdrawals(state, who, topic)
 	concerned := func(node, service string) bool {
 		if topic.Kind == pb.TopicKind_TOPIC_SERVICE && service != "" {
 			return catalog.Fold(service) == topic.Name
@@ -65,9 +66,26 @@ func (s *Server) explain(ctx context.Context, query *pb.Query) (*pb.Explanation,
 	return explanation, nil
 }
 
+// withdrawals lists the instances that a topic's answer leaves out on their agents' word.
+func (s *Server) withdrawals(state *catalog.State, who *caller, topic catalog.Topic) (list []*pb.Withdrawal) {
+	for _, key := range state.Keys(topic) {
+		entry := state.Entry(topic, key)
+		if entry.GetService() == nil || !who.MaySee(entry.Node.Name, entry.Service.Name) {
+			continue
+		}
+		if why := s.leases.Withdrawal(entry.Node, entry.Service); why != lease.NotWithdrawn {
+			list = append(list, &pb.Withdrawal{Node: entry.Node.Name, ServiceId: entry.Service.Id, Moved: why == lease.Moved})
+		}
+	}
+	return list
+}
+
 func (s *Server) detail(state *catalog.State, entry *pb.Entry, checkID string) *pb.CheckDetail {
 	node, stored := entry.Node, state.Check(entry.Node.Name, checkID)
 	detail := &pb.CheckDetail{Entry: entry.Key, CheckId: checkID, History: state.History(node.Name, checkID)}
+	if checkID == catalog.SerfCheckID {
+		detail.GossipAlive = s.gossipSees(node)
+	}
 	if stored.GetType() != pb.CheckType_TTL || node.Holder == "" {
 		return detail
 	}

@@ -69,9 +69,7 @@ func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 	}
 	state, changes := txn.Commit()
 
-	// The leases first: a reader of the new catalog may wait for their judgement.
-	f.leases.follow(changes)
-	f.hub.Publish(state, changes.Places)
+	f.leases.publish(state, changes)
 	f.applied.Wake()
 	for _, change := range changes.Holders {
 		f.bulletin.tell(change.Holder)
@@ -118,8 +116,7 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 		f.haltAt("load Raft's snapshot", err)
 		return err
 	}
-	f.leases.startOver(state)
-	f.hub.Replace(state)
+	f.leases.replace(state)
 	f.applied.Wake()
 	f.bulletin.outdated.Wake()
 	f.bulletin.changed.Wake()

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"sync"
 	"time"
@@ -55,10 +56,40 @@ func (l *leases) Weakest(now time.Duration) lease.Verdict {
 	return l.table.Weakest(now)
 }
 
-func (l *leases) Ailing() []lease.Key {
+func (l *leases) Ailing() []lease.Change {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.table.Ailing()
+}
+
+func (l *leases) NodeVerdict(now time.Duration, holder string) lease.Verdict {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.NodeVerdict(now, holder)
+}
+
+func (l *leases) EarliestNodeDeadline(now time.Duration, holders iter.Seq[string]) lease.Verdict {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.EarliestNodeDeadline(now, holders)
+}
+
+func (l *leases) Failing(holder, serviceID string) []lease.FailingCheck {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Failing(holder, serviceID)
+}
+
+func (l *leases) Withdrawal(node *pb.Node, service *pb.Service) lease.Withdrawal {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Withdrawal(node, service)
+}
+
+func (l *leases) MaybeWithdrawn() []lease.Change {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.MaybeWithdrawn()
 }
 
 func (l *leases) highest(holder string) uint64 {
@@ -85,26 +116,20 @@ func (l *leases) silentAfter(holder string) time.Duration {
 	return l.table.SilentAfter(holder)
 }
 
-func (l *leases) follow(changes catalog.Changes) {
+// publish makes a catalog current. The table has it first, since a reader of the new catalog may wait for its
+// judgement. It is one step, so that the table cannot forget what a reader of the old one still needs.
+func (l *leases) publish(state *catalog.State, changes catalog.Changes) {
 	l.with(func(now time.Duration, table *lease.Table) {
-		for _, change := range changes.Holders {
-			table.Track(now, change.Holder, change.Present)
-		}
-		for _, change := range changes.Checks {
-			table.Expect(now, lease.Key{Holder: change.Holder, Check: change.ID}, change.Check)
-		}
+		table.Apply(now, state, changes)
+		l.hub.Publish(state, changes.Places)
 	})
 }
 
-func (l *leases) startOver(state *catalog.State) {
+// replace is publish for a catalog that may differ anywhere from the last.
+func (l *leases) replace(state *catalog.State) {
 	l.with(func(now time.Duration, table *lease.Table) {
-		table.Reset(now)
-		for node := range state.Agents() {
-			table.Track(now, node.Holder, true)
-			for check := range state.Checks(node.Name) {
-				table.Expect(now, lease.Key{Holder: node.Holder, Check: check.Id}, check)
-			}
-		}
+		table.Restore(now, state)
+		l.hub.Replace(state)
 	})
 }
 

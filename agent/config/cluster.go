@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/muster-registry/muster/server/lease"
 )
 
 const maxRaftMultiplier = 10
@@ -42,6 +44,10 @@ func (b *builder) join() {
 	setAtLeast(b, "retry_max", &c.RetryMax, k.RetryMax, 0)
 	setAtLeast(b, "reconnect_timeout", &c.ReconnectTimeout, k.ReconnectTimeout, time.Second)
 	set(&c.RejoinAfterLeave, k.RejoinAfterLeave)
+	set(&c.NodeTTL, k.NodeTTL)
+	if c.NodeTTL < lease.MinNodeTTL || c.NodeTTL > lease.MaxNodeTTL {
+		b.fail("node_ttl", `%v is not from 1s to 1h; give a number and a unit, such as "5s"`, c.NodeTTL)
+	}
 }
 
 func (b *builder) addPeers(key string, entries []string) {

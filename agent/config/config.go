@@ -61,6 +61,8 @@ type Config struct {
 	RejoinAfterLeave bool
 	// LeaveOnTerminate leaves the cluster on SIGTERM. Without SkipLeaveOnInterrupt, so does SIGINT.
 	LeaveOnTerminate, SkipLeaveOnInterrupt bool
+	// NodeTTL is how long after this agent's last message the servers go on serving its instances.
+	NodeTTL time.Duration
 	// ReconnectTimeout is how long a failed node stays in the cluster.
 	ReconnectTimeout time.Duration
 

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"net/netip"
 	"time"
+
+	"github.com/muster-registry/muster/server/lease"
 )
 
 // Default returns the settings of a client agent that was told nothing.
@@ -27,6 +29,7 @@ func Default() *Config {
 		},
 		RetryInterval:    30 * time.Second,
 		LeaveOnTerminate: true,
+		NodeTTL:          lease.DefaultNodeTTL,
 		ReconnectTimeout: 72 * time.Hour,
 		Gossip: Gossip{
 			VerifyIncoming: true,

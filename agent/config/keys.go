@@ -30,6 +30,7 @@ type keys struct {
 	RejoinAfterLeave     *bool          `json:"rejoin_after_leave"`
 	LeaveOnTerminate     *bool          `json:"leave_on_terminate"`
 	SkipLeaveOnInterrupt *bool          `json:"skip_leave_on_interrupt"`
+	NodeTTL              *time.Duration `json:"node_ttl"`
 	ReconnectTimeout     *time.Duration `json:"reconnect_timeout"`
 
 	addressKeys

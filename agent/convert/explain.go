@@ -87,6 +87,10 @@ func Why(service string, e *pb.Explanation) api.Explanation {
 		}
 		instance.Reasons = append(instance.Reasons, checkReasons(entry, details)...)
 	}
+	for _, withdrawal := range e.Withdrawals {
+		instance := at(withdrawal.Node, withdrawal.ServiceId)
+		instance.Reasons = append(instance.Reasons, withdrawn(withdrawal))
+	}
 	for _, stuck := range e.Stuck {
 		instance := at(stuck.Node, stuck.ServiceId)
 		instance.Reasons = append(instance.Reasons, api.Reason{
@@ -108,6 +112,21 @@ func drained(drain *pb.Drain) api.Reason {
 	return api.Reason{Kind: api.ReasonDrained, Since: moment(drain.Time), AccessorID: drain.AccessorId, Detail: drain.Reason}
 }
 
+func withdrawn(withdrawal *pb.Withdrawal) api.Reason {
+	what := "Its agent no longer has it"
+	if withdrawal.Moved {
+		what = "Its agent has it under another name, address or port"
+	}
+	return api.Reason{Kind: api.ReasonWithdrawn, Detail: what + ", and the catalog has not taken that yet; `muster sync` on its node says why"}
+}
+
+// What to check when no server hears from an agent.
+const (
+	failedAdvice      = ", and gossip has lost it too. Check that the machine is up and that the agent runs."
+	unreachableAdvice = ", though gossip still sees it. If it has only just died, gossip will follow. Otherwise check that it " +
+		"can reach every server's port (ports.server, 8300) and that its TLS settings fit theirs; its log says why each link fails."
+)
+
 func checkReasons(entry *pb.Entry, details map[detailKey]*pb.CheckDetail) (reasons []api.Reason) {
 	nodeFailed := entry.Node.Holder != "" && slices.ContainsFunc(entry.Checks, func(c *pb.Check) bool {
 		return c.Id == catalog.SerfCheckID && c.Status == pb.Status_CRITICAL
@@ -128,12 +147,14 @@ func checkReasons(entry *pb.Entry, details map[detailKey]*pb.CheckDetail) (reaso
 		switch {
 		case reason.ExpiredBy != "":
 			reason.Kind = api.ReasonExpired
+		case nodeFailed && check.Id == catalog.SerfCheckID && detail.GetGossipAlive():
+			reason.Kind, reason.Detail = api.ReasonNodeUnreachable, check.Output+unreachableAdvice
 		case nodeFailed && check.Id == catalog.SerfCheckID:
-			reason.Kind = api.ReasonNodeFailed
+			reason.Kind, reason.Detail = api.ReasonNodeFailed, check.Output+failedAdvice
+		case check.Type == pb.CheckType_MAINTENANCE:
+			reason.Kind, reason.Detail = api.ReasonMaintenance, cmp.Or(check.Notes, check.Output)
 		case nodeFailed && reason.Since.IsZero():
 			continue // it only reads critical because of the node
-		case check.Type == pb.CheckType_MAINTENANCE:
-			reason.Kind, reason.Detail = api.ReasonMaintenance, check.Notes
 		}
 		reasons = append(reasons, reason)
 	}

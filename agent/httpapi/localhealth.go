@@ -51,7 +51,7 @@ func (s *server) localHealth(id string) (api.LocalHealth, verdict) {
 		return api.LocalHealth{AggregatedStatus: api.StatusCritical}, critical
 	}
 	health, worst := api.LocalHealth{Service: new(s.render.LocalService(service)), Checks: []api.HealthCheck{}}, passing
-	for _, state := range checks {
+	for _, state := range append(checks, s.Local.Drained(service)...) {
 		health.Checks, worst = append(health.Checks, s.render.LocalCheck(state)), max(worst, verdictOf(state.Check))
 	}
 	health.AggregatedStatus = verdicts[worst].word

@@ -338,7 +338,9 @@ type LocalSettings struct {
 	// Gossip addresses of the servers last seen.
 	Servers []string `protobuf:"bytes,1,rep,name=servers,proto3" json:"servers,omitempty"`
 	// Tokens set over HTTP, by their slot's name.
-	Tokens        map[string]string `protobuf:"bytes,2,rep,name=tokens,proto3" json:"tokens,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Tokens map[string]string `protobuf:"bytes,2,rep,name=tokens,proto3" json:"tokens,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The drains of this node and of its instances, as a server last told them.
+	Drains        []*Drain `protobuf:"bytes,3,rep,name=drains,proto3" json:"drains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -387,6 +389,13 @@ func (x *LocalSettings) GetTokens() map[string]string {
 	return nil
 }
 
+func (x *LocalSettings) GetDrains() []*Drain {
+	if x != nil {
+		return x.Drains
+	}
+	return nil
+}
+
 var File_local_proto protoreflect.FileDescriptor
 
 const file_local_proto_rawDesc = "" +
@@ -423,10 +432,11 @@ const file_local_proto_rawDesc = "" +
 	"\x04time\x18\x03 \x01(\x03R\x04time\x12\x1a\n" +
 	"\bdeadline\x18\x04 \x01(\x03R\bdeadline\x12%\n" +
 	"\x0ecritical_since\x18\x05 \x01(\x03R\rcriticalSince\x12\x1a\n" +
-	"\bobserved\x18\x06 \x01(\bR\bobserved\"\x9f\x01\n" +
+	"\bobserved\x18\x06 \x01(\bR\bobserved\"\xc6\x01\n" +
 	"\rLocalSettings\x12\x18\n" +
 	"\aservers\x18\x01 \x03(\tR\aservers\x129\n" +
-	"\x06tokens\x18\x02 \x03(\v2!.muster.LocalSettings.TokensEntryR\x06tokens\x1a9\n" +
+	"\x06tokens\x18\x02 \x03(\v2!.muster.LocalSettings.TokensEntryR\x06tokens\x12%\n" +
+	"\x06drains\x18\x03 \x03(\v2\r.muster.DrainR\x06drains\x1a9\n" +
 	"\vTokensEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B.Z,github.com/muster-registry/muster/catalog/pbb\x06proto3"
@@ -454,17 +464,19 @@ var file_local_proto_goTypes = []any{
 	(*Service)(nil),         // 6: muster.Service
 	(*CheckDefinition)(nil), // 7: muster.CheckDefinition
 	(Status)(0),             // 8: muster.Status
+	(*Drain)(nil),           // 9: muster.Drain
 }
 var file_local_proto_depIdxs = []int32{
 	6, // 0: muster.LocalService.service:type_name -> muster.Service
 	7, // 1: muster.LocalCheck.definition:type_name -> muster.CheckDefinition
 	8, // 2: muster.LocalResult.status:type_name -> muster.Status
 	5, // 3: muster.LocalSettings.tokens:type_name -> muster.LocalSettings.TokensEntry
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	9, // 4: muster.LocalSettings.drains:type_name -> muster.Drain
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_local_proto_init() }

@@ -91,8 +91,10 @@ type CheckDetail struct {
 	// By the agent's clock, or 0 if this server has no lease for the check.
 	LastHeartbeat int64 `protobuf:"varint,3,opt,name=last_heartbeat,json=lastHeartbeat,proto3" json:"last_heartbeat,omitempty"`
 	// Set if a server, not the agent, expired it.
-	Expiry        *Expiry       `protobuf:"bytes,4,opt,name=expiry,proto3" json:"expiry,omitempty"`
-	History       []*Transition `protobuf:"bytes,5,rep,name=history,proto3" json:"history,omitempty"`
+	Expiry  *Expiry       `protobuf:"bytes,4,opt,name=expiry,proto3" json:"expiry,omitempty"`
+	History []*Transition `protobuf:"bytes,5,rep,name=history,proto3" json:"history,omitempty"`
+	// For a failed serfHealth: gossip still has the agent as alive.
+	GossipAlive   bool `protobuf:"varint,6,opt,name=gossip_alive,json=gossipAlive,proto3" json:"gossip_alive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -162,6 +164,75 @@ func (x *CheckDetail) GetHistory() []*Transition {
 	return nil
 }
 
+func (x *CheckDetail) GetGossipAlive() bool {
+	if x != nil {
+		return x.GossipAlive
+	}
+	return false
+}
+
+// Withdrawal is an instance that the catalog holds and no answer lists, because its agent no longer has it there.
+type Withdrawal struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Node      string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	ServiceId string                 `protobuf:"bytes,2,opt,name=service_id,json=serviceId,proto3" json:"service_id,omitempty"`
+	// The agent has it under another name, address or port. Otherwise it was deregistered.
+	Moved         bool `protobuf:"varint,3,opt,name=moved,proto3" json:"moved,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Withdrawal) Reset() {
+	*x = Withdrawal{}
+	mi := &file_operate_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Withdrawal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Withdrawal) ProtoMessage() {}
+
+func (x *Withdrawal) ProtoReflect() protoreflect.Message {
+	mi := &file_operate_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Withdrawal.ProtoReflect.Descriptor instead.
+func (*Withdrawal) Descriptor() ([]byte, []int) {
+	return file_operate_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Withdrawal) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Withdrawal) GetServiceId() string {
+	if x != nil {
+		return x.ServiceId
+	}
+	return ""
+}
+
+func (x *Withdrawal) GetMoved() bool {
+	if x != nil {
+		return x.Moved
+	}
+	return false
+}
+
 // Stuck is an item that the leader has lately refused.
 type Stuck struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -179,7 +250,7 @@ type Stuck struct {
 
 func (x *Stuck) Reset() {
 	*x = Stuck{}
-	mi := &file_operate_proto_msgTypes[1]
+	mi := &file_operate_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -191,7 +262,7 @@ func (x *Stuck) String() string {
 func (*Stuck) ProtoMessage() {}
 
 func (x *Stuck) ProtoReflect() protoreflect.Message {
-	mi := &file_operate_proto_msgTypes[1]
+	mi := &file_operate_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -204,7 +275,7 @@ func (x *Stuck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stuck.ProtoReflect.Descriptor instead.
 func (*Stuck) Descriptor() ([]byte, []int) {
-	return file_operate_proto_rawDescGZIP(), []int{1}
+	return file_operate_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Stuck) GetNode() string {
@@ -269,7 +340,7 @@ type OperatorRequest struct {
 
 func (x *OperatorRequest) Reset() {
 	*x = OperatorRequest{}
-	mi := &file_operate_proto_msgTypes[2]
+	mi := &file_operate_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +352,7 @@ func (x *OperatorRequest) String() string {
 func (*OperatorRequest) ProtoMessage() {}
 
 func (x *OperatorRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operate_proto_msgTypes[2]
+	mi := &file_operate_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +365,7 @@ func (x *OperatorRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperatorRequest.ProtoReflect.Descriptor instead.
 func (*OperatorRequest) Descriptor() ([]byte, []int) {
-	return file_operate_proto_rawDescGZIP(), []int{2}
+	return file_operate_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *OperatorRequest) GetToken() string {
@@ -338,7 +409,7 @@ type OperatorReply struct {
 
 func (x *OperatorReply) Reset() {
 	*x = OperatorReply{}
-	mi := &file_operate_proto_msgTypes[3]
+	mi := &file_operate_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -350,7 +421,7 @@ func (x *OperatorReply) String() string {
 func (*OperatorReply) ProtoMessage() {}
 
 func (x *OperatorReply) ProtoReflect() protoreflect.Message {
-	mi := &file_operate_proto_msgTypes[3]
+	mi := &file_operate_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -363,7 +434,7 @@ func (x *OperatorReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OperatorReply.ProtoReflect.Descriptor instead.
 func (*OperatorReply) Descriptor() ([]byte, []int) {
-	return file_operate_proto_rawDescGZIP(), []int{3}
+	return file_operate_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *OperatorReply) GetPeers() []*PeerState {
@@ -421,7 +492,7 @@ type PeerState struct {
 
 func (x *PeerState) Reset() {
 	*x = PeerState{}
-	mi := &file_operate_proto_msgTypes[4]
+	mi := &file_operate_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +504,7 @@ func (x *PeerState) String() string {
 func (*PeerState) ProtoMessage() {}
 
 func (x *PeerState) ProtoReflect() protoreflect.Message {
-	mi := &file_operate_proto_msgTypes[4]
+	mi := &file_operate_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +517,7 @@ func (x *PeerState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerState.ProtoReflect.Descriptor instead.
 func (*PeerState) Descriptor() ([]byte, []int) {
-	return file_operate_proto_rawDescGZIP(), []int{4}
+	return file_operate_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PeerState) GetId() string {
@@ -537,7 +608,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_operate_proto_msgTypes[5]
+	mi := &file_operate_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -549,7 +620,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_operate_proto_msgTypes[5]
+	mi := &file_operate_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -562,7 +633,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_operate_proto_rawDescGZIP(), []int{5}
+	return file_operate_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SnapshotRequest) GetToken() string {
@@ -591,7 +662,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_operate_proto_msgTypes[6]
+	mi := &file_operate_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -603,7 +674,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_operate_proto_msgTypes[6]
+	mi := &file_operate_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -616,7 +687,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_operate_proto_rawDescGZIP(), []int{6}
+	return file_operate_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -648,7 +719,7 @@ type RestoreReply struct {
 
 func (x *RestoreReply) Reset() {
 	*x = RestoreReply{}
-	mi := &file_operate_proto_msgTypes[7]
+	mi := &file_operate_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +731,7 @@ func (x *RestoreReply) String() string {
 func (*RestoreReply) ProtoMessage() {}
 
 func (x *RestoreReply) ProtoReflect() protoreflect.Message {
-	mi := &file_operate_proto_msgTypes[7]
+	mi := &file_operate_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,20 +744,27 @@ func (x *RestoreReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreReply.ProtoReflect.Descriptor instead.
 func (*RestoreReply) Descriptor() ([]byte, []int) {
-	return file_operate_proto_rawDescGZIP(), []int{7}
+	return file_operate_proto_rawDescGZIP(), []int{8}
 }
 
 var File_operate_proto protoreflect.FileDescriptor
 
 const file_operate_proto_rawDesc = "" +
 	"\n" +
-	"\roperate.proto\x12\x06muster\x1a\rrecords.proto\"\xbb\x01\n" +
+	"\roperate.proto\x12\x06muster\x1a\rrecords.proto\"\xde\x01\n" +
 	"\vCheckDetail\x12\x14\n" +
 	"\x05entry\x18\x01 \x01(\tR\x05entry\x12\x19\n" +
 	"\bcheck_id\x18\x02 \x01(\tR\acheckId\x12%\n" +
 	"\x0elast_heartbeat\x18\x03 \x01(\x03R\rlastHeartbeat\x12&\n" +
 	"\x06expiry\x18\x04 \x01(\v2\x0e.muster.ExpiryR\x06expiry\x12,\n" +
-	"\ahistory\x18\x05 \x03(\v2\x12.muster.TransitionR\ahistory\"\xc7\x01\n" +
+	"\ahistory\x18\x05 \x03(\v2\x12.muster.TransitionR\ahistory\x12!\n" +
+	"\fgossip_alive\x18\x06 \x01(\bR\vgossipAlive\"U\n" +
+	"\n" +
+	"Withdrawal\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1d\n" +
+	"\n" +
+	"service_id\x18\x02 \x01(\tR\tserviceId\x12\x14\n" +
+	"\x05moved\x18\x03 \x01(\bR\x05moved\"\xc7\x01\n" +
 	"\x05Stuck\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12!\n" +
 	"\fservice_name\x18\x02 \x01(\tR\vserviceName\x12\x1d\n" +
@@ -752,27 +830,28 @@ func file_operate_proto_rawDescGZIP() []byte {
 }
 
 var file_operate_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_operate_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_operate_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_operate_proto_goTypes = []any{
 	(Operation)(0),          // 0: muster.Operation
 	(*CheckDetail)(nil),     // 1: muster.CheckDetail
-	(*Stuck)(nil),           // 2: muster.Stuck
-	(*OperatorRequest)(nil), // 3: muster.OperatorRequest
-	(*OperatorReply)(nil),   // 4: muster.OperatorReply
-	(*PeerState)(nil),       // 5: muster.PeerState
-	(*SnapshotRequest)(nil), // 6: muster.SnapshotRequest
-	(*Chunk)(nil),           // 7: muster.Chunk
-	(*RestoreReply)(nil),    // 8: muster.RestoreReply
-	(*Expiry)(nil),          // 9: muster.Expiry
-	(*Transition)(nil),      // 10: muster.Transition
-	(*Drain)(nil),           // 11: muster.Drain
+	(*Withdrawal)(nil),      // 2: muster.Withdrawal
+	(*Stuck)(nil),           // 3: muster.Stuck
+	(*OperatorRequest)(nil), // 4: muster.OperatorRequest
+	(*OperatorReply)(nil),   // 5: muster.OperatorReply
+	(*PeerState)(nil),       // 6: muster.PeerState
+	(*SnapshotRequest)(nil), // 7: muster.SnapshotRequest
+	(*Chunk)(nil),           // 8: muster.Chunk
+	(*RestoreReply)(nil),    // 9: muster.RestoreReply
+	(*Expiry)(nil),          // 10: muster.Expiry
+	(*Transition)(nil),      // 11: muster.Transition
+	(*Drain)(nil),           // 12: muster.Drain
 }
 var file_operate_proto_depIdxs = []int32{
-	9,  // 0: muster.CheckDetail.expiry:type_name -> muster.Expiry
-	10, // 1: muster.CheckDetail.history:type_name -> muster.Transition
+	10, // 0: muster.CheckDetail.expiry:type_name -> muster.Expiry
+	11, // 1: muster.CheckDetail.history:type_name -> muster.Transition
 	0,  // 2: muster.OperatorRequest.operation:type_name -> muster.Operation
-	5,  // 3: muster.OperatorReply.peers:type_name -> muster.PeerState
-	11, // 4: muster.OperatorReply.drains:type_name -> muster.Drain
+	6,  // 3: muster.OperatorReply.peers:type_name -> muster.PeerState
+	12, // 4: muster.OperatorReply.drains:type_name -> muster.Drain
 	5,  // [5:5] is the sub-list for method output_type
 	5,  // [5:5] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
@@ -792,7 +871,7 @@ func file_operate_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_operate_proto_rawDesc), len(file_operate_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -363,6 +363,200 @@ func (x *Lease) GetEnded() bool {
 	return false
 }
 
+// NodeLease vouches for a whole node, and says what its agent has on it: its inventory.
+type NodeLease struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the same sequence as the agent's other leases. It is 0 if a peer speaks for an agent that sends no NodeLease.
+	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// On the receiver's clock, or 0 while the lease is held back.
+	Deadline int64 `protobuf:"varint,2,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Ttl      int64 `protobuf:"varint,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// The sum of the hashes of the whole inventory. The lease counts only on a server whose copy has that sum.
+	Digest uint64 `protobuf:"fixed64,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	// The last batch that the agent had made. A later one is newer than this inventory.
+	Batch uint64 `protobuf:"varint,5,opt,name=batch,proto3" json:"batch,omitempty"`
+	// What has changed since the link's last message or, with complete, everything.
+	Items    []*ItemSummary `protobuf:"bytes,6,rep,name=items,proto3" json:"items,omitempty"`
+	Complete bool           `protobuf:"varint,7,opt,name=complete,proto3" json:"complete,omitempty"`
+	// This holds only some of the items. The rest, and the other fields, follow in the next messages.
+	Partial       bool `protobuf:"varint,8,opt,name=partial,proto3" json:"partial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeLease) Reset() {
+	*x = NodeLease{}
+	mi := &file_rpc_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeLease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeLease) ProtoMessage() {}
+
+func (x *NodeLease) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeLease.ProtoReflect.Descriptor instead.
+func (*NodeLease) Descriptor() ([]byte, []int) {
+	return file_rpc_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *NodeLease) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *NodeLease) GetDeadline() int64 {
+	if x != nil {
+		return x.Deadline
+	}
+	return 0
+}
+
+func (x *NodeLease) GetTtl() int64 {
+	if x != nil {
+		return x.Ttl
+	}
+	return 0
+}
+
+func (x *NodeLease) GetDigest() uint64 {
+	if x != nil {
+		return x.Digest
+	}
+	return 0
+}
+
+func (x *NodeLease) GetBatch() uint64 {
+	if x != nil {
+		return x.Batch
+	}
+	return 0
+}
+
+func (x *NodeLease) GetItems() []*ItemSummary {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *NodeLease) GetComplete() bool {
+	if x != nil {
+		return x.Complete
+	}
+	return false
+}
+
+func (x *NodeLease) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
+}
+
+// ItemSummary is as much of an item as decides whether an instance may be served. One that is gone has only a kind and an ID.
+type ItemSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  ItemKind               `protobuf:"varint,1,opt,name=kind,proto3,enum=muster.ItemKind" json:"kind,omitempty"`
+	Id    string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	// A hash of a node's address, or of a service's name, addresses and port.
+	Endpoint uint64 `protobuf:"fixed64,3,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	// The rest is for a check.
+	Status        Status `protobuf:"varint,4,opt,name=status,proto3,enum=muster.Status" json:"status,omitempty"`
+	ServiceId     string `protobuf:"bytes,5,opt,name=service_id,json=serviceId,proto3" json:"service_id,omitempty"`
+	Maintenance   bool   `protobuf:"varint,6,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ItemSummary) Reset() {
+	*x = ItemSummary{}
+	mi := &file_rpc_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ItemSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ItemSummary) ProtoMessage() {}
+
+func (x *ItemSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ItemSummary.ProtoReflect.Descriptor instead.
+func (*ItemSummary) Descriptor() ([]byte, []int) {
+	return file_rpc_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ItemSummary) GetKind() ItemKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ItemKind_ITEM_KIND_UNSET
+}
+
+func (x *ItemSummary) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ItemSummary) GetEndpoint() uint64 {
+	if x != nil {
+		return x.Endpoint
+	}
+	return 0
+}
+
+func (x *ItemSummary) GetStatus() Status {
+	if x != nil {
+		return x.Status
+	}
+	return Status_STATUS_UNSET
+}
+
+func (x *ItemSummary) GetServiceId() string {
+	if x != nil {
+		return x.ServiceId
+	}
+	return ""
+}
+
+func (x *ItemSummary) GetMaintenance() bool {
+	if x != nil {
+		return x.Maintenance
+	}
+	return false
+}
+
 type LinkUp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only in the first message, which holds nothing else.
@@ -373,14 +567,16 @@ type LinkUp struct {
 	// The leases are all that the agent has.
 	Complete bool `protobuf:"varint,4,opt,name=complete,proto3" json:"complete,omitempty"`
 	// The next message may come this much later than a second after this one.
-	Slack         int64 `protobuf:"varint,5,opt,name=slack,proto3" json:"slack,omitempty"`
+	Slack int64 `protobuf:"varint,5,opt,name=slack,proto3" json:"slack,omitempty"`
+	// Unset from an agent of a release that has no node_ttl.
+	Node          *NodeLease `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LinkUp) Reset() {
 	*x = LinkUp{}
-	mi := &file_rpc_proto_msgTypes[2]
+	mi := &file_rpc_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -392,7 +588,7 @@ func (x *LinkUp) String() string {
 func (*LinkUp) ProtoMessage() {}
 
 func (x *LinkUp) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[2]
+	mi := &file_rpc_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -405,7 +601,7 @@ func (x *LinkUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkUp.ProtoReflect.Descriptor instead.
 func (*LinkUp) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{2}
+	return file_rpc_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LinkUp) GetCredential() *Credential {
@@ -443,6 +639,13 @@ func (x *LinkUp) GetSlack() int64 {
 	return 0
 }
 
+func (x *LinkUp) GetNode() *NodeLease {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
 // LinkDown answers every LinkUp, and is also sent when its news changes.
 type LinkDown struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -450,14 +653,16 @@ type LinkDown struct {
 	// Unset if nothing changed.
 	News *News `protobuf:"bytes,2,opt,name=news,proto3" json:"news,omitempty"`
 	// The slack that the server offers: a large cluster's idle agents need not all speak every second.
-	Slack         int64 `protobuf:"varint,3,opt,name=slack,proto3" json:"slack,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Slack int64 `protobuf:"varint,3,opt,name=slack,proto3" json:"slack,omitempty"`
+	// The server's copy of the agent's inventory does not have the digest that came with the lease.
+	WantsInventory bool `protobuf:"varint,4,opt,name=wants_inventory,json=wantsInventory,proto3" json:"wants_inventory,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *LinkDown) Reset() {
 	*x = LinkDown{}
-	mi := &file_rpc_proto_msgTypes[3]
+	mi := &file_rpc_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -469,7 +674,7 @@ func (x *LinkDown) String() string {
 func (*LinkDown) ProtoMessage() {}
 
 func (x *LinkDown) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[3]
+	mi := &file_rpc_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -482,7 +687,7 @@ func (x *LinkDown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkDown.ProtoReflect.Descriptor instead.
 func (*LinkDown) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{3}
+	return file_rpc_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LinkDown) GetClock() int64 {
@@ -506,6 +711,13 @@ func (x *LinkDown) GetSlack() int64 {
 	return 0
 }
 
+func (x *LinkDown) GetWantsInventory() bool {
+	if x != nil {
+		return x.WantsInventory
+	}
+	return false
+}
+
 type News struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Server *Peer                  `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
@@ -524,14 +736,18 @@ type News struct {
 	// The highest version of the agent's leases that the server knows of, other than from this link.
 	HighestVersion uint64 `protobuf:"varint,10,opt,name=highest_version,json=highestVersion,proto3" json:"highest_version,omitempty"`
 	// Where gossip has a living member of the agent's name, if anywhere.
-	GossipedAt    string `protobuf:"bytes,11,opt,name=gossiped_at,json=gossipedAt,proto3" json:"gossiped_at,omitempty"`
+	GossipedAt string `protobuf:"bytes,11,opt,name=gossiped_at,json=gossipedAt,proto3" json:"gossiped_at,omitempty"`
+	// The drains of the agent's node and of its instances, without their reasons.
+	Drains []*Drain `protobuf:"bytes,12,rep,name=drains,proto3" json:"drains,omitempty"`
+	// The index of the catalog that the drains are from, or 0 if the server does not tell of drains.
+	DrainsIndex   uint64 `protobuf:"varint,13,opt,name=drains_index,json=drainsIndex,proto3" json:"drains_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *News) Reset() {
 	*x = News{}
-	mi := &file_rpc_proto_msgTypes[4]
+	mi := &file_rpc_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -543,7 +759,7 @@ func (x *News) String() string {
 func (*News) ProtoMessage() {}
 
 func (x *News) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[4]
+	mi := &file_rpc_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -556,7 +772,7 @@ func (x *News) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use News.ProtoReflect.Descriptor instead.
 func (*News) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{4}
+	return file_rpc_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *News) GetServer() *Peer {
@@ -636,6 +852,20 @@ func (x *News) GetGossipedAt() string {
 	return ""
 }
 
+func (x *News) GetDrains() []*Drain {
+	if x != nil {
+		return x.Drains
+	}
+	return nil
+}
+
+func (x *News) GetDrainsIndex() uint64 {
+	if x != nil {
+		return x.DrainsIndex
+	}
+	return 0
+}
+
 type Peer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -649,7 +879,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_rpc_proto_msgTypes[5]
+	mi := &file_rpc_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +891,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[5]
+	mi := &file_rpc_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +904,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{5}
+	return file_rpc_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Peer) GetId() string {
@@ -731,7 +961,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_rpc_proto_msgTypes[6]
+	mi := &file_rpc_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -743,7 +973,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[6]
+	mi := &file_rpc_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -756,7 +986,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{6}
+	return file_rpc_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Batch) GetCredential() *Credential {
@@ -829,7 +1059,7 @@ type Item struct {
 
 func (x *Item) Reset() {
 	*x = Item{}
-	mi := &file_rpc_proto_msgTypes[7]
+	mi := &file_rpc_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +1071,7 @@ func (x *Item) String() string {
 func (*Item) ProtoMessage() {}
 
 func (x *Item) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[7]
+	mi := &file_rpc_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +1084,7 @@ func (x *Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Item.ProtoReflect.Descriptor instead.
 func (*Item) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{7}
+	return file_rpc_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Item) GetToken() string {
@@ -894,7 +1124,7 @@ type SyncReply struct {
 
 func (x *SyncReply) Reset() {
 	*x = SyncReply{}
-	mi := &file_rpc_proto_msgTypes[8]
+	mi := &file_rpc_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1136,7 @@ func (x *SyncReply) String() string {
 func (*SyncReply) ProtoMessage() {}
 
 func (x *SyncReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[8]
+	mi := &file_rpc_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1149,7 @@ func (x *SyncReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncReply.ProtoReflect.Descriptor instead.
 func (*SyncReply) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{8}
+	return file_rpc_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SyncReply) GetResult() *BatchResult {
@@ -942,7 +1172,7 @@ type BatchResult struct {
 
 func (x *BatchResult) Reset() {
 	*x = BatchResult{}
-	mi := &file_rpc_proto_msgTypes[9]
+	mi := &file_rpc_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1184,7 @@ func (x *BatchResult) String() string {
 func (*BatchResult) ProtoMessage() {}
 
 func (x *BatchResult) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[9]
+	mi := &file_rpc_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1197,7 @@ func (x *BatchResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResult.ProtoReflect.Descriptor instead.
 func (*BatchResult) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{9}
+	return file_rpc_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BatchResult) GetMismatch() bool {
@@ -1003,7 +1233,7 @@ type Digest struct {
 
 func (x *Digest) Reset() {
 	*x = Digest{}
-	mi := &file_rpc_proto_msgTypes[10]
+	mi := &file_rpc_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +1245,7 @@ func (x *Digest) String() string {
 func (*Digest) ProtoMessage() {}
 
 func (x *Digest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[10]
+	mi := &file_rpc_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +1258,7 @@ func (x *Digest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digest.ProtoReflect.Descriptor instead.
 func (*Digest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{10}
+	return file_rpc_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Digest) GetCredential() *Credential {
@@ -1068,7 +1298,7 @@ type Comparison struct {
 
 func (x *Comparison) Reset() {
 	*x = Comparison{}
-	mi := &file_rpc_proto_msgTypes[11]
+	mi := &file_rpc_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1080,7 +1310,7 @@ func (x *Comparison) String() string {
 func (*Comparison) ProtoMessage() {}
 
 func (x *Comparison) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[11]
+	mi := &file_rpc_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1093,7 +1323,7 @@ func (x *Comparison) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Comparison.ProtoReflect.Descriptor instead.
 func (*Comparison) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{11}
+	return file_rpc_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Comparison) GetEpoch() uint64 {
@@ -1150,7 +1380,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_rpc_proto_msgTypes[12]
+	mi := &file_rpc_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1392,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[12]
+	mi := &file_rpc_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1405,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{12}
+	return file_rpc_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Held) GetKind() ItemKind {
@@ -1210,7 +1440,7 @@ type Topic struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  TopicKind              `protobuf:"varint,1,opt,name=kind,proto3,enum=muster.TopicKind" json:"kind,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// Without it, entries hold no checks and depend on no lease.
+	// Without it, entries hold no checks and wait for no lease.
 	Health        bool `protobuf:"varint,3,opt,name=health,proto3" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1218,7 +1448,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_rpc_proto_msgTypes[13]
+	mi := &file_rpc_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1460,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[13]
+	mi := &file_rpc_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1473,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{13}
+	return file_rpc_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Topic) GetKind() TopicKind {
@@ -1281,7 +1511,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_rpc_proto_msgTypes[14]
+	mi := &file_rpc_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1523,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[14]
+	mi := &file_rpc_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1536,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{14}
+	return file_rpc_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Cursor) GetFeed() uint64 {
@@ -1356,7 +1586,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_rpc_proto_msgTypes[15]
+	mi := &file_rpc_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1598,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[15]
+	mi := &file_rpc_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1611,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{15}
+	return file_rpc_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Query) GetTopic() *Topic {
@@ -1452,7 +1682,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_rpc_proto_msgTypes[16]
+	mi := &file_rpc_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1464,7 +1694,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[16]
+	mi := &file_rpc_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1477,7 +1707,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{16}
+	return file_rpc_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Entry) GetKey() string {
@@ -1539,7 +1769,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_rpc_proto_msgTypes[17]
+	mi := &file_rpc_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1551,7 +1781,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[17]
+	mi := &file_rpc_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1564,7 +1794,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{17}
+	return file_rpc_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Answer) GetCursor() *Cursor {
@@ -1687,14 +1917,15 @@ type Explanation struct {
 	// Those that name the topic's service or the nodes of its entries.
 	Drains []*Drain `protobuf:"bytes,3,rep,name=drains,proto3" json:"drains,omitempty"`
 	// Only the leader knows of these.
-	Stuck         []*Stuck `protobuf:"bytes,4,rep,name=stuck,proto3" json:"stuck,omitempty"`
+	Stuck         []*Stuck      `protobuf:"bytes,4,rep,name=stuck,proto3" json:"stuck,omitempty"`
+	Withdrawals   []*Withdrawal `protobuf:"bytes,5,rep,name=withdrawals,proto3" json:"withdrawals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_rpc_proto_msgTypes[18]
+	mi := &file_rpc_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1706,7 +1937,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[18]
+	mi := &file_rpc_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1719,7 +1950,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{18}
+	return file_rpc_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Explanation) GetAnswer() *Answer {
@@ -1750,6 +1981,13 @@ func (x *Explanation) GetStuck() []*Stuck {
 	return nil
 }
 
+func (x *Explanation) GetWithdrawals() []*Withdrawal {
+	if x != nil {
+		return x.Withdrawals
+	}
+	return nil
+}
+
 type FollowUp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Clock int64                  `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
@@ -1762,7 +2000,7 @@ type FollowUp struct {
 
 func (x *FollowUp) Reset() {
 	*x = FollowUp{}
-	mi := &file_rpc_proto_msgTypes[19]
+	mi := &file_rpc_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1774,7 +2012,7 @@ func (x *FollowUp) String() string {
 func (*FollowUp) ProtoMessage() {}
 
 func (x *FollowUp) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[19]
+	mi := &file_rpc_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1787,7 +2025,7 @@ func (x *FollowUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowUp.ProtoReflect.Descriptor instead.
 func (*FollowUp) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{19}
+	return file_rpc_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FollowUp) GetClock() int64 {
@@ -1821,7 +2059,7 @@ type FollowDown struct {
 
 func (x *FollowDown) Reset() {
 	*x = FollowDown{}
-	mi := &file_rpc_proto_msgTypes[20]
+	mi := &file_rpc_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1833,7 +2071,7 @@ func (x *FollowDown) String() string {
 func (*FollowDown) ProtoMessage() {}
 
 func (x *FollowDown) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[20]
+	mi := &file_rpc_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1846,7 +2084,7 @@ func (x *FollowDown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowDown.ProtoReflect.Descriptor instead.
 func (*FollowDown) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{20}
+	return file_rpc_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FollowDown) GetUpdates() []*Update {
@@ -1867,7 +2105,7 @@ type Update struct {
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_rpc_proto_msgTypes[21]
+	mi := &file_rpc_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1879,7 +2117,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[21]
+	mi := &file_rpc_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1892,7 +2130,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{21}
+	return file_rpc_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Update) GetSubscription() uint64 {
@@ -1927,7 +2165,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_rpc_proto_msgTypes[22]
+	mi := &file_rpc_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +2177,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[22]
+	mi := &file_rpc_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1952,7 +2190,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{22}
+	return file_rpc_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WriteRequest) GetToken() string {
@@ -2072,7 +2310,7 @@ type ACLWrite struct {
 
 func (x *ACLWrite) Reset() {
 	*x = ACLWrite{}
-	mi := &file_rpc_proto_msgTypes[23]
+	mi := &file_rpc_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2084,7 +2322,7 @@ func (x *ACLWrite) String() string {
 func (*ACLWrite) ProtoMessage() {}
 
 func (x *ACLWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[23]
+	mi := &file_rpc_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2097,7 +2335,7 @@ func (x *ACLWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLWrite.ProtoReflect.Descriptor instead.
 func (*ACLWrite) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{23}
+	return file_rpc_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ACLWrite) GetChange() *ACLChange {
@@ -2139,7 +2377,7 @@ type WriteReply struct {
 
 func (x *WriteReply) Reset() {
 	*x = WriteReply{}
-	mi := &file_rpc_proto_msgTypes[24]
+	mi := &file_rpc_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2389,7 @@ func (x *WriteReply) String() string {
 func (*WriteReply) ProtoMessage() {}
 
 func (x *WriteReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[24]
+	mi := &file_rpc_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2402,7 @@ func (x *WriteReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteReply.ProtoReflect.Descriptor instead.
 func (*WriteReply) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{24}
+	return file_rpc_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WriteReply) GetRecords() *ACLRecords {
@@ -2191,7 +2429,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_rpc_proto_msgTypes[25]
+	mi := &file_rpc_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2441,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[25]
+	mi := &file_rpc_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2454,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{25}
+	return file_rpc_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ResolveRequest) GetToken() string {
@@ -2245,7 +2483,7 @@ type ResolveReply struct {
 
 func (x *ResolveReply) Reset() {
 	*x = ResolveReply{}
-	mi := &file_rpc_proto_msgTypes[26]
+	mi := &file_rpc_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2257,7 +2495,7 @@ func (x *ResolveReply) String() string {
 func (*ResolveReply) ProtoMessage() {}
 
 func (x *ResolveReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[26]
+	mi := &file_rpc_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2270,7 +2508,7 @@ func (x *ResolveReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveReply.ProtoReflect.Descriptor instead.
 func (*ResolveReply) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{26}
+	return file_rpc_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ResolveReply) GetRights() *Rights {
@@ -2301,7 +2539,7 @@ type ACLQuery struct {
 
 func (x *ACLQuery) Reset() {
 	*x = ACLQuery{}
-	mi := &file_rpc_proto_msgTypes[27]
+	mi := &file_rpc_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2313,7 +2551,7 @@ func (x *ACLQuery) String() string {
 func (*ACLQuery) ProtoMessage() {}
 
 func (x *ACLQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[27]
+	mi := &file_rpc_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2326,7 +2564,7 @@ func (x *ACLQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLQuery.ProtoReflect.Descriptor instead.
 func (*ACLQuery) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{27}
+	return file_rpc_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ACLQuery) GetToken() string {
@@ -2376,7 +2614,7 @@ type ACLRecords struct {
 
 func (x *ACLRecords) Reset() {
 	*x = ACLRecords{}
-	mi := &file_rpc_proto_msgTypes[28]
+	mi := &file_rpc_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2388,7 +2626,7 @@ func (x *ACLRecords) String() string {
 func (*ACLRecords) ProtoMessage() {}
 
 func (x *ACLRecords) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[28]
+	mi := &file_rpc_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2401,7 +2639,7 @@ func (x *ACLRecords) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLRecords.ProtoReflect.Descriptor instead.
 func (*ACLRecords) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{28}
+	return file_rpc_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ACLRecords) GetTokens() []*Token {
@@ -2440,7 +2678,7 @@ type PingRequest struct {
 
 func (x *PingRequest) Reset() {
 	*x = PingRequest{}
-	mi := &file_rpc_proto_msgTypes[29]
+	mi := &file_rpc_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2452,7 +2690,7 @@ func (x *PingRequest) String() string {
 func (*PingRequest) ProtoMessage() {}
 
 func (x *PingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[29]
+	mi := &file_rpc_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2465,7 +2703,7 @@ func (x *PingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingRequest.ProtoReflect.Descriptor instead.
 func (*PingRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{29}
+	return file_rpc_proto_rawDescGZIP(), []int{31}
 }
 
 type Pong struct {
@@ -2484,7 +2722,7 @@ type Pong struct {
 
 func (x *Pong) Reset() {
 	*x = Pong{}
-	mi := &file_rpc_proto_msgTypes[30]
+	mi := &file_rpc_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2496,7 +2734,7 @@ func (x *Pong) String() string {
 func (*Pong) ProtoMessage() {}
 
 func (x *Pong) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[30]
+	mi := &file_rpc_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2509,7 +2747,7 @@ func (x *Pong) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pong.ProtoReflect.Descriptor instead.
 func (*Pong) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{30}
+	return file_rpc_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Pong) GetTerm() uint64 {
@@ -2552,14 +2790,16 @@ type LeaseQuestion struct {
 	// The asker's clock.
 	Clock int64 `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
 	// For each holder, the version up to which the asker wants no leases.
-	Holders       map[string]uint64 `protobuf:"bytes,2,rep,name=holders,proto3" json:"holders,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Holders map[string]uint64 `protobuf:"bytes,2,rep,name=holders,proto3" json:"holders,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// For each of them, the asker's copy of its inventory.
+	Inventories   map[string]*KnownInventory `protobuf:"bytes,3,rep,name=inventories,proto3" json:"inventories,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseQuestion) Reset() {
 	*x = LeaseQuestion{}
-	mi := &file_rpc_proto_msgTypes[31]
+	mi := &file_rpc_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2571,7 +2811,7 @@ func (x *LeaseQuestion) String() string {
 func (*LeaseQuestion) ProtoMessage() {}
 
 func (x *LeaseQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[31]
+	mi := &file_rpc_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2584,7 +2824,7 @@ func (x *LeaseQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseQuestion.ProtoReflect.Descriptor instead.
 func (*LeaseQuestion) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{31}
+	return file_rpc_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *LeaseQuestion) GetClock() int64 {
@@ -2601,18 +2841,79 @@ func (x *LeaseQuestion) GetHolders() map[string]uint64 {
 	return nil
 }
 
+func (x *LeaseQuestion) GetInventories() map[string]*KnownInventory {
+	if x != nil {
+		return x.Inventories
+	}
+	return nil
+}
+
+type KnownInventory struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Version       uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Digest        uint64                 `protobuf:"fixed64,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KnownInventory) Reset() {
+	*x = KnownInventory{}
+	mi := &file_rpc_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KnownInventory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KnownInventory) ProtoMessage() {}
+
+func (x *KnownInventory) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KnownInventory.ProtoReflect.Descriptor instead.
+func (*KnownInventory) Descriptor() ([]byte, []int) {
+	return file_rpc_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *KnownInventory) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *KnownInventory) GetDigest() uint64 {
+	if x != nil {
+		return x.Digest
+	}
+	return 0
+}
+
 type LeaseAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The server has been up for long enough to know of every live agent.
-	Settled       bool           `protobuf:"varint,1,opt,name=settled,proto3" json:"settled,omitempty"`
-	Reports       []*LeaseReport `protobuf:"bytes,2,rep,name=reports,proto3" json:"reports,omitempty"`
+	Settled bool           `protobuf:"varint,1,opt,name=settled,proto3" json:"settled,omitempty"`
+	Reports []*LeaseReport `protobuf:"bytes,2,rep,name=reports,proto3" json:"reports,omitempty"`
+	// Unset by a release that knows no node leases, and can only say when it heard an agent.
+	NodeLeases    bool `protobuf:"varint,3,opt,name=node_leases,json=nodeLeases,proto3" json:"node_leases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseAnswer) Reset() {
 	*x = LeaseAnswer{}
-	mi := &file_rpc_proto_msgTypes[32]
+	mi := &file_rpc_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2624,7 +2925,7 @@ func (x *LeaseAnswer) String() string {
 func (*LeaseAnswer) ProtoMessage() {}
 
 func (x *LeaseAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[32]
+	mi := &file_rpc_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2637,7 +2938,7 @@ func (x *LeaseAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseAnswer.ProtoReflect.Descriptor instead.
 func (*LeaseAnswer) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{32}
+	return file_rpc_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *LeaseAnswer) GetSettled() bool {
@@ -2654,21 +2955,30 @@ func (x *LeaseAnswer) GetReports() []*LeaseReport {
 	return nil
 }
 
+func (x *LeaseAnswer) GetNodeLeases() bool {
+	if x != nil {
+		return x.NodeLeases
+	}
+	return false
+}
+
 type LeaseReport struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Holder string                 `protobuf:"bytes,1,opt,name=holder,proto3" json:"holder,omitempty"`
 	// When the agent was last heard, on the asker's clock.
 	Heard int64 `protobuf:"varint,2,opt,name=heard,proto3" json:"heard,omitempty"`
 	// The agent has reported since the server last started or stalled.
-	Current       bool     `protobuf:"varint,3,opt,name=current,proto3" json:"current,omitempty"`
-	Leases        []*Lease `protobuf:"bytes,4,rep,name=leases,proto3" json:"leases,omitempty"`
+	Current bool     `protobuf:"varint,3,opt,name=current,proto3" json:"current,omitempty"`
+	Leases  []*Lease `protobuf:"bytes,4,rep,name=leases,proto3" json:"leases,omitempty"`
+	// Unset if the server has no live one, and awaits none.
+	Node          *NodeLease `protobuf:"bytes,5,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseReport) Reset() {
 	*x = LeaseReport{}
-	mi := &file_rpc_proto_msgTypes[33]
+	mi := &file_rpc_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2680,7 +2990,7 @@ func (x *LeaseReport) String() string {
 func (*LeaseReport) ProtoMessage() {}
 
 func (x *LeaseReport) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[33]
+	mi := &file_rpc_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2693,7 +3003,7 @@ func (x *LeaseReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseReport.ProtoReflect.Descriptor instead.
 func (*LeaseReport) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{33}
+	return file_rpc_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *LeaseReport) GetHolder() string {
@@ -2724,6 +3034,13 @@ func (x *LeaseReport) GetLeases() []*Lease {
 	return nil
 }
 
+func (x *LeaseReport) GetNode() *NodeLease {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
 var File_rpc_proto protoreflect.FileDescriptor
 
 const file_rpc_proto_rawDesc = "" +
@@ -2744,7 +3061,24 @@ const file_rpc_proto_rawDesc = "" +
 	"\x03ttl\x18\x05 \x01(\x03R\x03ttl\x12%\n" +
 	"\x0elast_heartbeat\x18\x06 \x01(\x03R\rlastHeartbeat\x12\x16\n" +
 	"\x06output\x18\a \x01(\tR\x06output\x12\x14\n" +
-	"\x05ended\x18\b \x01(\bR\x05ended\"\xae\x01\n" +
+	"\x05ended\x18\b \x01(\bR\x05ended\"\xe2\x01\n" +
+	"\tNodeLease\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x1a\n" +
+	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12\x10\n" +
+	"\x03ttl\x18\x03 \x01(\x03R\x03ttl\x12\x16\n" +
+	"\x06digest\x18\x04 \x01(\x06R\x06digest\x12\x14\n" +
+	"\x05batch\x18\x05 \x01(\x04R\x05batch\x12)\n" +
+	"\x05items\x18\x06 \x03(\v2\x13.muster.ItemSummaryR\x05items\x12\x1a\n" +
+	"\bcomplete\x18\a \x01(\bR\bcomplete\x12\x18\n" +
+	"\apartial\x18\b \x01(\bR\apartial\"\xc8\x01\n" +
+	"\vItemSummary\x12$\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x10.muster.ItemKindR\x04kind\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1a\n" +
+	"\bendpoint\x18\x03 \x01(\x06R\bendpoint\x12&\n" +
+	"\x06status\x18\x04 \x01(\x0e2\x0e.muster.StatusR\x06status\x12\x1d\n" +
+	"\n" +
+	"service_id\x18\x05 \x01(\tR\tserviceId\x12 \n" +
+	"\vmaintenance\x18\x06 \x01(\bR\vmaintenance\"\xd5\x01\n" +
 	"\x06LinkUp\x122\n" +
 	"\n" +
 	"credential\x18\x01 \x01(\v2\x12.muster.CredentialR\n" +
@@ -2752,11 +3086,13 @@ const file_rpc_proto_rawDesc = "" +
 	"\asent_at\x18\x02 \x01(\x03R\x06sentAt\x12%\n" +
 	"\x06leases\x18\x03 \x03(\v2\r.muster.LeaseR\x06leases\x12\x1a\n" +
 	"\bcomplete\x18\x04 \x01(\bR\bcomplete\x12\x14\n" +
-	"\x05slack\x18\x05 \x01(\x03R\x05slack\"X\n" +
+	"\x05slack\x18\x05 \x01(\x03R\x05slack\x12%\n" +
+	"\x04node\x18\x06 \x01(\v2\x11.muster.NodeLeaseR\x04node\"\x81\x01\n" +
 	"\bLinkDown\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12 \n" +
 	"\x04news\x18\x02 \x01(\v2\f.muster.NewsR\x04news\x12\x14\n" +
-	"\x05slack\x18\x03 \x01(\x03R\x05slack\"\xd1\x02\n" +
+	"\x05slack\x18\x03 \x01(\x03R\x05slack\x12'\n" +
+	"\x0fwants_inventory\x18\x04 \x01(\bR\x0ewantsInventory\"\x9b\x03\n" +
 	"\x04News\x12$\n" +
 	"\x06server\x18\x01 \x01(\v2\f.muster.PeerR\x06server\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x16\n" +
@@ -2772,7 +3108,9 @@ const file_rpc_proto_rawDesc = "" +
 	"\x0fhighest_version\x18\n" +
 	" \x01(\x04R\x0ehighestVersion\x12\x1f\n" +
 	"\vgossiped_at\x18\v \x01(\tR\n" +
-	"gossipedAt\"\x81\x01\n" +
+	"gossipedAt\x12%\n" +
+	"\x06drains\x18\f \x03(\v2\r.muster.DrainR\x06drains\x12!\n" +
+	"\fdrains_index\x18\r \x01(\x04R\vdrainsIndex\"\x81\x01\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2864,12 +3202,13 @@ const file_rpc_proto_rawDesc = "" +
 	"\fknown_leader\x18\r \x01(\bR\vknownLeader\x12!\n" +
 	"\flast_contact\x18\x0e \x01(\x03R\vlastContact\x12\x1a\n" +
 	"\bisolated\x18\x0f \x01(\bR\bisolated\x12\x18\n" +
-	"\arewound\x18\x10 \x01(\bR\arewound\"\xb0\x01\n" +
+	"\arewound\x18\x10 \x01(\bR\arewound\"\xe6\x01\n" +
 	"\vExplanation\x12&\n" +
 	"\x06answer\x18\x01 \x01(\v2\x0e.muster.AnswerR\x06answer\x12-\n" +
 	"\adetails\x18\x02 \x03(\v2\x13.muster.CheckDetailR\adetails\x12%\n" +
 	"\x06drains\x18\x03 \x03(\v2\r.muster.DrainR\x06drains\x12#\n" +
-	"\x05stuck\x18\x04 \x03(\v2\r.muster.StuckR\x05stuck\"\xce\x01\n" +
+	"\x05stuck\x18\x04 \x03(\v2\r.muster.StuckR\x05stuck\x124\n" +
+	"\vwithdrawals\x18\x05 \x03(\v2\x12.muster.WithdrawalR\vwithdrawals\"\xce\x01\n" +
 	"\bFollowUp\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12=\n" +
 	"\tsubscribe\x18\x02 \x03(\v2\x1f.muster.FollowUp.SubscribeEntryR\tsubscribe\x12 \n" +
@@ -2931,21 +3270,31 @@ const file_rpc_proto_rawDesc = "" +
 	"\flast_contact\x18\x03 \x01(\x03R\vlastContact\x12\"\n" +
 	"\fbootstrapped\x18\x04 \x01(\bR\fbootstrapped\x12\x1d\n" +
 	"\n" +
-	"leading_at\x18\x05 \x01(\x04R\tleadingAt\"\x9f\x01\n" +
+	"leading_at\x18\x05 \x01(\x04R\tleadingAt\"\xc1\x02\n" +
 	"\rLeaseQuestion\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12<\n" +
-	"\aholders\x18\x02 \x03(\v2\".muster.LeaseQuestion.HoldersEntryR\aholders\x1a:\n" +
+	"\aholders\x18\x02 \x03(\v2\".muster.LeaseQuestion.HoldersEntryR\aholders\x12H\n" +
+	"\vinventories\x18\x03 \x03(\v2&.muster.LeaseQuestion.InventoriesEntryR\vinventories\x1a:\n" +
 	"\fHoldersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"V\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1aV\n" +
+	"\x10InventoriesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.muster.KnownInventoryR\x05value:\x028\x01\"B\n" +
+	"\x0eKnownInventory\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\x06R\x06digest\"w\n" +
 	"\vLeaseAnswer\x12\x18\n" +
 	"\asettled\x18\x01 \x01(\bR\asettled\x12-\n" +
-	"\areports\x18\x02 \x03(\v2\x13.muster.LeaseReportR\areports\"|\n" +
+	"\areports\x18\x02 \x03(\v2\x13.muster.LeaseReportR\areports\x12\x1f\n" +
+	"\vnode_leases\x18\x03 \x01(\bR\n" +
+	"nodeLeases\"\xa3\x01\n" +
 	"\vLeaseReport\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\tR\x06holder\x12\x14\n" +
 	"\x05heard\x18\x02 \x01(\x03R\x05heard\x12\x18\n" +
 	"\acurrent\x18\x03 \x01(\bR\acurrent\x12%\n" +
-	"\x06leases\x18\x04 \x03(\v2\r.muster.LeaseR\x06leases*\x8c\x01\n" +
+	"\x06leases\x18\x04 \x03(\v2\r.muster.LeaseR\x06leases\x12%\n" +
+	"\x04node\x18\x05 \x01(\v2\x11.muster.NodeLeaseR\x04node*\x8c\x01\n" +
 	"\tTopicKind\x12\x14\n" +
 	"\x10TOPIC_KIND_UNSET\x10\x00\x12\x11\n" +
 	"\rTOPIC_SERVICE\x10\x01\x12\x0e\n" +
@@ -2997,153 +3346,167 @@ func file_rpc_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_rpc_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_rpc_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_rpc_proto_goTypes = []any{
 	(TopicKind)(0),          // 0: muster.TopicKind
 	(Consistency)(0),        // 1: muster.Consistency
 	(ACLKind)(0),            // 2: muster.ACLKind
 	(*Credential)(nil),      // 3: muster.Credential
 	(*Lease)(nil),           // 4: muster.Lease
-	(*LinkUp)(nil),          // 5: muster.LinkUp
-	(*LinkDown)(nil),        // 6: muster.LinkDown
-	(*News)(nil),            // 7: muster.News
-	(*Peer)(nil),            // 8: muster.Peer
-	(*Batch)(nil),           // 9: muster.Batch
-	(*Item)(nil),            // 10: muster.Item
-	(*SyncReply)(nil),       // 11: muster.SyncReply
-	(*BatchResult)(nil),     // 12: muster.BatchResult
-	(*Digest)(nil),          // 13: muster.Digest
-	(*Comparison)(nil),      // 14: muster.Comparison
-	(*Held)(nil),            // 15: muster.Held
-	(*Topic)(nil),           // 16: muster.Topic
-	(*Cursor)(nil),          // 17: muster.Cursor
-	(*Query)(nil),           // 18: muster.Query
-	(*Entry)(nil),           // 19: muster.Entry
-	(*Answer)(nil),          // 20: muster.Answer
-	(*Explanation)(nil),     // 21: muster.Explanation
-	(*FollowUp)(nil),        // 22: muster.FollowUp
-	(*FollowDown)(nil),      // 23: muster.FollowDown
-	(*Update)(nil),          // 24: muster.Update
-	(*WriteRequest)(nil),    // 25: muster.WriteRequest
-	(*ACLWrite)(nil),        // 26: muster.ACLWrite
-	(*WriteReply)(nil),      // 27: muster.WriteReply
-	(*ResolveRequest)(nil),  // 28: muster.ResolveRequest
-	(*ResolveReply)(nil),    // 29: muster.ResolveReply
-	(*ACLQuery)(nil),        // 30: muster.ACLQuery
-	(*ACLRecords)(nil),      // 31: muster.ACLRecords
-	(*PingRequest)(nil),     // 32: muster.PingRequest
-	(*Pong)(nil),            // 33: muster.Pong
-	(*LeaseQuestion)(nil),   // 34: muster.LeaseQuestion
-	(*LeaseAnswer)(nil),     // 35: muster.LeaseAnswer
-	(*LeaseReport)(nil),     // 36: muster.LeaseReport
-	nil,                     // 37: muster.FollowUp.SubscribeEntry
-	nil,                     // 38: muster.LeaseQuestion.HoldersEntry
-	(Status)(0),             // 39: muster.Status
-	(*Edit)(nil),            // 40: muster.Edit
-	(*Refusal)(nil),         // 41: muster.Refusal
-	(ItemKind)(0),           // 42: muster.ItemKind
-	(*Node)(nil),            // 43: muster.Node
-	(*Service)(nil),         // 44: muster.Service
-	(*Check)(nil),           // 45: muster.Check
-	(*CheckDetail)(nil),     // 46: muster.CheckDetail
-	(*Drain)(nil),           // 47: muster.Drain
-	(*Stuck)(nil),           // 48: muster.Stuck
-	(*Registration)(nil),    // 49: muster.Registration
-	(*Deregistration)(nil),  // 50: muster.Deregistration
-	(*DrainChange)(nil),     // 51: muster.DrainChange
-	(*ACLChange)(nil),       // 52: muster.ACLChange
-	(*Rights)(nil),          // 53: muster.Rights
-	(*Token)(nil),           // 54: muster.Token
-	(*Policy)(nil),          // 55: muster.Policy
-	(*Role)(nil),            // 56: muster.Role
-	(*OperatorRequest)(nil), // 57: muster.OperatorRequest
-	(*SnapshotRequest)(nil), // 58: muster.SnapshotRequest
-	(*Chunk)(nil),           // 59: muster.Chunk
-	(*OperatorReply)(nil),   // 60: muster.OperatorReply
-	(*RestoreReply)(nil),    // 61: muster.RestoreReply
+	(*NodeLease)(nil),       // 5: muster.NodeLease
+	(*ItemSummary)(nil),     // 6: muster.ItemSummary
+	(*LinkUp)(nil),          // 7: muster.LinkUp
+	(*LinkDown)(nil),        // 8: muster.LinkDown
+	(*News)(nil),            // 9: muster.News
+	(*Peer)(nil),            // 10: muster.Peer
+	(*Batch)(nil),           // 11: muster.Batch
+	(*Item)(nil),            // 12: muster.Item
+	(*SyncReply)(nil),       // 13: muster.SyncReply
+	(*BatchResult)(nil),     // 14: muster.BatchResult
+	(*Digest)(nil),          // 15: muster.Digest
+	(*Comparison)(nil),      // 16: muster.Comparison
+	(*Held)(nil),            // 17: muster.Held
+	(*Topic)(nil),           // 18: muster.Topic
+	(*Cursor)(nil),          // 19: muster.Cursor
+	(*Query)(nil),           // 20: muster.Query
+	(*Entry)(nil),           // 21: muster.Entry
+	(*Answer)(nil),          // 22: muster.Answer
+	(*Explanation)(nil),     // 23: muster.Explanation
+	(*FollowUp)(nil),        // 24: muster.FollowUp
+	(*FollowDown)(nil),      // 25: muster.FollowDown
+	(*Update)(nil),          // 26: muster.Update
+	(*WriteRequest)(nil),    // 27: muster.WriteRequest
+	(*ACLWrite)(nil),        // 28: muster.ACLWrite
+	(*WriteReply)(nil),      // 29: muster.WriteReply
+	(*ResolveRequest)(nil),  // 30: muster.ResolveRequest
+	(*ResolveReply)(nil),    // 31: muster.ResolveReply
+	(*ACLQuery)(nil),        // 32: muster.ACLQuery
+	(*ACLRecords)(nil),      // 33: muster.ACLRecords
+	(*PingRequest)(nil),     // 34: muster.PingRequest
+	(*Pong)(nil),            // 35: muster.Pong
+	(*LeaseQuestion)(nil),   // 36: muster.LeaseQuestion
+	(*KnownInventory)(nil),  // 37: muster.KnownInventory
+	(*LeaseAnswer)(nil),     // 38: muster.LeaseAnswer
+	(*LeaseReport)(nil),     // 39: muster.LeaseReport
+	nil,                     // 40: muster.FollowUp.SubscribeEntry
+	nil,                     // 41: muster.LeaseQuestion.HoldersEntry
+	nil,                     // 42: muster.LeaseQuestion.InventoriesEntry
+	(Status)(0),             // 43: muster.Status
+	(ItemKind)(0),           // 44: muster.ItemKind
+	(*Drain)(nil),           // 45: muster.Drain
+	(*Edit)(nil),            // 46: muster.Edit
+	(*Refusal)(nil),         // 47: muster.Refusal
+	(*Node)(nil),            // 48: muster.Node
+	(*Service)(nil),         // 49: muster.Service
+	(*Check)(nil),           // 50: muster.Check
+	(*CheckDetail)(nil),     // 51: muster.CheckDetail
+	(*Stuck)(nil),           // 52: muster.Stuck
+	(*Withdrawal)(nil),      // 53: muster.Withdrawal
+	(*Registration)(nil),    // 54: muster.Registration
+	(*Deregistration)(nil),  // 55: muster.Deregistration
+	(*DrainChange)(nil),     // 56: muster.DrainChange
+	(*ACLChange)(nil),       // 57: muster.ACLChange
+	(*Rights)(nil),          // 58: muster.Rights
+	(*Token)(nil),           // 59: muster.Token
+	(*Policy)(nil),          // 60: muster.Policy
+	(*Role)(nil),            // 61: muster.Role
+	(*OperatorRequest)(nil), // 62: muster.OperatorRequest
+	(*SnapshotRequest)(nil), // 63: muster.SnapshotRequest
+	(*Chunk)(nil),           // 64: muster.Chunk
+	(*OperatorReply)(nil),   // 65: muster.OperatorReply
+	(*RestoreReply)(nil),    // 66: muster.RestoreReply
 }
 var file_rpc_proto_depIdxs = []int32{
-	39, // 0: muster.Lease.status:type_name -> muster.Status
-	3,  // 1: muster.LinkUp.credential:type_name -> muster.Credential
-	4,  // 2: muster.LinkUp.leases:type_name -> muster.Lease
-	7,  // 3: muster.LinkDown.news:type_name -> muster.News
-	8,  // 4: muster.News.server:type_name -> muster.Peer
-	8,  // 5: muster.News.servers:type_name -> muster.Peer
-	3,  // 6: muster.Batch.credential:type_name -> muster.Credential
-	10, // 7: muster.Batch.items:type_name -> muster.Item
-	40, // 8: muster.Item.edit:type_name -> muster.Edit
-	10, // 9: muster.Item.checks:type_name -> muster.Item
-	12, // 10: muster.SyncReply.result:type_name -> muster.BatchResult
-	41, // 11: muster.BatchResult.refusals:type_name -> muster.Refusal
-	3,  // 12: muster.Digest.credential:type_name -> muster.Credential
-	15, // 13: muster.Comparison.held:type_name -> muster.Held
-	42, // 14: muster.Held.kind:type_name -> muster.ItemKind
-	39, // 15: muster.Held.status:type_name -> muster.Status
-	0,  // 16: muster.Topic.kind:type_name -> muster.TopicKind
-	16, // 17: muster.Query.topic:type_name -> muster.Topic
-	1,  // 18: muster.Query.consistency:type_name -> muster.Consistency
-	17, // 19: muster.Query.cursor:type_name -> muster.Cursor
-	43, // 20: muster.Entry.node:type_name -> muster.Node
-	44, // 21: muster.Entry.service:type_name -> muster.Service
-	45, // 22: muster.Entry.checks:type_name -> muster.Check
-	17, // 23: muster.Answer.cursor:type_name -> muster.Cursor
-	19, // 24: muster.Answer.entries:type_name -> muster.Entry
-	20, // 25: muster.Explanation.answer:type_name -> muster.Answer
-	46, // 26: muster.Explanation.details:type_name -> muster.CheckDetail
-	47, // 27: muster.Explanation.drains:type_name -> muster.Drain
-	48, // 28: muster.Explanation.stuck:type_name -> muster.Stuck
-	37, // 29: muster.FollowUp.subscribe:type_name -> muster.FollowUp.SubscribeEntry
-	24, // 30: muster.FollowDown.updates:type_name -> muster.Update
-	20, // 31: muster.Update.answer:type_name -> muster.Answer
-	49, // 32: muster.WriteRequest.register:type_name -> muster.Registration
-	50, // 33: muster.WriteRequest.deregister:type_name -> muster.Deregistration
-	26, // 34: muster.WriteRequest.acl:type_name -> muster.ACLWrite
-	51, // 35: muster.WriteRequest.drain:type_name -> muster.DrainChange
-	52, // 36: muster.ACLWrite.change:type_name -> muster.ACLChange
-	31, // 37: muster.WriteReply.records:type_name -> muster.ACLRecords
-	47, // 38: muster.WriteReply.drain:type_name -> muster.Drain
-	53, // 39: muster.ResolveReply.rights:type_name -> muster.Rights
-	2,  // 40: muster.ACLQuery.kind:type_name -> muster.ACLKind
-	54, // 41: muster.ACLRecords.tokens:type_name -> muster.Token
-	55, // 42: muster.ACLRecords.policies:type_name -> muster.Policy
-	56, // 43: muster.ACLRecords.roles:type_name -> muster.Role
-	38, // 44: muster.LeaseQuestion.holders:type_name -> muster.LeaseQuestion.HoldersEntry
-	36, // 45: muster.LeaseAnswer.reports:type_name -> muster.LeaseReport
-	4,  // 46: muster.LeaseReport.leases:type_name -> muster.Lease
-	18, // 47: muster.FollowUp.SubscribeEntry.value:type_name -> muster.Query
-	5,  // 48: muster.Registry.Link:input_type -> muster.LinkUp
-	9,  // 49: muster.Registry.Sync:input_type -> muster.Batch
-	13, // 50: muster.Registry.Compare:input_type -> muster.Digest
-	18, // 51: muster.Registry.Fetch:input_type -> muster.Query
-	22, // 52: muster.Registry.Follow:input_type -> muster.FollowUp
-	25, // 53: muster.Registry.Write:input_type -> muster.WriteRequest
-	28, // 54: muster.Registry.Resolve:input_type -> muster.ResolveRequest
-	30, // 55: muster.Registry.ReadACL:input_type -> muster.ACLQuery
-	18, // 56: muster.Registry.Explain:input_type -> muster.Query
-	57, // 57: muster.Registry.Operate:input_type -> muster.OperatorRequest
-	58, // 58: muster.Registry.SaveSnapshot:input_type -> muster.SnapshotRequest
-	59, // 59: muster.Registry.RestoreSnapshot:input_type -> muster.Chunk
-	32, // 60: muster.Registry.Ping:input_type -> muster.PingRequest
-	34, // 61: muster.Registry.Ask:input_type -> muster.LeaseQuestion
-	6,  // 62: muster.Registry.Link:output_type -> muster.LinkDown
-	11, // 63: muster.Registry.Sync:output_type -> muster.SyncReply
-	14, // 64: muster.Registry.Compare:output_type -> muster.Comparison
-	20, // 65: muster.Registry.Fetch:output_type -> muster.Answer
-	23, // 66: muster.Registry.Follow:output_type -> muster.FollowDown
-	27, // 67: muster.Registry.Write:output_type -> muster.WriteReply
-	29, // 68: muster.Registry.Resolve:output_type -> muster.ResolveReply
-	31, // 69: muster.Registry.ReadACL:output_type -> muster.ACLRecords
-	21, // 70: muster.Registry.Explain:output_type -> muster.Explanation
-	60, // 71: muster.Registry.Operate:output_type -> muster.OperatorReply
-	59, // 72: muster.Registry.SaveSnapshot:output_type -> muster.Chunk
-	61, // 73: muster.Registry.RestoreSnapshot:output_type -> muster.RestoreReply
-	33, // 74: muster.Registry.Ping:output_type -> muster.Pong
-	35, // 75: muster.Registry.Ask:output_type -> muster.LeaseAnswer
-	62, // [62:76] is the sub-list for method output_type
-	48, // [48:62] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	43, // 0: muster.Lease.status:type_name -> muster.Status
+	6,  // 1: muster.NodeLease.items:type_name -> muster.ItemSummary
+	44, // 2: muster.ItemSummary.kind:type_name -> muster.ItemKind
+	43, // 3: muster.ItemSummary.status:type_name -> muster.Status
+	3,  // 4: muster.LinkUp.credential:type_name -> muster.Credential
+	4,  // 5: muster.LinkUp.leases:type_name -> muster.Lease
+	5,  // 6: muster.LinkUp.node:type_name -> muster.NodeLease
+	9,  // 7: muster.LinkDown.news:type_name -> muster.News
+	10, // 8: muster.News.server:type_name -> muster.Peer
+	10, // 9: muster.News.servers:type_name -> muster.Peer
+	45, // 10: muster.News.drains:type_name -> muster.Drain
+	3,  // 11: muster.Batch.credential:type_name -> muster.Credential
+	12, // 12: muster.Batch.items:type_name -> muster.Item
+	46, // 13: muster.Item.edit:type_name -> muster.Edit
+	12, // 14: muster.Item.checks:type_name -> muster.Item
+	14, // 15: muster.SyncReply.result:type_name -> muster.BatchResult
+	47, // 16: muster.BatchResult.refusals:type_name -> muster.Refusal
+	3,  // 17: muster.Digest.credential:type_name -> muster.Credential
+	17, // 18: muster.Comparison.held:type_name -> muster.Held
+	44, // 19: muster.Held.kind:type_name -> muster.ItemKind
+	43, // 20: muster.Held.status:type_name -> muster.Status
+	0,  // 21: muster.Topic.kind:type_name -> muster.TopicKind
+	18, // 22: muster.Query.topic:type_name -> muster.Topic
+	1,  // 23: muster.Query.consistency:type_name -> muster.Consistency
+	19, // 24: muster.Query.cursor:type_name -> muster.Cursor
+	48, // 25: muster.Entry.node:type_name -> muster.Node
+	49, // 26: muster.Entry.service:type_name -> muster.Service
+	50, // 27: muster.Entry.checks:type_name -> muster.Check
+	19, // 28: muster.Answer.cursor:type_name -> muster.Cursor
+	21, // 29: muster.Answer.entries:type_name -> muster.Entry
+	22, // 30: muster.Explanation.answer:type_name -> muster.Answer
+	51, // 31: muster.Explanation.details:type_name -> muster.CheckDetail
+	45, // 32: muster.Explanation.drains:type_name -> muster.Drain
+	52, // 33: muster.Explanation.stuck:type_name -> muster.Stuck
+	53, // 34: muster.Explanation.withdrawals:type_name -> muster.Withdrawal
+	40, // 35: muster.FollowUp.subscribe:type_name -> muster.FollowUp.SubscribeEntry
+	26, // 36: muster.FollowDown.updates:type_name -> muster.Update
+	22, // 37: muster.Update.answer:type_name -> muster.Answer
+	54, // 38: muster.WriteRequest.register:type_name -> muster.Registration
+	55, // 39: muster.WriteRequest.deregister:type_name -> muster.Deregistration
+	28, // 40: muster.WriteRequest.acl:type_name -> muster.ACLWrite
+	56, // 41: muster.WriteRequest.drain:type_name -> muster.DrainChange
+	57, // 42: muster.ACLWrite.change:type_name -> muster.ACLChange
+	33, // 43: muster.WriteReply.records:type_name -> muster.ACLRecords
+	45, // 44: muster.WriteReply.drain:type_name -> muster.Drain
+	58, // 45: muster.ResolveReply.rights:type_name -> muster.Rights
+	2,  // 46: muster.ACLQuery.kind:type_name -> muster.ACLKind
+	59, // 47: muster.ACLRecords.tokens:type_name -> muster.Token
+	60, // 48: muster.ACLRecords.policies:type_name -> muster.Policy
+	61, // 49: muster.ACLRecords.roles:type_name -> muster.Role
+	41, // 50: muster.LeaseQuestion.holders:type_name -> muster.LeaseQuestion.HoldersEntry
+	42, // 51: muster.LeaseQuestion.inventories:type_name -> muster.LeaseQuestion.InventoriesEntry
+	39, // 52: muster.LeaseAnswer.reports:type_name -> muster.LeaseReport
+	4,  // 53: muster.LeaseReport.leases:type_name -> muster.Lease
+	5,  // 54: muster.LeaseReport.node:type_name -> muster.NodeLease
+	20, // 55: muster.FollowUp.SubscribeEntry.value:type_name -> muster.Query
+	37, // 56: muster.LeaseQuestion.InventoriesEntry.value:type_name -> muster.KnownInventory
+	7,  // 57: muster.Registry.Link:input_type -> muster.LinkUp
+	11, // 58: muster.Registry.Sync:input_type -> muster.Batch
+	15, // 59: muster.Registry.Compare:input_type -> muster.Digest
+	20, // 60: muster.Registry.Fetch:input_type -> muster.Query
+	24, // 61: muster.Registry.Follow:input_type -> muster.FollowUp
+	27, // 62: muster.Registry.Write:input_type -> muster.WriteRequest
+	30, // 63: muster.Registry.Resolve:input_type -> muster.ResolveRequest
+	32, // 64: muster.Registry.ReadACL:input_type -> muster.ACLQuery
+	20, // 65: muster.Registry.Explain:input_type -> muster.Query
+	62, // 66: muster.Registry.Operate:input_type -> muster.OperatorRequest
+	63, // 67: muster.Registry.SaveSnapshot:input_type -> muster.SnapshotRequest
+	64, // 68: muster.Registry.RestoreSnapshot:input_type -> muster.Chunk
+	34, // 69: muster.Registry.Ping:input_type -> muster.PingRequest
+	36, // 70: muster.Registry.Ask:input_type -> muster.LeaseQuestion
+	8,  // 71: muster.Registry.Link:output_type -> muster.LinkDown
+	13, // 72: muster.Registry.Sync:output_type -> muster.SyncReply
+	16, // 73: muster.Registry.Compare:output_type -> muster.Comparison
+	22, // 74: muster.Registry.Fetch:output_type -> muster.Answer
+	25, // 75: muster.Registry.Follow:output_type -> muster.FollowDown
+	29, // 76: muster.Registry.Write:output_type -> muster.WriteReply
+	31, // 77: muster.Registry.Resolve:output_type -> muster.ResolveReply
+	33, // 78: muster.Registry.ReadACL:output_type -> muster.ACLRecords
+	23, // 79: muster.Registry.Explain:output_type -> muster.Explanation
+	65, // 80: muster.Registry.Operate:output_type -> muster.OperatorReply
+	64, // 81: muster.Registry.SaveSnapshot:output_type -> muster.Chunk
+	66, // 82: muster.Registry.RestoreSnapshot:output_type -> muster.RestoreReply
+	35, // 83: muster.Registry.Ping:output_type -> muster.Pong
+	38, // 84: muster.Registry.Ask:output_type -> muster.LeaseAnswer
+	71, // [71:85] is the sub-list for method output_type
+	57, // [57:71] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_rpc_proto_init() }
@@ -3155,7 +3518,7 @@ func file_rpc_proto_init() {
 	file_log_proto_init()
 	file_operate_proto_init()
 	file_records_proto_init()
-	file_rpc_proto_msgTypes[22].OneofWrappers = []any{
+	file_rpc_proto_msgTypes[24].OneofWrappers = []any{
 		(*WriteRequest_Register)(nil),
 		(*WriteRequest_Deregister)(nil),
 		(*WriteRequest_ForceLeave)(nil),
@@ -3168,7 +3531,7 @@ func file_rpc_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_proto_rawDesc), len(file_rpc_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   36,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

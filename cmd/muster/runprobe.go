@@ -52,7 +52,7 @@ func startProbe(probe *pb.CheckDefinition, alive *api.KeepAlive) (stop func()) {
 	alive.Health, alive.Changed = func(context.Context) api.CheckUpdate { return *latest.Load() }, changed
 
 	runner := checks.NewRunner(checks.Options{})
-	runner.Start("probe", probe, pb.Status_CRITICAL, func(result checks.Result) {
+	runner.Start("probe", probe, checks.Standing{}, func(result checks.Result) {
 		update := &api.CheckUpdate{Status: result.Status.Word(), Output: result.Output}
 		if latest.Swap(update).Status != update.Status {
 			select {

@@ -89,6 +89,10 @@ func headline(reason api.Reason, now time.Time) string {
 		text = fmt.Sprintf("check %s was expired by server %s", reason.CheckID, reason.ExpiredBy)
 	case api.ReasonNodeFailed:
 		text = "its node has failed"
+	case api.ReasonNodeUnreachable:
+		text = "its agent does not reach the servers"
+	case api.ReasonWithdrawn:
+		text = "withdrawn by its agent"
 	case api.ReasonMaintenance:
 		text = fmt.Sprintf("in maintenance (%s)", reason.CheckID)
 	case api.ReasonDrained:

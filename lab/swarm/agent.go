@@ -50,12 +50,12 @@ type instance struct {
 	silent   bool      // it has stopped beating for good
 }
 
-func startAgent(ctx context.Context, number int, servers []string, network *network) *agent {
+func startAgent(ctx context.Context, number int, servers []string, network *network, nodeTTL time.Duration) *agent {
 	// Servers limit the connections from one address.
 	address := netip.AddrFrom4([4]byte{127, 10, byte(number / 250), byte(1 + number%250)})
 	a := &agent{name: fmt.Sprintf("node-%05d", number)}
 	own, quiet := clock.New(), slog.New(slog.DiscardHandler)
-	a.client = rpc.NewClient(own, rpc.Dialer{From: address, Queue: network.queue}, quiet)
+	a.client = rpc.NewClient(own, rpc.Dialer{From: address, Queue: network.queue}, nodeTTL, quiet)
 	a.client.SetServers(servers)
 	a.state = localstate.NewVolatile(localstate.Options{
 		NodeName: a.name, OutputLimit: 4096, OutputDelay: 5 * time.Minute,

@@ -18,11 +18,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-registry/muster/lab/internal/rig"
+	"github.com/muster-registry/muster/server/lease"
 )
 
 type settings struct {
-	agentCount, changeRate   int
-	duration, killEvery, ttl time.Duration
+	agentCount, changeRate            int
+	duration, killEvery, ttl, nodeTTL time.Duration
 }
 
 func main() {
@@ -32,9 +33,10 @@ func main() {
 	flag.IntVar(&s.changeRate, "changes", 100, "status changes a second")
 	flag.DurationVar(&s.killEvery, "kill-every", time.Minute, "the time between two killed leaders")
 	flag.DurationVar(&s.ttl, "ttl", 30*time.Second, "the TTL of every check; each beats three times in it")
+	flag.DurationVar(&s.nodeTTL, "node-ttl", lease.DefaultNodeTTL, "the node_ttl of every agent")
 	verbose := flag.Bool("v", false, "log what the swarm does")
 	rig.Main(func(ctx context.Context, dir, binary string) error {
-		if s.agentCount < 2 || s.agentCount > 50_000 || s.changeRate < 1 || min(s.duration, s.killEvery, s.ttl) < 2*time.Second {
+		if s.agentCount < 2 || s.agentCount > 50_000 || s.changeRate < 1 || min(s.duration, s.killEvery, s.ttl, s.nodeTTL) < 2*time.Second {
 			return errors.New("give 2 to 50000 agents, at least one change a second, and times of at least 2s")
 		}
 		if *verbose {

@@ -64,7 +64,7 @@ func (s *swarm) boot(ctx context.Context) error {
 	for _, server := range s.cluster.Servers() {
 		servers = append(servers, netip.AddrPortFrom(server.Addr, rig.ServerPort).String())
 	}
-	s.observer = rpc.NewClient(clock.New(), rpc.Dialer{Ahead: true}, slog.New(slog.DiscardHandler))
+	s.observer = rpc.NewClient(clock.New(), rpc.Dialer{Ahead: true}, s.nodeTTL, slog.New(slog.DiscardHandler))
 	s.observer.SetServers(servers)
 	s.always(func() {
 		s.observer.Run(ctx, &pb.Credential{Datacenter: "dc1", Node: "observer", Secret: []byte(rand.Text())}, func(_, _ *pb.News) {})
@@ -104,7 +104,7 @@ func (s *swarm) boot(ctx context.Context) error {
 		for i := range names {
 			names[i] = serviceName((n*instancesPerAgent + i) % services)
 		}
-		a := startAgent(ctx, n, servers, network)
+		a := startAgent(ctx, n, servers, network, s.nodeTTL)
 		s.agents = append(s.agents, a)
 		if err := a.register(ctx, names, s.ttl); err != nil {
 			return err

@@ -22,6 +22,7 @@ func (t *Table) stopAwaiting(now time.Duration, h *holder) {
 		return
 	}
 	delete(t.absent, h)
+	t.scheduleNode(now, h)
 	for _, e := range h.entries {
 		if e.missingSince != 0 {
 			t.schedule(now, e)

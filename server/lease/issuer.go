@@ -1,11 +1,16 @@
 package lease
 
-import "time"
+import (
+	"time"
+
+	"github.com/muster-registry/muster/catalog"
+)
 
 // Issuer is an agent's side of its leases: it numbers them, and queues each for every link.
 type Issuer struct {
 	version  uint64
 	current  map[string]*issued
+	node     ownNode
 	outboxes map[*Outbox]func() // each with the call that says its Due moved
 }
 
@@ -17,8 +22,11 @@ type issued struct {
 
 // NewIssuer numbers leases from above start. The wall clock in nanoseconds makes a good start: it
 // is above every earlier run's versions unless the clock went back, and then Outrank mends it.
-func NewIssuer(start uint64) *Issuer {
-	return &Issuer{version: start, current: map[string]*issued{}, outboxes: map[*Outbox]func(){}}
+func NewIssuer(start uint64, nodeTTL time.Duration) *Issuer {
+	return &Issuer{
+		version: start, current: map[string]*issued{}, outboxes: map[*Outbox]func(){},
+		node: ownNode{ttl: nodeTTL, inventory: map[catalog.ItemKey]catalog.Summary{}},
+	}
 }
 
 // Renew issues the next version of a lease, and returns that version.
@@ -50,7 +58,7 @@ func (i *Issuer) Drop(check string) {
 
 // Open starts a link whose server has just sent its clock reading. All leases are due on it at once.
 func (i *Issuer) Open(now, serverClock time.Duration, moved func()) *Outbox {
-	outbox := &Outbox{}
+	outbox := &Outbox{issuer: i, changed: map[catalog.ItemKey]struct{}{}}
 	outbox.skew.Observe(now, serverClock)
 	outbox.replace(now, i.current)
 	i.outboxes[outbox] = moved

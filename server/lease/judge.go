@@ -41,6 +41,10 @@ func (t *Table) Tick(now time.Duration) *pb.LeaseQuestion {
 		t.sweep(now)
 		t.nextSweep = now + orphanLife/2
 	}
+	if now >= t.nextForget {
+		t.forgetAgreed(now)
+		t.nextForget = now + ViewLife
+	}
 	t.fetchAbsent(now)
 	return t.ask(now)
 }
@@ -72,6 +76,10 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 	if len(r.holders) == 0 {
 		return nil
 	}
+	question.Inventories = make(map[string]*pb.KnownInventory, len(r.holders))
+	for h := range r.holders {
+		question.Inventories[h.name] = t.knownInventory(h)
+	}
 	t.rounds = append(t.rounds, r)
 	return question
 }
@@ -91,14 +99,19 @@ func (t *Table) conclude(now time.Duration, r *round, listened bool) {
 		if !r.awaits(e) {
 			continue
 		}
-		// In a rush on a large cluster, a lease can be well behind its status. No deadline is known to have passed, so there is time.
-		awaited := e.missingSince != 0 && r.askedAt-e.missingSince < e.holder.slack
-		if certain(e.holder) && !awaited && !e.live(r.askedAt, e.check) {
+		if certain(e.holder) && !e.onItsWay(r.askedAt) && !e.live(r.askedAt, e.check) {
 			e.over = true
-			t.changed[Key{e.holder.name, e.id}] = struct{}{}
+			t.changed[e.change()] = struct{}{}
 		}
 		t.schedule(now, e)
 	}
+}
+
+// onItsWay reports whether there is reason to wait for a lease rather than judge it.
+func (e *entry) onItsWay(now time.Duration) bool {
+	// In a rush on a large cluster, a lease can be well behind its status. No deadline is known to have passed, so there is time.
+	behindItsStatus := e.missingSince != 0 && now-e.missingSince < e.holder.slack
+	return behindItsStatus || e.isNode() && e.holder.node.awaited(now)
 }
 
 // Judging counts the leases that the peers are being asked about.
@@ -113,7 +126,7 @@ func (t *Table) Judging() (leases int) {
 func (t *Table) Answer(now time.Duration, question *pb.LeaseQuestion) *pb.LeaseAnswer {
 	offset := time.Duration(question.Clock) - now
 	attentive := now-t.lastTick <= hiccup
-	answer := &pb.LeaseAnswer{Settled: t.settled && attentive}
+	answer := &pb.LeaseAnswer{Settled: t.settled && attentive, NodeLeases: true}
 	for name, known := range question.Holders {
 		h := t.holders[name]
 		if h == nil {
@@ -125,6 +138,7 @@ func (t *Table) Answer(now time.Duration, question *pb.LeaseQuestion) *pb.LeaseA
 		if h.highest > known {
 			report.Leases = h.leasesAbove(known, offset)
 		}
+		report.Node = t.reportNode(now, h, question.Inventories[name], offset)
 		answer.Reports = append(answer.Reports, report)
 	}
 	return answer
@@ -160,6 +174,7 @@ func (t *Table) Learn(now, askedAt time.Duration, answer *pb.LeaseAnswer) {
 		if open != nil && report.Current {
 			open.holders[h] = true
 		}
+		t.learnNode(now, h, answer, report)
 		for _, lease := range report.Leases {
 			if !h.entries[lease.CheckId].cutShortBy(lease, now-askedAt) {
 				t.offer(now, h, lease)
@@ -180,7 +195,7 @@ func (e *entry) cutShortBy(lease *pb.Lease, roundTrip time.Duration) bool {
 
 // schedule puts an entry where it now belongs among those to ask about and those to mark.
 func (t *Table) schedule(now time.Duration, e *entry) {
-	if e.check != nil && !e.marked(e.check) && (e.over || e.check.Expiry != nil) {
+	if e.check != nil && !e.isNode() && !e.marked(e.check) && (e.over || e.check.Expiry != nil) {
 		t.disputed[e] = struct{}{}
 	} else {
 		delete(t.disputed, e)

@@ -1,5 +1,5 @@
-// Package lease holds the rules by which a TTL check is alive or over. It is pure: it has no I/O,
-// no clock and no goroutines, and is not safe for concurrent use.
+// Package lease holds the rules by which a TTL check, or a whole node, is alive or over. It is pure: it
+// has no I/O, no clock and no goroutines, and is not safe for concurrent use.
 //
 // An agent keeps one Issuer, with an Outbox for each link, and each server keeps one Table. Every
 // time in this package is a reading of the caller's own monotonic clock.
@@ -8,6 +8,14 @@ package lease
 import (
 	"math"
 	"time"
+
+	"github.com/muster-registry/muster/catalog"
+)
+
+// The default and the bounds of node_ttl.
+const (
+	DefaultNodeTTL         = 5 * time.Second
+	MinNodeTTL, MaxNodeTTL = time.Second, time.Hour
 )
 
 // The timings that keep a dead service from being reported for more than 250 ms past its TTL.
@@ -20,6 +28,8 @@ const (
 	judgeAfter = 75 * time.Millisecond
 	// ViewGrace is how long past a deadline an answer given before it may still be served.
 	ViewGrace = 175 * time.Millisecond
+	// ViewLife is the longest that an answer is good for.
+	ViewLife = time.Second
 
 	// A server that missed its ticks for longer than hiccup may have answers waiting unread.
 	hiccup = 100 * time.Millisecond
@@ -35,6 +45,11 @@ const (
 	KeepAlive = time.Second
 	// Together they stay within quietPeriod.
 	maxSlack = 4 * time.Second
+	// Whatever its Slack, it speaks so many times within its node_ttl.
+	messagesPerNodeTTL = 3
+	// A node whose agent is heard, but whose lease does not count yet, is not judged for this long and its Slack.
+	// That covers a restarted agent's overdue probes, and the exchange of its inventory.
+	awaitNodeLease = 2 * time.Second
 	// The peers are asked every pollEvery about an agent that has missed its KeepAlive.
 	pollEvery = 500 * time.Millisecond
 	// An agent counts as gone when no server has heard it for silentAfter, and silentSlacks times its Slack.
@@ -42,7 +57,7 @@ const (
 
 	// A lease that the catalog has no use for is kept this long, since its check may be on its way.
 	orphanLife = time.Minute
-	// maxPerHolder bounds one agent's leases, well above the number of checks that it may have.
+	// maxPerHolder bounds one agent's leases, and the items of its inventory, well above the number that it may have.
 	maxPerHolder = 1 << 17
 
 	never   = time.Duration(math.MinInt64 / 2)
@@ -66,3 +81,9 @@ func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.
 
 // Key names a lease: the agent that holds it, and its check.
 type Key struct{ Holder, Check string }
+
+// Change names an item of an agent. For the node itself, it covers all that is on the node.
+type Change struct {
+	Holder string
+	Item   catalog.ItemKey
+}

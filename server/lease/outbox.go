@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 )
 
@@ -33,6 +34,7 @@ type Renewal struct {
 
 // Outbox gathers the renewals for one link and decides when they leave.
 type Outbox struct {
+	issuer   *Issuer
 	skew     Skew
 	waiting  []*issued
 	taken    uint64 // the highest version that has left; a lease above it is waiting
@@ -43,6 +45,10 @@ type Outbox struct {
 	complete bool          // the next message holds all of the agent's leases
 	lowest   time.Duration // the lowest offset in any message since the last complete one
 	earliest time.Duration // and the earliest deadline, on the server's clock
+
+	changed        map[catalog.ItemKey]struct{} // in the inventory, since the last message
+	wholeInventory bool
+	heldBack       bool // the last message did not renew the node's lease
 }
 
 // replace queues all of the agent's leases, to leave at once.
@@ -63,6 +69,11 @@ func (o *Outbox) add(now time.Duration, renewal *issued, previous Renewal) bool 
 	} else if renewal.Status == previous.Status && renewal.TTL == previous.TTL {
 		due = min(now+renewal.TTL/20, previous.Deadline-renewalMargin)
 	}
+	return o.sendBy(due)
+}
+
+// sendBy reports whether Due moved.
+func (o *Outbox) sendBy(due time.Duration) bool {
 	if due >= o.due {
 		return false
 	}
@@ -104,6 +115,7 @@ func (o *Outbox) Take(now time.Duration) *pb.LinkUp {
 	if o.hasNew {
 		o.hasNew, o.nextNew = false, now+newLeaseEvery
 	}
-	o.due, o.complete = now+KeepAlive+o.slack, false
+	up.Node = o.takeNode(now, offset)
+	o.due, o.complete = now+min(KeepAlive+o.slack, o.issuer.node.ttl/messagesPerNodeTTL), false
 	return up
 }

@@ -18,12 +18,16 @@ var simTTLs = []time.Duration{400 * time.Millisecond, time.Second, 2 * time.Seco
 
 type simAgent struct {
 	process
-	wall   time.Duration // the wall clock at the world's start
-	issuer *Issuer
-	checks []*simCheck
-	paths  []*path // by server, like links and dialAt
-	links  []*simLink
-	dialAt []time.Duration
+	index      int
+	instance   simInstance
+	batch      uint64        // the last that it made
+	comparedAt time.Duration // when it has found what a restore changed
+	wall       time.Duration // the wall clock at the world's start
+	issuer     *Issuer
+	checks     []*simCheck
+	paths      []*path // by server, like links and dialAt
+	links      []*simLink
+	dialAt     []time.Duration
 
 	highestSent, earlierRuns uint64        // the highest version sent in any run, and in those before this one
 	outrankedAt              time.Duration // the last time that its versions were not above earlierRuns
@@ -67,15 +71,15 @@ type upMessage struct {
 }
 
 type downMessage struct {
-	arrival, clock time.Duration
-	highest        uint64
-	answers        bool
+	arrival, clock          time.Duration
+	highest                 uint64
+	answers, wantsInventory bool
 }
 
 func newSimAgent(w *world, index int) *simAgent {
 	n := len(w.servers)
 	a := &simAgent{
-		process: process{name: fmt.Sprint("agent", index), dead: true}, wall: 1000 * time.Hour,
+		process: process{name: fmt.Sprint("agent", index), dead: true}, index: index, instance: simInstance{port: 1, nodeTTL: simNodeTTLs[index]}, wall: 1000 * time.Hour,
 		links: make([]*simLink, n), dialAt: make([]time.Duration, n),
 	}
 	for range n {
@@ -92,7 +96,11 @@ func newSimAgent(w *world, index int) *simAgent {
 
 func (a *simAgent) step(w *world) {
 	if w.boot(&a.process) {
-		a.issuer, a.earlierRuns = NewIssuer(uint64(a.wall+w.now)), a.highestSent
+		if w.chance(0.2) {
+			a.instance.nodeTTL = simNodeTTLs[w.rng.IntN(len(simNodeTTLs))]
+		}
+		a.issuer, a.earlierRuns = NewIssuer(uint64(a.wall+w.now), a.instance.nodeTTL), a.highestSent
+		a.bootNode(w)
 		for _, s := range w.servers {
 			a.hangUp(w, s)
 		}
@@ -115,9 +123,11 @@ func (a *simAgent) step(w *world) {
 	for _, c := range a.checks {
 		a.tend(w, c)
 	}
+	a.tendNode(w)
 	for _, s := range w.servers {
 		a.talk(w, s)
 	}
+	a.noteHealth(w)
 	a.sync(w)
 }
 
@@ -155,7 +165,7 @@ func (a *simAgent) talk(w *world, s *simServer) {
 		if open && w.now >= a.dialAt[s.index] && w.running(&s.process) {
 			l = &simLink{table: s.table, unanswered: []time.Duration{w.now}}
 			a.links[s.index] = l
-			s.reply(w, a, l, true)
+			s.reply(w, a, l, downMessage{answers: true})
 		}
 		return
 	case open && (s.dead || l.table != s.table), len(l.unanswered) > 0 && w.now-l.unanswered[0] > simPatience:
@@ -171,12 +181,20 @@ func (a *simAgent) talk(w *world, s *simServer) {
 		}
 		a.issuer.Observe(now, l.outbox, l.down[0].clock)
 		a.issuer.Outrank(now, l.down[0].highest)
+		if l.down[0].wantsInventory {
+			l.outbox.SendInventory(now)
+		}
 	}
-	if l.outbox == nil || now < l.outbox.Due() || w.without == sendInTime && w.now < l.lastSent+KeepAlive {
+	if l.outbox == nil || now < l.outbox.Due() || w.without == sendInTime && w.now < l.lastSent+KeepAlive ||
+		w.without == speakThrice && w.now < l.lastSent+KeepAlive+Slack(ManyAgents) {
 		return
 	}
 	up := l.outbox.Take(now)
 	l.up, l.unanswered, l.lastSent = append(l.up, upMessage{w.soon(), time.Duration(up.SentAt), up}), append(l.unanswered, w.now), w.now
+	a.highestSent = max(a.highestSent, up.Node.Version)
+	if up.Node.Deadline != 0 {
+		a.instance.leaseEnd = max(a.instance.leaseEnd, w.now+a.instance.nodeTTL)
+	}
 	for _, sent := range up.Leases {
 		a.highestSent = max(a.highestSent, sent.Version)
 		if c := a.check(sent.CheckId); sent.Status == pb.Status_PASSING {
@@ -207,17 +225,24 @@ func (a *simAgent) hangUp(w *world, s *simServer) {
 
 // sync commits the statuses that changed, when a leader can be reached.
 func (a *simAgent) sync(w *world) {
-	if w.leader == nil || !w.chance(0.2) || !slices.ContainsFunc(a.checks, func(c *simCheck) bool { return c.dirty }) ||
+	if w.leader == nil || !w.chance(0.2) || w.now < max(a.instance.overdueUntil, a.comparedAt) ||
 		!slices.ContainsFunc(w.servers, func(s *simServer) bool { return w.now >= a.paths[s.index].until && w.connected(s, w.leader) }) {
 		return
 	}
-	edits := []*pb.Edit{{Edit: &pb.Edit_Node{Node: &pb.Node{Name: a.name}}}}
+	edits := append([]*pb.Edit{{Edit: &pb.Edit_Node{Node: &pb.Node{Name: a.name}}}}, a.instanceEdits(w)...)
 	for _, c := range a.checks {
 		if c.dirty {
 			edits = append(edits, &pb.Edit{Edit: &pb.Edit_Check{Check: &pb.Check{Id: c.id, Type: pb.CheckType_TTL, Status: c.status, LeaseFloor: c.floor}}})
 			c.dirty = false
 		}
 	}
-	last := w.catalog().Session(a.name).GetLastBatch()
-	w.commit(&pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{Node: a.name, Holder: a.name, Batch: last + 1, After: last, Edits: edits}}})
+	session := w.catalog().Session(a.name)
+	if len(edits) == 1 && session.GetFailedAt() == 0 {
+		return
+	}
+	a.batch++
+	a.issuer.Batched(a.batch)
+	w.commit(&pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{
+		Node: a.name, Holder: a.name, Batch: a.batch, After: session.GetLastBatch(), Edits: edits, Recover: true,
+	}}})
 }

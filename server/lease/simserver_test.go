@@ -21,7 +21,8 @@ type simServer struct {
 	told    [4]uint64
 	highest map[string]uint64 // the catalog's, by agent
 
-	saidCritical [4]bool // in its last answer
+	saidCritical    [4]bool // in its last answer
+	droppedInstance [2]bool // likewise, by agent
 }
 
 // letter is a message outside any stream. It is lost if the server restarts.
@@ -39,7 +40,7 @@ func (s *simServer) post(arrival time.Duration, run *Table, open func()) {
 func (s *simServer) step(w *world) {
 	if w.boot(&s.process) {
 		s.table, s.inbox, s.told, s.highest = NewTable(w.clock(&s.process), s.name), nil, [4]uint64{}, map[string]uint64{}
-		s.saidCritical = [4]bool{}
+		s.saidCritical, s.droppedInstance = [4]bool{}, [2]bool{}
 		for index := range s.applied {
 			s.apply(w, index+1)
 		}
@@ -75,6 +76,7 @@ func (s *simServer) tick(w *world) {
 		if peer != s {
 			s.send(w, peer, peer.table, func() {
 				answer := peer.table.Answer(w.clock(&peer.process), question)
+				w.withoutNodeRule(answer)
 				peer.send(w, s, asker, func() { s.table.Learn(w.clock(&s.process), now, answer) })
 			})
 		}
@@ -108,25 +110,30 @@ func (s *simServer) read(w *world) {
 			continue
 		}
 		for ; w.now >= a.paths[s.index].until && len(l.up) > 0 && l.up[0].arrival <= w.now; l.up = l.up[1:] {
-			s.receive(w, a, l.up[0])
+			wantsInventory := s.receive(w, a, l.up[0])
+			if again := l.up[0]; w.rough && len(again.Node.Items) > 0 && w.chance(0.2) {
+				s.post(w.late(), s.table, func() { s.receive(w, a, again) })
+			}
+			l.known = max(l.known, l.up[0].Node.Version)
 			for _, sent := range l.up[0].Leases {
 				l.known = max(l.known, sent.Version)
 			}
-			s.reply(w, a, l, true)
+			s.reply(w, a, l, downMessage{answers: true, wantsInventory: wantsInventory})
 		}
 		// A version from an earlier run can turn up at any time: from a peer, an old link or a mark.
 		if max(s.table.Highest(a.name), s.highest[a.name]) > l.known {
-			s.reply(w, a, l, false)
+			s.reply(w, a, l, downMessage{})
 		}
 	}
 }
 
-func (s *simServer) reply(w *world, a *simAgent, l *simLink, answers bool) {
+func (s *simServer) reply(w *world, a *simAgent, l *simLink, down downMessage) {
 	l.known = max(l.known, s.table.Highest(a.name), s.highest[a.name])
-	l.down = append(l.down, downMessage{w.soon(), w.clock(&s.process), l.known, answers})
+	down.arrival, down.clock, down.highest = w.soon(), w.clock(&s.process), l.known
+	l.down = append(l.down, down)
 }
 
-func (s *simServer) receive(w *world, a *simAgent, message upMessage) {
+func (s *simServer) receive(w *world, a *simAgent, message upMessage) (wantsInventory bool) {
 	now, up := w.clock(&s.process), message.LinkUp
 	for _, sent := range up.Leases {
 		told := &s.told[a.check(sent.CheckId).index]
@@ -145,7 +152,7 @@ func (s *simServer) receive(w *world, a *simAgent, message upMessage) {
 			return held != nil && sent.Status == held.status && time.Duration(sent.Deadline)+hiccup < held.deadline
 		})
 	}
-	s.table.Receive(now, a.name, up)
+	return s.receiveNode(w, a, up, message.sent)
 }
 
 func (s *simServer) replicate(w *world) {
@@ -159,6 +166,7 @@ func (s *simServer) replicate(w *world) {
 	if s != w.leader || w.without == commitMarks {
 		return
 	}
+	s.recordFailures(w)
 	marks := s.table.Marks(w.clock(&s.process), 256)
 	if w.without == takeMarksBack {
 		marks = slices.DeleteFunc(marks, func(mark *pb.Mark) bool { return mark.Expiry == nil })
@@ -173,11 +181,15 @@ func (s *simServer) replicate(w *world) {
 
 func (s *simServer) apply(w *world, index int) {
 	now, entry := w.clock(&s.process), w.log[index]
-	for _, change := range entry.changes.Holders {
-		s.table.Track(now, change.Holder, change.Present)
+	if entry.restored && w.without == keepOverRestore {
+		s.table.catalog = entry.state
+	}
+	if entry.restored {
+		s.table.Restore(now, entry.state)
+	} else {
+		s.table.Apply(now, entry.state, entry.changes)
 	}
 	for _, change := range entry.changes.Checks {
-		s.table.Expect(now, Key{change.Holder, change.ID}, change.Check)
 		s.highest[change.Holder] = entry.state.Session(change.Holder).GetHighestVersion()
 		for _, a := range w.agents {
 			if a.name == change.Holder && change.Check.GetType() == pb.CheckType_TTL {

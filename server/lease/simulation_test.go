@@ -15,7 +15,6 @@ var seeds = flag.Uint64("seeds", 16, "how many simulations to run")
 
 const (
 	staleLimit = 250 * time.Millisecond
-	viewLife   = time.Second
 	// recovery is how long after trouble promise 2 holds again.
 	recovery = 2 * time.Second
 )
@@ -64,6 +63,13 @@ func (w *world) audit(s *simServer) {
 		}
 	}()
 	for _, a := range w.agents {
+		if w.without == nothing || w.without.aboutNodes() {
+			w.auditNode(s, a)
+		}
+		if s.table.catalog.NodeOf(a.name) != nil {
+			own := s.table.NodeVerdict(w.clock(&s.process), a.name)
+			weakest.Unknown, weakest.Deadline = weakest.Unknown || own.Unknown, min(weakest.Deadline, own.Deadline)
+		}
 		for _, c := range a.checks {
 			if !Needed(s.records[c.index]) {
 				continue // the agent itself synced it as critical
@@ -78,10 +84,10 @@ func (w *world) audit(s *simServer) {
 			}
 			var broken error
 			switch {
-			case v.Unknown:
+			case v.Unknown, w.without.aboutNodes():
 			case v.Status == pb.Status_PASSING:
 				w.passingAnswers++
-				if servedUntil := min(w.now+viewLife, v.Deadline-s.offset+ViewGrace); !s.mayPass(c, max(w.now, servedUntil)) {
+				if servedUntil := min(w.now+ViewLife, v.Deadline-s.offset+ViewGrace); !s.mayPass(c, max(w.now, servedUntil)) {
 					broken = errStale
 				}
 			case protected:
@@ -116,7 +122,7 @@ func (s *simServer) mayPass(c *simCheck, at time.Duration) bool {
 //
 // With old news or by a peer, an agent whose wall clock went back must also have outranked its earlier runs by then.
 func (w *world) protected(s *simServer, a *simAgent, c *simCheck, v Verdict) bool {
-	sound := func(until ...time.Duration) bool { return w.now >= slices.Max(until)+recovery }
+	sound := w.sound
 	var (
 		direct    = sound(a.paths[s.index].until)
 		marked    = s.records[c.index].Expiry != nil
@@ -134,8 +140,15 @@ func (w *world) protected(s *simServer, a *simAgent, c *simCheck, v Verdict) boo
 	case direct || marked:
 		return direct
 	}
-	return outranked && slices.ContainsFunc(w.servers, func(peer *simServer) bool {
-		return peer != s && sound(peer.until, a.paths[peer.index].until, s.paths[peer.index].until)
+	return outranked && w.heardThroughPeer(s, a)
+}
+
+// sound reports whether the last of some troubles ended long enough ago.
+func (w *world) sound(until ...time.Duration) bool { return w.now >= slices.Max(until)+recovery }
+
+func (w *world) heardThroughPeer(s *simServer, a *simAgent) bool {
+	return slices.ContainsFunc(w.servers, func(peer *simServer) bool {
+		return peer != s && w.sound(peer.until, a.paths[peer.index].until, s.paths[peer.index].until)
 	})
 }
 
@@ -152,6 +165,7 @@ func simulate(seed uint64, without rule, trouble func(*world)) *world {
 	w.run(10*time.Second, noTrouble)
 	for _, s := range w.servers {
 		for _, a := range w.agents {
+			w.settledNode(s, a, a == dead)
 			for _, c := range a.checks {
 				record := s.records[c.index]
 				if w.broken == nil && (!Needed(record) || (record.Expiry != nil) != (a == dead) || s.table.Silent(a.name) != (a == dead)) {
@@ -170,6 +184,8 @@ func TestPromisesHoldUnderAnyTrouble(t *testing.T) {
 			t.Errorf("seed %d: %v", seed, w.broken)
 		} else if w.passingAnswers < 10_000 || w.protectedAnswers < 10_000 {
 			t.Errorf("seed %d tested little: %d passing answers, %d under promise 2", seed, w.passingAnswers, w.protectedAnswers)
+		} else if w.protectedInstances < 5000 {
+			t.Errorf("seed %d tested little: %d probed instances served, %d under promise 2", seed, w.servedInstances, w.protectedInstances)
 		}
 	}
 }
@@ -191,18 +207,23 @@ func TestEveryRuleIsNeeded(t *testing.T) {
 			if without == askAgainAfterGap {
 				trouble = (*world).hearsayOnly
 			}
-			for seed := range uint64(40) {
-				if err := simulate(seed, without, trouble).broken; errors.Is(err, want) {
-					t.Logf("seed %d: %v", seed, err)
-					if err := simulate(seed, nothing, trouble).broken; err != nil {
-						t.Errorf("it fails with the rule too: %v", err)
-					}
-					return
-				}
-			}
-			t.Errorf("no simulation ended in %q", want)
+			requireFailure(t, without, want, trouble)
 		})
 	}
+}
+
+// requireFailure looks for a simulation that fails without a rule, and passes with it.
+func requireFailure(t *testing.T, without rule, want error, trouble func(*world)) {
+	for seed := range uint64(40) {
+		if err := simulate(seed, without, trouble).broken; errors.Is(err, want) {
+			t.Logf("seed %d: %v", seed, err)
+			if err := simulate(seed, nothing, trouble).broken; err != nil {
+				t.Errorf("it fails with the rule too: %v", err)
+			}
+			return
+		}
+	}
+	t.Errorf("no simulation ended in %q", want)
 }
 
 // Neither promise rests on marks. They spare readers the wait of rule 6 for a service that died before a power loss.

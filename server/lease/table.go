@@ -3,22 +3,27 @@ package lease
 import (
 	"time"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 )
 
 // Table is one server's knowledge of every lease. Nothing in it is stored.
 type Table struct {
 	server  string
+	catalog *catalog.State
 	holders map[string]*holder
 	due     dueHeap
 	rounds  []*round // oldest first
 	missing int      // counts the entries that lack a lease
 	absent  map[*holder]struct{}
 
-	changed  map[Key]struct{}
+	agreeing  map[*holder]struct{} // its inventory has items to forget
+	withdrawn map[Change]struct{}  // the services and nodes that a stored item has, or had, at another endpoint than the catalog
+
+	changed  map[Change]struct{}
 	disputed map[*entry]struct{} // the catalog's expiry mark differs from this server's judgement
 
-	lastTick, nextPoll, nextSweep, nextFetch time.Duration
+	lastTick, nextPoll, nextSweep, nextForget, nextFetch time.Duration
 	// since is when the server started or last stalled, and lastArrival when an agent last reported for the first time after that.
 	since, lastArrival time.Duration
 	settled            bool
@@ -28,6 +33,7 @@ type Table struct {
 type holder struct {
 	name    string
 	entries map[string]*entry
+	node    nodeLease
 	tracked bool // the catalog has a node for it
 
 	heardHere  time.Duration // over its own link
@@ -63,14 +69,50 @@ type entry struct {
 // NewTable returns the table of the named server, which starts now.
 func NewTable(now time.Duration, server string) *Table {
 	return &Table{
-		server: server, holders: map[string]*holder{}, absent: map[*holder]struct{}{},
-		changed: map[Key]struct{}{}, disputed: map[*entry]struct{}{},
+		server: server, catalog: catalog.New(), holders: map[string]*holder{}, absent: map[*holder]struct{}{},
+		agreeing: map[*holder]struct{}{}, withdrawn: map[Change]struct{}{},
+		changed: map[Change]struct{}{}, disputed: map[*entry]struct{}{},
 		lastTick: now, since: now, lastArrival: now,
 	}
 }
 
-// Track says whether the catalog has a node for an agent. Only then can the agent be found Silent.
-func (t *Table) Track(now time.Duration, name string, tracked bool) {
+// Apply moves on to the catalog that some Raft entries have made.
+func (t *Table) Apply(now time.Duration, state *catalog.State, changes catalog.Changes) {
+	t.catalog = state
+	for _, change := range changes.Holders {
+		t.track(now, change.Holder, change.Present)
+	}
+	for _, change := range changes.Checks {
+		t.expectCheck(now, Key{change.Holder, change.ID}, change.Check)
+	}
+	for _, change := range changes.Items {
+		t.catalogChanged(now, change)
+	}
+}
+
+// Restore moves on to a catalog that may differ anywhere from the last. The leases and inventories stay.
+func (t *Table) Restore(now time.Duration, state *catalog.State) {
+	old := t.catalog
+	t.catalog = state
+	for _, h := range t.holders {
+		t.track(now, h.name, false)
+		for _, e := range h.entries {
+			t.expectCheck(now, Key{h.name, e.id}, nil)
+		}
+		if h.node.inventory != nil {
+			t.catalogReplaced(now, h, old)
+		}
+	}
+	for node := range state.Agents() {
+		t.track(now, node.Holder, true)
+		for check := range state.Checks(node.Name) {
+			t.expectCheck(now, Key{node.Holder, check.Id}, check)
+		}
+	}
+}
+
+// track says whether the catalog has a node for an agent. Only then is its lease judged, and can it be found Silent.
+func (t *Table) track(now time.Duration, name string, tracked bool) {
 	h := t.holder(name)
 	if tracked && !h.tracked {
 		h.heard = max(h.heard, now)
@@ -79,10 +121,15 @@ func (t *Table) Track(now time.Duration, name string, tracked bool) {
 		}
 	}
 	h.tracked = tracked
+	t.scheduleNode(now, h)
 }
 
-// Expect gives the catalog's record of a check, or nil once there is none.
-func (t *Table) Expect(now time.Duration, key Key, check *pb.Check) {
+// expectCheck gives the catalog's record of a check, or nil once there is none.
+func (t *Table) expectCheck(now time.Duration, key Key, check *pb.Check) {
+	if key.Check == catalog.SerfCheckID {
+		t.recordFailure(now, t.holder(key.Holder), check.GetStatus() != pb.Status_PASSING)
+		return
+	}
 	if !Needed(check) {
 		check = nil
 	}
@@ -103,23 +150,18 @@ func (t *Table) Expect(now time.Duration, key Key, check *pb.Check) {
 	t.schedule(now, e)
 }
 
-// Reset forgets the catalog's side, before a snapshot replaces it.
-func (t *Table) Reset(now time.Duration) {
-	for _, h := range t.holders {
-		h.tracked = false
-		for _, e := range h.entries {
-			t.Expect(now, Key{h.name, e.id}, nil)
-		}
-	}
-}
-
-// Receive takes a message from an agent's link.
-func (t *Table) Receive(now time.Duration, name string, up *pb.LinkUp) {
+// Receive takes a whole message from an agent's link, and reports whether the agent must send its whole inventory.
+func (t *Table) Receive(now time.Duration, name string, up *pb.LinkUp) (wantsInventory bool) {
 	h, sentAt := t.holder(name), min(time.Duration(up.SentAt), now)
 	if h.heardHere < t.since && sentAt >= t.since {
 		t.lastArrival = now
 	}
 	h.slack = boundSlack(time.Duration(up.Slack))
+	if up.Node != nil {
+		wantsInventory = !t.offerNode(now, h, up.Node)
+	} else if sentAt >= h.heardHere {
+		t.hearOlderAgent(now, h, sentAt)
+	}
 	h.heardHere, h.heard = max(h.heardHere, sentAt), max(h.heard, sentAt+h.extraSilence())
 	if up.Complete {
 		for _, e := range h.entries {
@@ -131,6 +173,7 @@ func (t *Table) Receive(now time.Duration, name string, up *pb.LinkUp) {
 		h.highestOwn = max(h.highestOwn, lease.Version)
 	}
 	t.stopAwaiting(now, h)
+	return wantsInventory
 }
 
 // offer keeps a lease unless a higher version is known. A later deadline proves nothing:
@@ -159,14 +202,14 @@ func (t *Table) offer(now time.Duration, h *holder, lease *pb.Lease) {
 	h.highest = max(h.highest, lease.Version)
 	t.schedule(now, e)
 	if !plainRenewal && e.check != nil {
-		t.changed[Key{h.name, e.id}] = struct{}{}
+		t.changed[e.change()] = struct{}{}
 	}
 }
 
 // Highest is the highest version of any lease that an agent has sent.
 func (t *Table) Highest(name string) uint64 {
 	if h := t.holders[name]; h != nil {
-		return h.highest
+		return max(h.highest, h.node.inventoryVersion)
 	}
 	return 0
 }
@@ -203,13 +246,13 @@ func (t *Table) AllSilent() (names []string) {
 	return names
 }
 
-// TakeChanged returns the leases whose Verdict may have changed since the last call, other than by a renewal in good time.
-func (t *Table) TakeChanged() map[Key]struct{} {
+// TakeChanged returns the items of which an answer may have to say something new, other than by a renewal in good time.
+func (t *Table) TakeChanged() map[Change]struct{} {
 	if len(t.changed) == 0 {
 		return nil
 	}
 	changed := t.changed
-	t.changed = map[Key]struct{}{}
+	t.changed = map[Change]struct{}{}
 	return changed
 }
 
@@ -223,6 +266,7 @@ func (t *Table) sweep(now time.Duration) {
 			}
 		}
 		if abandoned && len(h.entries) == 0 {
+			t.dropInventory(h)
 			delete(t.holders, name)
 		}
 	}
@@ -232,6 +276,7 @@ func (t *Table) holder(name string) *holder {
 	h := t.holders[name]
 	if h == nil {
 		h = &holder{name: name, entries: map[string]*entry{}, heardHere: never, heard: never, confirmed: never, fetchAt: never}
+		h.node.entry = entry{holder: h, heapIndex: -1}
 		t.holders[name] = h
 	}
 	return h
@@ -252,4 +297,11 @@ func (h *holder) add(id string) *entry {
 	e := &entry{holder: h, id: id, heapIndex: -1}
 	h.entries[id] = e
 	return e
+}
+
+func (e *entry) change() Change {
+	if e.isNode() {
+		return Change{e.holder.name, catalog.NodeKey}
+	}
+	return Change{e.holder.name, catalog.CheckKey(e.id)}
 }

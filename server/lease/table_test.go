@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 )
 
@@ -35,8 +36,8 @@ func (b *bench) hear(agent string, leases ...*pb.Lease) {
 
 func (b *bench) expect(agent, id string, floor uint64) *pb.Check {
 	check := &pb.Check{Id: id, Type: pb.CheckType_TTL, Status: pb.Status_PASSING, LeaseFloor: floor}
-	b.Track(b.now, agent, true)
-	b.Expect(b.now, Key{agent, id}, check)
+	b.track(b.now, agent, true)
+	b.expectCheck(b.now, Key{agent, id}, check)
 	return check
 }
 
@@ -64,7 +65,7 @@ func TestMassExpiryTakesFewBatches(t *testing.T) {
 		batches, marked = batches+min(len(marks), 1), marked+len(marks)
 		for _, m := range marks {
 			check := &pb.Check{Id: m.CheckId, Type: pb.CheckType_TTL, Status: pb.Status_PASSING, LeaseFloor: m.Floor, Expiry: m.Expiry}
-			b.Expect(b.now, Key{m.Owner.Holder, m.CheckId}, check)
+			b.expectCheck(b.now, Key{m.Owner.Holder, m.CheckId}, check)
 		}
 	}
 	if judging < 1000 || b.Judging() != 0 {
@@ -79,6 +80,7 @@ func TestOnlyNewsIsReportedAsChange(t *testing.T) {
 	b := newBench()
 	b.hear("a", b.lease("c", 1, time.Second))
 	check := b.expect("a", "c", 1)
+	b.TakeChanged()
 	for version := range uint64(20) {
 		b.pass(900 * time.Millisecond)
 		b.hear("a", b.lease("c", version+2, time.Second))
@@ -89,7 +91,7 @@ func TestOnlyNewsIsReportedAsChange(t *testing.T) {
 	wantChange := func(status pb.Status) {
 		t.Helper()
 		b.wantStatus(t, check, status)
-		if _, changed := b.TakeChanged()[Key{"a", "c"}]; !changed {
+		if _, changed := b.TakeChanged()[Change{"a", catalog.CheckKey("c")}]; !changed {
 			t.Fatalf("no change reported for %v", status)
 		}
 	}
@@ -105,7 +107,7 @@ func TestOnlyNewsIsReportedAsChange(t *testing.T) {
 
 func TestSilent(t *testing.T) {
 	b := newBench()
-	b.Track(b.now, "a", true)
+	b.track(b.now, "a", true)
 	b.pass(quietPeriod - time.Second)
 	if b.Silent("a") {
 		t.Error("silent to a server that has just started")
@@ -130,7 +132,7 @@ func TestSilent(t *testing.T) {
 
 func TestSweepKeepsOnlyWhatMayBeNeeded(t *testing.T) {
 	b := newBench()
-	b.Track(b.now, "a", true)
+	b.track(b.now, "a", true)
 	ended := b.lease("ended", 4, time.Hour)
 	ended.Ended = true
 	b.hear("a", b.lease("unsynced", 1, time.Hour), b.lease("lapsed", 2, time.Second), b.lease("listed", 3, time.Second), ended)
@@ -200,9 +202,9 @@ func TestNewStatusGetsAWholeRoundOfItsOwn(t *testing.T) {
 }
 
 func TestAgentWithSlackIsSilentLaterAndRenewsNoLater(t *testing.T) {
-	b, issuer := newBench(), NewIssuer(1)
+	b, issuer := newBench(), NewIssuer(1, time.Minute)
 	b.pass(quietPeriod)
-	b.Track(b.now, "a", true)
+	b.track(b.now, "a", true)
 	outbox := issuer.Open(b.now, b.now, func() {})
 	outbox.Relax(Slack(1000))
 	b.Receive(b.now, "a", outbox.Take(b.now))
@@ -293,7 +295,7 @@ func TestStartedServerAsksOnlyForWhatIsReadWhileAgentsArrive(t *testing.T) {
 }
 
 func TestLinkIsSentEachLeaseOnceAsItLastWas(t *testing.T) {
-	issuer := NewIssuer(0)
+	issuer := NewIssuer(0, time.Minute)
 	outbox := issuer.Open(0, 0, func() {})
 	renew := func(check string, ended bool) {
 		issuer.Renew(0, Renewal{Check: check, Status: pb.Status_PASSING, TTL: time.Minute, Deadline: time.Minute, Ended: ended})
@@ -322,7 +324,7 @@ func TestLinkIsSentEachLeaseOnceAsItLastWas(t *testing.T) {
 }
 
 func TestBurstOfNewLeasesSharesMessagesButBadNewsDoesNotWait(t *testing.T) {
-	now, issuer := time.Hour, NewIssuer(1)
+	now, issuer := time.Hour, NewIssuer(1, time.Minute)
 	outbox := issuer.Open(now, now, func() {})
 	outbox.Take(now)
 	for _, step := range []struct {
@@ -340,7 +342,7 @@ func TestBurstOfNewLeasesSharesMessagesButBadNewsDoesNotWait(t *testing.T) {
 }
 
 func TestDeadlinesThatWentOutEarlyAreCorrectedOnceTheyAreNear(t *testing.T) {
-	now, issuer := time.Hour, NewIssuer(1)
+	now, issuer := time.Hour, NewIssuer(1, time.Minute)
 	issuer.Renew(now, Renewal{Check: "web", Status: pb.Status_PASSING, TTL: time.Minute, Deadline: now + time.Minute})
 	outbox := issuer.Open(now, now-time.Second, func() {}) // the server's hello took a second
 	outbox.Take(now)

@@ -4,10 +4,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 )
 
-// Verdict is what a server may say of a TTL check.
+// Verdict is what a server may say of a TTL check or of a node.
 type Verdict struct {
 	// Unknown means that the lease is due and not yet judged. The read must wait; TakeChanged will name the lease.
 	Unknown bool
@@ -46,7 +47,7 @@ func (t *Table) Verdict(now time.Duration, name string, check *pb.Check) Verdict
 	}
 }
 
-// Weakest is Unknown if the Verdict on any check is. Otherwise it gives only the earliest of their deadlines.
+// Weakest is Unknown if the Verdict on any check or node is. Otherwise it gives only the earliest of their deadlines.
 func (t *Table) Weakest(now time.Duration) Verdict {
 	if t.missing > 0 {
 		return Verdict{Unknown: true}
@@ -63,16 +64,24 @@ func (t *Table) Weakest(now time.Duration) Verdict {
 	return Verdict{Unknown: overdue(now, deadline), Deadline: deadline}
 }
 
-// Ailing lists the leases that are over, or worse than passing.
-func (t *Table) Ailing() (keys []Key) {
+// Ailing lists every item that may be worse than passing for a reason that the catalog does not hold.
+func (t *Table) Ailing() (items []Change) {
 	for name, h := range t.holders {
-		for id, e := range h.entries {
+		for _, e := range h.entries {
 			if e.over || e.status > pb.Status_PASSING {
-				keys = append(keys, Key{name, id})
+				items = append(items, e.change())
+			}
+		}
+		if h.node.over {
+			items = append(items, h.node.change())
+		}
+		if h.node.hasInventory() {
+			for serviceID := range h.node.inventory.failing {
+				items = append(items, Change{name, catalog.ServiceKey(serviceID)})
 			}
 		}
 	}
-	return keys
+	return items
 }
 
 // Marks lists up to limit expiries that the leader should commit or take back. Their owners have no node name.

@@ -23,13 +23,15 @@ type world struct {
 
 	broken error
 	// How often each promise was put to the test, so that a run cannot pass by saying nothing.
-	passingAnswers, protectedAnswers int
+	passingAnswers, protectedAnswers    int
+	servedInstances, protectedInstances int
 }
 
 // commit is the catalog after one Raft entry.
 type commit struct {
-	state   *catalog.State
-	changes catalog.Changes
+	state    *catalog.State
+	changes  catalog.Changes
+	restored bool // it comes as a snapshot
 }
 
 // process is a server or an agent as its machine sees it.
@@ -123,7 +125,7 @@ func (w *world) anyTrouble() {
 	brief, long := w.between(0, stall), w.between(0, 15*time.Second)
 	d := []time.Duration{brief, long}[w.rng.IntN(2)]
 	cut := func(p *path, d time.Duration) { p.until, p.flaky = max(p.until, w.now+d), w.chance(0.5) }
-	switch w.rng.IntN(14) {
+	switch w.rng.IntN(15) {
 	case 0, 1:
 		w.stall(&s.process, d)
 	case 2:
@@ -163,6 +165,8 @@ func (w *world) anyTrouble() {
 		a.checks[w.rng.IntN(len(a.checks))].quietUntil = w.now + long/2
 	case 13:
 		a.checks[w.rng.IntN(len(a.checks))].wantedTTL = simTTLs[w.rng.IntN(len(simTTLs))]
+	case 14:
+		w.revive(a)
 	}
 }
 
@@ -198,5 +202,5 @@ func (w *world) commit(command *pb.Command) {
 		w.broken = err
 	}
 	state, changes := txn.Commit()
-	w.log = append(w.log, commit{state, changes})
+	w.log = append(w.log, commit{state: state, changes: changes})
 }

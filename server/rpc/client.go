@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/wake"
@@ -42,10 +43,10 @@ type Client struct {
 }
 
 // NewClient returns a Client with no servers. It takes leases at once, and links to servers during Run.
-func NewClient(clock clock.Clock, dialer Dialer, logger *slog.Logger) *Client {
+func NewClient(clock clock.Clock, dialer Dialer, nodeTTL time.Duration, logger *slog.Logger) *Client {
 	return &Client{
 		clock: clock, dialer: dialer, logger: logger, wakeDialer: wake.NewOne(),
-		issuer: lease.NewIssuer(uint64(max(time.Now().UnixNano(), 0))), links: map[*Link]struct{}{},
+		issuer: lease.NewIssuer(uint64(max(time.Now().UnixNano(), 0)), nodeTTL), links: map[*Link]struct{}{},
 	}
 }
 
@@ -113,6 +114,27 @@ func (c *Client) Drop(check string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.issuer.Drop(check)
+}
+
+// Report tells every server of changes to the node's inventory. It never blocks.
+func (c *Client) Report(items map[catalog.ItemKey]catalog.Summary) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.issuer.Report(c.clock.Now(), items)
+}
+
+// Batched gives the ID of the batch that was just made from the inventory.
+func (c *Client) Batched(id uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.issuer.Batched(id)
+}
+
+// Vouch lets the node's lease be renewed until a reading of the Client's clock.
+func (c *Client) Vouch(until time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.issuer.Vouch(c.clock.Now(), until)
 }
 
 // Changed is closed when next a link opens, closes or has news.

@@ -21,7 +21,7 @@ import (
 
 // linkedTo returns a Client that ranks the named servers in the order given. The first leads.
 func linkedTo(names ...string) *Client {
-	c := NewClient(clock.New(), Dialer{}, slog.New(slog.DiscardHandler))
+	c := NewClient(clock.New(), Dialer{}, lease.DefaultNodeTTL, slog.New(slog.DiscardHandler))
 	for i, name := range names {
 		l := &Link{client: c, Server: &pb.Peer{Id: name, Name: name}, order: uint64(i), wakeSender: wake.NewOne()}
 		l.news, c.links[l] = &pb.News{Ready: true, Leader: names[0]}, struct{}{}

@@ -177,8 +177,12 @@ func (l *Link) send(ctx context.Context, stream pb.Registry_LinkClient) error {
 			if !wake.Wait(ctx, l.wakeSender, wait) {
 				return ctx.Err()
 			}
-		} else if err := stream.Send(up); err != nil {
-			return err
+			continue
+		}
+		for _, part := range lease.Split(up) {
+			if err := stream.Send(part); err != nil {
+				return err
+			}
 		}
 	}
 }
@@ -212,6 +216,10 @@ func (l *Link) receive(down *pb.LinkDown) {
 	c.lastName, c.lastTime = l.Server.Name, time.Now()
 	c.issuer.Observe(now, l.outbox, time.Duration(down.Clock))
 	l.outbox.Relax(time.Duration(down.Slack))
+	if down.WantsInventory {
+		l.outbox.SendInventory(now)
+		l.wakeSender.Wake()
+	}
 	if down.News != nil {
 		l.news, c.links[l] = down.News, struct{}{}
 		c.issuer.Outrank(now, down.News.HighestVersion)

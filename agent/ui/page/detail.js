@@ -81,7 +81,9 @@ function reasonRow({ Kind, CheckID, Since, LastHeartbeat, ExpiredBy, AccessorID,
   const token = AccessorID ? `, with the token ${AccessorID}` : "", since = Since ? ` ${ago(Since)}` : "";
   const sentence = {
     "expired": `${ExpiredBy} saw the TTL of ${CheckID} run out${since}.${LastHeartbeat ? ` The last heartbeat was ${ago(LastHeartbeat)}.` : ""}`,
-    "node-failed": `Its node failed${since}.`,
+    "node-failed": `Its node failed${since}. ${Detail}`,
+    "node-unreachable": `Its agent stopped reaching the servers${since}. ${Detail}`,
+    "withdrawn": `${Detail}.`,
     "maintenance": `Put in maintenance on its agent${since}.`,
     "drained": `Drained${since}${token}${Detail ? `: ${Detail}` : "."}`,
     "sync-refused": `The servers refused its agent's update${since}${token}: ${Detail}`,

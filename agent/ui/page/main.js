@@ -78,7 +78,7 @@ function drawHeader() {
   const leaderless = live && polls.read("status/leader").value === "";
   patch(byID("banner", HTMLElement), ...(doubt
     ? [h("b", {}, `Not live since ${doubt.since.toLocaleTimeString()}. `), `${doubt.reason}. Every status is unknown until the page has caught up; it keeps trying.`]
-    : [leaderless && h("b", {}, "The servers have no leader. "), leaderless && "TTLs still run out, but other changes wait for one."]));
+    : [leaderless && h("b", {}, "The servers have no leader. "), leaderless && "Failures and removals still show, but registrations and recoveries wait for one."]));
   document.title = `${doubt ? "Not live · " : down ? `${down} down · ` : ""}Muster`;
 }
 

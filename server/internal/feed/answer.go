@@ -34,12 +34,16 @@ func (f *Feed) Answer(reader Reader) *pb.Answer {
 		return nil
 	}
 	state := f.refresh(now)
-	if first, found := f.byDeadline.Min(); found && first.deadline == unknown {
-		return nil
-	} else if found {
+	if first, found := f.byDeadline.Min(); found {
 		deadline = min(deadline, first.deadline)
 	}
-	goodUntil := min(now+viewLife, deadline+lease.ViewGrace)
+	if deadline != unknown {
+		deadline = min(deadline, f.livingUntil(now))
+	}
+	if deadline == unknown {
+		return nil
+	}
+	goodUntil := min(now+lease.ViewLife, deadline+lease.ViewGrace)
 
 	answer := &pb.Answer{
 		Epoch: state.Epoch, Index: state.TopicIndex(f.topic), Applied: state.Index,

@@ -2,7 +2,6 @@ package feed
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -19,8 +18,6 @@ import (
 )
 
 const (
-	// viewLife is the longest that an answer is good for.
-	viewLife = time.Second
 	// judgingSlack lets a lease that is being judged be served as it was, while an answer would still
 	// be good on arrival. Where many run out one after another, waiting for each would starve the reader.
 	judgingSlack = 105 * time.Millisecond
@@ -54,6 +51,10 @@ type Feed struct {
 	horizon    uint64 // a reader that is behind this needs a whole answer
 	removed    int
 	overlaid   int
+	// A node's lease is renewed far more often than its rows change, so no row holds its deadline. nodes
+	// counts the rows that depend on each agent's, and nodesUntil is no later than the first of those deadlines.
+	nodes      map[string]int
+	nodesUntil time.Duration
 }
 
 type row struct {
@@ -61,8 +62,7 @@ type row struct {
 	entry    *pb.Entry // still the last one once removed, to know who may hear of that
 	removed  bool
 	sequence uint64
-	deadline time.Duration
-	overlaid bool
+	dependence
 }
 
 func newFeed(hub *Hub, topic catalog.Topic) *Feed {
@@ -71,6 +71,7 @@ func newFeed(hub *Hub, topic catalog.Topic) *Feed {
 		hub: hub, topic: topic, id: rand.Uint64(),
 		sparse: topic.Kind == pb.TopicKind_TOPIC_STATE && topic.Name != catalog.AnyState && topic.Name != pb.Status_PASSING.Word(),
 		dirty:  map[string]struct{}{}, rebuild: true, watchers: map[*Watcher]struct{}{}, rows: map[string]*row{},
+		nodes: map[string]int{}, nodesUntil: noDeadline,
 		bySequence: btree.NewBTreeGOptions(func(a, b *row) bool { return a.sequence < b.sequence }, options),
 		byDeadline: btree.NewBTreeGOptions(func(a, b *row) bool {
 			return cmp.Or(cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.key, b.key)) < 0
@@ -90,6 +91,18 @@ func (f *Feed) leftOutUntil(now time.Duration) time.Duration {
 	return verdict.Deadline
 }
 
+// livingUntil is the earliest deadline of the nodes that the rows show as alive, if that is near enough to limit an answer.
+func (f *Feed) livingUntil(now time.Duration) time.Duration {
+	if f.nodesUntil+lease.ViewGrace < now+lease.ViewLife {
+		verdict := f.hub.judge.EarliestNodeDeadline(now-judgingSlack, maps.Keys(f.nodes))
+		if verdict.Unknown {
+			return unknown
+		}
+		f.nodesUntil = verdict.Deadline
+	}
+	return f.nodesUntil
+}
+
 // refresh brings the rows up to date, and returns the catalog that they now reflect.
 func (f *Feed) refresh(now time.Duration) *catalog.State {
 	f.hub.mu.Lock()
@@ -101,22 +114,23 @@ func (f *Feed) refresh(now time.Duration) *catalog.State {
 	}
 	f.hub.mu.Unlock()
 
+	source := &source{judge: f.hub.judge, topic: f.topic, state: state, now: now}
 	if rebuild {
 		for _, key := range slices.AppendSeq(f.keys(state), maps.Keys(f.rows)) {
-			f.update(now, state, key)
+			f.update(source, key)
 		}
 	}
 	for key := range dirty {
-		f.update(now, state, key)
+		f.update(source, key)
 	}
 	// A renewal in good time wakes nobody, so a row's deadline may be later than it says. Only the earliest limits an answer.
 	for {
 		first, found := f.byDeadline.Min()
-		if !found || first.deadline+lease.ViewGrace >= now+viewLife {
+		if !found || first.deadline+lease.ViewGrace >= now+lease.ViewLife {
 			break
 		}
 		was := first.deadline
-		if f.update(now, state, first.key); first.deadline == was {
+		if f.update(source, first.key); first.deadline == was {
 			break
 		}
 	}
@@ -133,32 +147,28 @@ func (f *Feed) keys(state *catalog.State) []string {
 	}
 	keys := state.AilingKeys()
 	for _, ailing := range f.hub.judge.Ailing() {
-		for place := range state.PlacesOf(ailing.Holder, ailing.Check) {
+		for place := range state.PlacesOf(ailing.Holder, ailing.Item) {
 			keys = append(keys, place.Key())
 		}
 	}
 	return keys
 }
 
-func (f *Feed) update(now time.Duration, state *catalog.State, key string) {
+func (f *Feed) update(source *source, key string) {
 	r := f.rows[key]
 	if r == nil {
-		r = &row{key: key, deadline: noDeadline}
+		r = &row{key: key, dependence: independent}
 	}
-	entry := state.Entry(f.topic, key)
-	deadline, overlaid := f.overlay(now, entry)
-	if entry = f.topic.Narrow(entry); entry == nil && f.sparse && deadline != unknown {
-		deadline = noDeadline
-	}
-	if deadline != r.deadline {
-		f.byDeadline.Delete(r)
-		if r.deadline = deadline; deadline != noDeadline {
-			f.byDeadline.Set(r)
+	entry, depends := source.entry(key)
+	entry = f.topic.Narrow(entry)
+	if f.sparse {
+		depends.holder = ""
+		if entry == nil && depends.deadline != unknown {
+			depends.deadline = noDeadline
 		}
 	}
-	f.overlaid += count(overlaid) - count(r.overlaid)
-	r.overlaid = overlaid
-	if deadline != unknown {
+	f.setDependence(r, depends)
+	if depends.deadline != unknown {
 		f.set(r, entry)
 	}
 	if r.idle() {
@@ -168,45 +178,31 @@ func (f *Feed) update(now time.Duration, state *catalog.State, key string) {
 	}
 }
 
-func (r *row) idle() bool { return r.entry == nil && r.deadline == noDeadline && !r.overlaid }
-
-// overlay puts the leases' word into an entry, and returns its earliest deadline.
-func (f *Feed) overlay(now time.Duration, entry *pb.Entry) (deadline time.Duration, overlaid bool) {
-	deadline = noDeadline
-	holder := entry.GetNode().GetHolder()
-	for i, check := range entry.GetChecks() {
-		if holder == "" || !lease.Needed(check) {
-			continue
-		}
-		verdict := f.hub.judge.Verdict(now, holder, check)
-		if verdict.Unknown {
-			verdict = f.hub.judge.Verdict(now-judgingSlack, holder, check)
-		}
-		if verdict.Unknown {
-			return unknown, false
-		}
-		if verdict.Status != pb.Status_CRITICAL {
-			deadline = min(deadline, verdict.Deadline)
-		}
-		if verdict.Status != check.Status || check.Expiry != nil {
-			overlaid = overlaid || verdict.Expiry == nil || verdict.Expiry != check.Expiry
-			entry.Checks[i] = judged(check, verdict)
+func (f *Feed) setDependence(r *row, depends dependence) {
+	old := r.dependence
+	moves := depends.deadline != old.deadline
+	if moves {
+		f.byDeadline.Delete(r)
+	}
+	r.dependence = depends
+	if moves && depends.deadline != noDeadline {
+		f.byDeadline.Set(r)
+	}
+	f.overlaid += count(depends.overlaid) - count(old.overlaid)
+	if depends.holder != "" {
+		f.nodes[depends.holder]++
+		f.nodesUntil = min(f.nodesUntil, depends.nodeDeadline)
+	}
+	if old.holder != "" {
+		f.nodes[old.holder]--
+		if f.nodes[old.holder] == 0 {
+			delete(f.nodes, old.holder)
 		}
 	}
-	return deadline, overlaid
 }
 
-func judged(check *pb.Check, verdict lease.Verdict) *pb.Check {
-	check = proto.CloneOf(check)
-	check.Status, check.Output, check.Expiry = verdict.Status, verdict.Output, nil
-	if expiry := verdict.Expiry; expiry != nil {
-		last := "no server has had a heartbeat since it started"
-		if expiry.LastHeartbeat != 0 {
-			last = "last heartbeat at " + lease.Timestamp(time.Unix(0, expiry.LastHeartbeat))
-		}
-		check.Output = fmt.Sprintf("TTL expired: %s; expired by server %s, which did not hear from the agent", last, expiry.Server)
-	}
-	return check
+func (r *row) idle() bool {
+	return r.entry == nil && r.deadline == noDeadline && !r.overlaid && r.holder == ""
 }
 
 // set gives a row its entry, or removes it if that is nil.

@@ -2,6 +2,7 @@ package feed_test
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"math/rand/v2"
 	"testing"
@@ -36,7 +37,22 @@ func (d deadlines) Weakest(now time.Duration) lease.Verdict {
 	return weakest
 }
 
-func (deadlines) Ailing() []lease.Key { return nil }
+func (d deadlines) NodeVerdict(now time.Duration, holder string) lease.Verdict {
+	return d.Verdict(now, "", &pb.Check{Id: holder, Status: pb.Status_PASSING})
+}
+
+func (d deadlines) EarliestNodeDeadline(now time.Duration, holders iter.Seq[string]) lease.Verdict {
+	nodes := deadlines{}
+	for holder := range holders {
+		nodes[holder] = d[holder]
+	}
+	return nodes.Weakest(now)
+}
+
+func (deadlines) Ailing() []lease.Change                            { return nil }
+func (deadlines) MaybeWithdrawn() []lease.Change                    { return nil }
+func (deadlines) Failing(_, _ string) []lease.FailingCheck          { return nil }
+func (deadlines) Withdrawal(*pb.Node, *pb.Service) lease.Withdrawal { return lease.NotWithdrawn }
 
 func apply(t *testing.T, hub *feed.Hub, command *pb.Command) {
 	t.Helper()
@@ -137,11 +153,17 @@ func TestOnlyATopicsOwnWatchersWakeAndGetOnlyTheChange(t *testing.T) {
 }
 
 func TestAnswerIsNeverGoodForLongPastADeadline(t *testing.T) {
+	t.Run("of a check", func(t *testing.T) { testDeadline(t, "beat") })
+	t.Run("of a node", func(t *testing.T) { testDeadline(t, "agent") })
+}
+
+func testDeadline(t *testing.T, short string) {
 	// The check is in the first topic, and should be in the second once it expires.
 	for _, topic := range []catalog.Topic{catalog.NewTopic(pb.TopicKind_TOPIC_NODE, "node", true), catalog.NewTopic(pb.TopicKind_TOPIC_STATE, "critical", true)} {
 		synctest.Test(t, func(t *testing.T) {
 			now := clock.New()
-			judge := deadlines{"beat": now.Now() + 3*time.Second}
+			judge := deadlines{"beat": now.Now() + time.Hour, "agent": now.Now() + time.Hour}
+			judge[short] = now.Now() + 3*time.Second
 			hub := feed.NewHub(now, judge)
 			apply(t, hub, &pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{Node: "node", Holder: "agent", Edits: []*pb.Edit{
 				{Edit: &pb.Edit_Node{Node: &pb.Node{Name: "node"}}},
@@ -161,7 +183,7 @@ func TestAnswerIsNeverGoodForLongPastADeadline(t *testing.T) {
 			}
 			goodFor(0, time.Second)
 			goodFor(2500*time.Millisecond, 675*time.Millisecond)
-			judge["beat"] += time.Second // a renewal in good time wakes nobody, yet must be noticed
+			judge[short] += time.Second // a renewal in good time wakes nobody, yet must be noticed
 			goodFor(100*time.Millisecond, time.Second)
 			goodFor(1500*time.Millisecond, 75*time.Millisecond) // being judged
 			goodFor(60*time.Millisecond, 0)

@@ -29,7 +29,13 @@ var ErrTooMany = errors.New("too many different topics are being read on this se
 type Judge interface {
 	Verdict(now time.Duration, holder string, check *pb.Check) lease.Verdict
 	Weakest(now time.Duration) lease.Verdict
-	Ailing() []lease.Key
+	Ailing() []lease.Change
+
+	NodeVerdict(now time.Duration, holder string) lease.Verdict
+	EarliestNodeDeadline(now time.Duration, holders iter.Seq[string]) lease.Verdict
+	Failing(holder, serviceID string) []lease.FailingCheck
+	Withdrawal(node *pb.Node, service *pb.Service) lease.Withdrawal
+	MaybeWithdrawn() []lease.Change
 }
 
 // Hub holds the current catalog and all feeds. It is safe for concurrent use.
@@ -89,15 +95,15 @@ func (h *Hub) Replace(state *catalog.State) {
 	}
 }
 
-// LeasesChanged wakes the topics that show these checks.
-func (h *Hub) LeasesChanged(keys iter.Seq[lease.Key]) {
+// LeasesChanged wakes the topics that show these items.
+func (h *Hub) LeasesChanged(changes iter.Seq[lease.Change]) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !h.read {
 		return
 	}
-	for key := range keys {
-		for place := range h.State().PlacesOf(key.Holder, key.Check) {
+	for change := range changes {
+		for place := range h.State().PlacesOf(change.Holder, change.Item) {
 			h.touchLocked(place)
 		}
 	}
