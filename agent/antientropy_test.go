@@ -205,7 +205,9 @@ func (w *syncWorld) compare() string {
 			}
 		}
 		for _, state := range w.state.Checks() {
-			if c := state.Check; state.Service.Name == name {
+			// An instance whose move is refused is left out of answers, with its checks.
+			withdrawn := refused[state.Service.Id] && !slices.ContainsFunc(entries, func(e api.ServiceEntry) bool { return e.Service.ID == state.Service.Id })
+			if c := state.Check; state.Service.Name == name && !withdrawn {
 				local[c.Id] = fmt.Sprint(c.ServiceId, c.Name, c.Status.Word(), c.Output)
 			}
 		}
@@ -239,6 +241,9 @@ func (w *syncWorld) looksHealthier(entry api.ServiceEntry) string {
 	service, states := w.state.Health(entry.Service.ID)
 	if service == nil {
 		return entry.Service.ID + " is listed, but was deregistered"
+	}
+	if entry.Service.Port != int(service.Port) {
+		return entry.Service.ID + " is listed on a port that it has left"
 	}
 	for _, state := range states {
 		asBad := func(c api.HealthCheck) bool { return pb.ParseStatus(c.Status) >= state.Check.Status }

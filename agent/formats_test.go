@@ -39,7 +39,8 @@ var (
 		},
 	}
 	snapshotFixture = map[string][]string{
-		"/v1/health/service/db?passing":  {`"SocketPath":"/run/db.sock"`, `"Output":"größe ✓"`, `"HTTP":"https://192.0.2.3/health"`, `"X-Probe":["one","two"]`},
+		"/v1/health/history/service/db":  {`"Output":"größe ✓"`},
+		"/v1/health/service/db":          {`"SocketPath":"/run/db.sock"`, `"HTTP":"https://192.0.2.3/health"`, `"X-Probe":["one","two"]`},
 		"/v1/catalog/node/app-1":         {`"rack":"r1"`, `"wan":"198.51.100.1"`, `"Tags":["overridden"]`, `"Port":9090`},
 		"/v1/health/history/service/api": {`"fine"`, `"server-1"`, `"2023-11-14T22:13:36Z"`},
 		"/v1/catalog/drains":             {`"ServiceID":"api-1"`, `"Reason":"bad disk"`},

@@ -192,13 +192,7 @@ func TestFailureShowsWithoutQuorum(t *testing.T) {
 	register(t, owner, "db", "failing", time.Hour)
 	register(t, owner, "db", "leaving", time.Hour)
 	waitFor(t, c.Servers[0], "db", passing(api.Query{Stale: true}), "failing", "leaving")
-	for _, server := range c.Servers {
-		agenttest.Eventually(t, "every server has every entry", func() bool {
-			return server.Agent.Self().Stats["raft"]["applied_index"] == fmt.Sprint(raftEntries(t, c.Leader()))
-		})
-	}
-	c.Servers[1].Stop()
-	c.Servers[2].Stop()
+	loseQuorum(t, c)
 
 	must(t, owner.Client.Agent().Fail(t.Context(), "service:failing", "out of memory"))
 	must(t, owner.Client.Agent().DeregisterService(t.Context(), "leaving"))

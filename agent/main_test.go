@@ -68,9 +68,14 @@ func waitFor(t *testing.T, node *agenttest.Node, service string, query api.Query
 
 func raftEntries(t *testing.T, server *agenttest.Node) int {
 	t.Helper()
-	entries, err := strconv.Atoi(server.Agent.Self().Stats["raft"]["last_log_index"])
+	return raftFigure(t, server, "last_log_index")
+}
+
+func raftFigure(t *testing.T, server *agenttest.Node, name string) int {
+	t.Helper()
+	figure, err := strconv.Atoi(server.Agent.Self().Stats["raft"][name])
 	must(t, err)
-	return entries
+	return figure
 }
 
 func syncItems(t *testing.T, node *agenttest.Node) map[string]api.SyncItem {

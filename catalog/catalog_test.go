@@ -195,3 +195,18 @@ func TestValidationNamesTheField(t *testing.T) {
 		}
 	}
 }
+
+func TestStoredExternalCheckWithATTLNeverPasses(t *testing.T) {
+	h := withWeb(t)
+	h.must(t, &pb.Command{Change: &pb.Command_Register{Register: &pb.Registration{
+		Node: &pb.Node{Name: "outside", Address: "192.0.2.1"}, Service: &pb.Service{Id: "db", Name: "db"},
+		Checks: []*pb.Check{{Id: "beat", ServiceId: "db", Status: pb.Status_PASSING, Definition: &pb.CheckDefinition{Ttl: 1}}},
+	}}})
+	key := pair("outside", "db")
+	if checks := h.Entry(NewTopic(pb.TopicKind_TOPIC_SERVICE, "db", true), key).Checks; checks[0].Status != pb.Status_CRITICAL {
+		t.Errorf("it is shown as %v", checks[0])
+	}
+	if keys := h.AilingKeys(); len(keys) != 1 || keys[0] != key {
+		t.Errorf("the ailing keys are %q", keys)
+	}
+}

@@ -161,3 +161,16 @@ func TestThresholds(t *testing.T) {
 		}
 	}
 }
+
+func TestFirstRunDecidesOnAnOverdueResultAtOnce(t *testing.T) {
+	for target, want := range map[string]pb.Status{"up": passing, "down": critical} {
+		synctest.Test(t, func(t *testing.T) {
+			def, results, start := every(time.Hour, target), make(chan Result, 1), time.Now()
+			def.SuccessBeforePassing, def.FailuresBeforeCritical = 3, 3
+			fakeRunner(t).Start("c", def, Standing{Status: passing, Overdue: true}, into(results))
+			if got := <-results; got.Status != want || time.Since(start) != 0 {
+				t.Errorf("a target that is %s is %v after %v, want %v at once", target, got.Status, time.Since(start), want)
+			}
+		})
+	}
+}

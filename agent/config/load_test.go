@@ -101,9 +101,9 @@ func TestKeys(t *testing.T) {
 			c.Bootstrap, c.LeaveOnTerminate = true, true
 		}},
 		"joining": {`retry_join = ["a", "[::1]:9", "{{ print \"b c\" }}"], start_join = ["a", "d"], retry_interval = "1s", retry_max = 2
-			rejoin_after_leave = true, reconnect_timeout = "8h"`, func(c *config.Config) {
+			rejoin_after_leave = true, reconnect_timeout = "8h", node_ttl = "15s"`, func(c *config.Config) {
 			c.RetryJoin, c.RetryInterval, c.RetryMax = []string{"a", "[::1]:9", "b", "c", "d"}, time.Second, 2
-			c.RejoinAfterLeave, c.ReconnectTimeout = true, 8*time.Hour
+			c.RejoinAfterLeave, c.ReconnectTimeout, c.NodeTTL = true, 8*time.Hour, 15*time.Second
 		}},
 		"addresses": {`bind_addr = "[::]", advertise_addr = "2001:db8::1", advertise_addr_ipv4 = "192.0.2.4", advertise_addr_wan = "192.0.2.5"
 			tagged_addresses { vpn = "v" } ports { serf_lan = 1, server = 2 }`, func(c *config.Config) {
@@ -198,6 +198,8 @@ func TestFaults(t *testing.T) {
 		`retry_join = ["a,b"]`:                                              "give each member on its own",
 		`retry_interval = 30`:                                               "retry_interval: expected a duration",
 		"gossip_lan {\nprobe_timeout = \"0s\" }":                            "a.hcl:2: gossip_lan.probe_timeout: 0s is too low",
+		`node_ttl = "500ms"`:                                                "not from 1s to 1h",
+		`node_ttl = "2h"`:                                                   "not from 1s to 1h",
 		`performance { raft_multiplier = 11 }`:                              "not from 1 to 10",
 		`encrypt = "hunter2="`:                                              "muster keygen",
 		`bind_addr = "localhost"`:                                           "not an IP address",
