@@ -3,7 +3,6 @@ package agent_test
 import (
 	"fmt"
 	"net"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -110,37 +109,5 @@ func TestServersReturnOnNewAddresses(t *testing.T) {
 				return peer.Voter && peer.Address == fmt.Sprintf("%s:%d", server.Config.AdvertiseAddr, server.Config.ServerPort)
 			})
 		})
-	}
-}
-
-func TestOnlyCachedReadsAnswerWithNoServer(t *testing.T) {
-	t.Parallel()
-	c := agenttest.Start(t, agenttest.Options{Clients: 1})
-	node := c.Clients[0]
-	register(t, node, "plain", "plain", 0)
-	register(t, node, "leased", "leased", time.Hour)
-	cached := api.Query{Cached: true}
-	waitFor(t, node, "plain", cached, "plain")
-	waitFor(t, node, "leased", passing(cached), "leased")
-	c.Servers[0].Stop()
-	agenttest.Eventually(t, "an old view is served with its age", func() bool {
-		entries, meta, err := node.Client.Health().Service(t.Context(), "plain", cached)
-		return err == nil && len(entries) == 1 && meta.Age >= 2*time.Second
-	})
-
-	if ids, err := instances(t, node, "leased", api.Query{Cached: true, StaleIfError: time.Hour}); err != nil || len(ids) != 1 {
-		t.Errorf("with stale-if-error: %v, %v", ids, err)
-	}
-	refusals := make(chan error, len(modes))
-	for _, mode := range modes {
-		go func() {
-			_, err := instances(t, node, "leased", mode)
-			refusals <- err
-		}()
-	}
-	for range modes {
-		if err := <-refusals; api.StatusCode(err) != http.StatusServiceUnavailable || !strings.Contains(err.Error(), "can reach no server") {
-			t.Errorf("a read of a TTL check gave %v, want a 503 that says why", err)
-		}
 	}
 }

@@ -19,10 +19,13 @@ type Query struct {
 
 	// Stale accepts an answer that the leader has not confirmed.
 	Stale bool
+	// MaxStale, if above 0, is like Stale, but asks the leader if its word on the answer is older than this.
+	MaxStale time.Duration
 	// Consistent has the leader confirm first that it still leads.
 	Consistent bool
-	// Cached accepts the agent's own copy, if it is no older than MaxAge.
+	// Cached accepts the agent's own copy, for as long as a server vouches for it.
 	Cached bool
+	// MaxAge bounds the age of Consul's copy. Muster's is good for a second at most, whatever this says.
 	MaxAge time.Duration
 	// StaleIfError lets a Cached read return a copy this old while no server
 	// can be reached. Such a copy may list a dead service as passing.
@@ -33,6 +36,9 @@ type Query struct {
 	Index uint64
 	Hash  string
 	Wait  time.Duration
+	// FailFast ends a read that blocks on an Index with a 503 as soon as no
+	// server vouches for the answer. Otherwise it rides out an outage.
+	FailFast bool
 
 	Filter   string   // an expression, such as `Service.Meta.env == "prod"`
 	Tags     []string // an instance must have them all
@@ -60,10 +66,15 @@ func (q Query) params() url.Values {
 			params.Set(name, value)
 		}
 	}
-	for name, on := range map[string]bool{"stale": q.Stale, "consistent": q.Consistent, "cached": q.Cached, "passing": q.Passing} {
+	for name, on := range map[string]bool{
+		"stale": q.Stale, "consistent": q.Consistent, "cached": q.Cached, "fail_fast": q.FailFast, "passing": q.Passing,
+	} {
 		if on {
 			params.Set(name, "true")
 		}
+	}
+	if q.MaxStale > 0 {
+		params.Set("max_stale", q.MaxStale.String())
 	}
 	if q.Index > 0 {
 		params.Set("index", strconv.FormatUint(q.Index, 10))

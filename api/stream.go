@@ -21,7 +21,7 @@ const (
 	EventSnapshot = "snapshot"
 	// EventChanges has the instances that were added, changed or removed. It also ends a stale spell, even if it is empty.
 	EventChanges = "changes"
-	// EventStale says that no server vouches for the instances. Until EventChanges, the status of every TTL check is unknown.
+	// EventStale says that no server vouches for the instances. Until EventChanges, the health of every instance is unknown.
 	EventStale = "stale"
 	// EventAlive is sent after a second with nothing else to say. Health.Stream does not yield it.
 	EventAlive = "alive"

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -25,7 +26,7 @@ const (
 var (
 	// ErrNoInstance means that no instance of the service passes.
 	ErrNoInstance = errors.New("no instance is passing")
-	// ErrHealthUnknown means that a Watcher has no current answer from its agent, or has stopped.
+	// ErrHealthUnknown means that a Watcher has no answer that a server vouches for, or has stopped.
 	ErrHealthUnknown = errors.New("the health of the instances is unknown")
 )
 
@@ -45,12 +46,18 @@ type watcherView struct {
 }
 
 // Watch follows a service until ctx ends or the Watcher is closed. q may narrow
-// the instances by Tags, Filter and NodeMeta. An agent that hangs is noticed two
-// seconds after q.Wait, which defaults to three; one that stops, at once.
+// the instances by Tags, Filter and NodeMeta. Its mode is ignored: like a stream,
+// a Watcher reads as Stale does, so that it never waits for a leader.
+//
+// An agent that loses every server is noticed within about a second, and one
+// that stops, at once. One that hangs is noticed two seconds after q.Wait, which
+// defaults to three. The Watcher recovers from each by itself.
 func (h Health) Watch(ctx context.Context, service string, q Query) *Watcher {
 	ctx, stop := context.WithCancel(ctx)
 	w := &Watcher{service: service, ready: make(chan struct{}), done: make(chan struct{}), stop: stop}
-	q.Passing, q.Cached, q.Index, q.Wait = true, false, 0, cmp.Or(max(q.Wait, 0), watcherWait)
+	q.Stale, q.MaxStale, q.Consistent, q.Cached = true, 0, false, false
+	q.Passing, q.FailFast, q.Index = true, true, 0
+	q.Wait = cmp.Or(max(q.Wait, 0), watcherWait)
 	go w.follow(ctx, h, q)
 	return w
 }
@@ -63,7 +70,7 @@ func (w *Watcher) Close() {
 
 // Instances returns the instances that pass now, whose maps and slices must not be
 // changed. It waits only for the Watcher's first attempt. While the agent gives
-// no answer, it returns no instances and an error that wraps ErrHealthUnknown.
+// no answer or has no server, it returns only an error that wraps ErrHealthUnknown.
 func (w *Watcher) Instances(ctx context.Context) ([]ServiceEntry, error) {
 	view := w.current(ctx)
 	return slices.Clone(view.instances), view.err
@@ -118,7 +125,11 @@ func (w *Watcher) follow(ctx context.Context, h Health, q Query) {
 		cancel()
 		pause := watcherPause
 		if err != nil {
-			q.Index, pause = 0, watcherRetry // the next attempt must not block
+			// When a wait ends in a 503, the next attempt follows at once: the agent holds it until a server is back.
+			if q.Index == 0 || StatusCode(err) != http.StatusServiceUnavailable {
+				pause = watcherRetry
+			}
+			q.Index = 0 // the next attempt must not wait for a change
 			w.publish(w.unknown(err))
 		} else {
 			q.Index = max(meta.Index, 1)

@@ -61,17 +61,33 @@ func flag(query url.Values, name string) (bool, error) {
 	return on, nil
 }
 
+// duration reads a parameter that is 0 when it is absent or empty.
+func duration(query url.Values, name string) (time.Duration, error) {
+	text := query.Get(name)
+	if text == "" {
+		return 0, nil
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return 0, catalog.Invalidf(`%s=%.40q is not a duration; give a number and a unit, such as "30s"`, name, text)
+	}
+	return d, nil
+}
+
 // parseRead reads how fresh a read must be, and how long it may block.
 func parseRead(query url.Values, header http.Header, limits *config.HTTP) (request views.Request, err error) {
-	stale, cached := query.Has("stale") || query.Has("max_stale"), query.Has("cached")
+	if request.MaxStale, err = duration(query, "max_stale"); err != nil {
+		return request, err
+	}
+	stale, cached := query.Has("stale") || request.MaxStale > 0, query.Has("cached")
 	switch consistent := query.Has("consistent"); {
 	case consistent && (stale || cached):
-		return request, catalog.Invalidf("consistent excludes stale and cached; give one of them")
+		return request, catalog.Invalidf("consistent excludes stale, max_stale and cached; give one of them")
 	case consistent:
 		request.Mode = views.Consistent
 	case cached:
 		request.Mode = views.Cached
-		if err := parseCacheControl(header.Get("Cache-Control"), &request); err != nil {
+		if request.StaleIfError, err = parseCacheControl(header.Get("Cache-Control")); err != nil {
 			return request, err
 		}
 	case stale:
@@ -82,38 +98,37 @@ func parseRead(query url.Values, header http.Header, limits *config.HTTP) (reque
 			return request, catalog.Invalidf("index=%.40q is not a number; give the X-Consul-Index of an earlier answer", text)
 		}
 	}
+	if request.FailFast, err = flag(query, "fail_fast"); err != nil {
+		return request, err
+	}
 	request.Wait, err = parseWait(query, limits)
 	return request, err
 }
 
 // parseWait adds up to a sixteenth, so that queries which began together do not all return together.
-func parseWait(query url.Values, limits *config.HTTP) (wait time.Duration, err error) {
-	if text := query.Get("wait"); text != "" {
-		if wait, err = time.ParseDuration(text); err != nil || wait < 0 {
-			return 0, catalog.Invalidf(`wait=%.40q is not a duration; give a number and a unit, such as "30s"`, text)
-		}
+func parseWait(query url.Values, limits *config.HTTP) (time.Duration, error) {
+	wait, err := duration(query, "wait")
+	if err != nil {
+		return 0, err
 	}
 	wait = min(cmp.Or(wait, limits.DefaultQueryTime), limits.MaxQueryTime)
 	return wait + rand.N(wait/16+1), nil
 }
 
-func parseCacheControl(header string, request *views.Request) error {
+// parseCacheControl only validates max-age, since a view is good for a second at most.
+func parseCacheControl(header string) (staleIfError time.Duration, err error) {
 	for directive := range strings.SplitSeq(strings.ToLower(header), ",") {
 		name, value, _ := strings.Cut(strings.TrimSpace(directive), "=")
-		switch name {
-		case "must-revalidate":
-			request.MaxAge = time.Nanosecond
-		case "max-age", "stale-if-error":
-			seconds, err := strconv.ParseUint(value, 10, 32)
-			if err != nil {
-				return catalog.Invalidf("Cache-Control: %s=%.40q is not a number of seconds", name, value)
-			}
-			if age := time.Duration(seconds) * time.Second; name == "stale-if-error" {
-				request.StaleIfError = age
-			} else if request.MaxAge == 0 {
-				request.MaxAge = max(age, time.Nanosecond) // to a view, zero means no limit
-			}
+		if name != "max-age" && name != "stale-if-error" {
+			continue
+		}
+		seconds, err := strconv.ParseUint(value, 10, 32)
+		if err != nil {
+			return 0, catalog.Invalidf("Cache-Control: %s=%.40q is not a number of seconds", name, value)
+		}
+		if name == "stale-if-error" {
+			staleIfError = time.Duration(seconds) * time.Second
 		}
 	}
-	return nil
+	return staleIfError, nil
 }

@@ -42,8 +42,15 @@ func TestParseRead(t *testing.T) {
 		{"", "max-age=5", views.Request{Wait: 5 * time.Minute}},
 		{"stale&index=7&wait=2s", "", views.Request{Mode: views.Stale, Index: 7, Wait: 2 * time.Second}},
 		{"consistent=1&wait=99h", "", views.Request{Mode: views.Consistent, Wait: 10 * time.Minute}},
-		{"cached&stale&wait=1s", "Max-Age=5, stale-if-error=60", views.Request{Mode: views.Cached, Wait: time.Second, MaxAge: 5 * time.Second, StaleIfError: time.Minute}},
-		{"cached&wait=1s", "max-age=0", views.Request{Mode: views.Cached, Wait: time.Second, MaxAge: 1}},
+		{"cached&stale&wait=1s", "Max-Age=5, stale-if-error=60", views.Request{Mode: views.Cached, Wait: time.Second, StaleIfError: time.Minute}},
+		{"cached&wait=1s", "max-age=0", views.Request{Mode: views.Cached, Wait: time.Second}},
+		{"max_stale=3s&wait=1s", "", views.Request{Mode: views.Stale, Wait: time.Second, MaxStale: 3 * time.Second}},
+		{"max_stale=3s&cached&wait=1s", "", views.Request{Mode: views.Cached, Wait: time.Second, MaxStale: 3 * time.Second}},
+		{"max_stale&wait=1s", "", views.Request{Wait: time.Second}},
+		{"max_stale=0s&wait=1s", "", views.Request{Wait: time.Second}},
+		{"max_stale=0&stale&wait=1s", "", views.Request{Mode: views.Stale, Wait: time.Second}},
+		{"max_stale=0&consistent&wait=1s", "", views.Request{Mode: views.Consistent, Wait: time.Second}},
+		{"index=7&fail_fast&wait=1s", "", views.Request{Index: 7, Wait: time.Second, FailFast: true}},
 	} {
 		got, err := parseRead(queryOf(t, c.query), http.Header{"Cache-Control": {c.cacheControl}}, limits)
 		if extra := got.Wait - c.want.Wait; extra >= 0 && extra <= c.want.Wait/16 {
@@ -53,7 +60,10 @@ func TestParseRead(t *testing.T) {
 			t.Errorf("%s: got %+v, %v; want %+v", c.query, got, err, c.want)
 		}
 	}
-	for _, query := range []string{"stale&consistent", "cached&consistent", "index=-1", "wait=10", "wait=-1s", "cached"} {
+	for _, query := range []string{
+		"stale&consistent", "cached&consistent", "index=-1", "wait=10", "wait=-1s", "cached",
+		"max_stale=soon", "max_stale=5", "max_stale=-1s", "max_stale=1s&consistent", "fail_fast=maybe",
+	} {
 		if _, err := parseRead(queryOf(t, query), http.Header{"Cache-Control": {"max-age=soon"}}, limits); statusOf(err) != http.StatusBadRequest {
 			t.Errorf("%s: got %v, want a 400", query, err)
 		}

@@ -58,9 +58,9 @@ func (s *server) block() error {
 
 func (s *server) unblock() { s.blocked.Add(-1) }
 
-func (c *call) describe(mode views.Mode, result views.Result) {
+func (c *call) describe(asked views.Mode, result views.Result) {
 	consistency := "stale"
-	switch mode {
+	switch result.Mode {
 	case views.Default:
 		consistency = "leader"
 	case views.Consistent:
@@ -71,7 +71,7 @@ func (c *call) describe(mode views.Mode, result views.Result) {
 		c.markFiltered()
 	}
 	switch header := c.w.Header(); {
-	case mode != views.Cached:
+	case asked != views.Cached:
 	case result.Hit:
 		header.Set("X-Cache", "HIT")
 		header.Set("Age", strconv.FormatInt(int64(result.Age/time.Second), 10))

@@ -20,9 +20,9 @@ const (
 	streamPath        = "/v1/health/stream"
 	maxStreamServices = 200
 
-	// A view runs out at most 175 ms after a TTL does. These two fit in what is left of the 250 ms.
-	eventGap   = 20 * time.Millisecond // changes this close together share an event
-	staleGrace = 30 * time.Millisecond // for another server to answer, before the reader is alarmed
+	// Changes this close together share an event. A view runs out at most 175 ms after
+	// a lease does, and this and views.Grace fit in what is left of the 250 ms.
+	eventGap = 20 * time.Millisecond
 
 	keepAliveEvery = time.Second
 	// A reader that takes no chunk in writePatience is dropped.
@@ -134,7 +134,7 @@ func (s *stream) serve(first []*views.Snapshot) error {
 		case <-s.watch.Done():
 		case <-time.After(time.Until(s.sentAt.Add(keepAliveEvery))):
 		}
-		current, due := awaitGood(s.watch, staleGrace), time.Since(s.sentAt) >= keepAliveEvery
+		current, due := awaitGood(s.watch, views.Grace), time.Since(s.sentAt) >= keepAliveEvery
 		switch ended := s.watch.Err(); {
 		case ended != nil:
 			return errors.Join(ended, s.sendEnd(ended))

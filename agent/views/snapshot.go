@@ -21,7 +21,6 @@ type Snapshot struct {
 
 	entries *btree.BTreeG[*Entry]
 	bytes   int64
-	leased  int // entries that hold a TTL check which is not critical
 	step    *step
 
 	mu     sync.Mutex
@@ -74,13 +73,13 @@ func (s *Snapshot) after(answer *pb.Answer) *Snapshot {
 	if s == nil {
 		next.entries = btree.NewBTreeGOptions(func(a, b *Entry) bool { return a.Key < b.Key }, btree.Options{NoLocks: true})
 	} else {
-		next.entries, next.bytes, next.leased = s.entries.Copy(), s.bytes, s.leased
+		next.entries, next.bytes = s.entries.Copy(), s.bytes
 	}
 
 	var changed []string
 	for _, key := range s.removedBy(answer) {
 		if old, found := next.entries.Delete(keyed(key)); found {
-			next.count(old, -1)
+			next.bytes -= old.size()
 			changed = append(changed, key)
 		}
 	}
@@ -91,10 +90,10 @@ func (s *Snapshot) after(answer *pb.Answer) *Snapshot {
 			continue
 		}
 		if found {
-			next.count(old, -1)
+			next.bytes -= old.size()
 		}
 		next.entries.Set(entry)
-		next.count(entry, +1)
+		next.bytes += entry.size()
 		changed = append(changed, given.Key)
 	}
 	next.step = s.stepTo(changed)
@@ -128,12 +127,4 @@ func (s *Snapshot) removedBy(answer *pb.Answer) []string {
 	return removed
 }
 
-func (s *Snapshot) count(entry *Entry, sign int) {
-	s.bytes += int64(sign * proto.Size(entry.Entry))
-	for _, check := range entry.Checks {
-		if check.Type == pb.CheckType_TTL && check.Status != pb.Status_CRITICAL {
-			s.leased += sign
-			return
-		}
-	}
-}
+func (e *Entry) size() int64 { return int64(proto.Size(e.Entry)) }

@@ -49,9 +49,15 @@ func (w *view) current() (result Result, good bool) {
 		return Result{}, false
 	}
 	now := w.views.clock.Now()
-	result = Result{Snapshot: w.snapshot, KnownLeader: w.last.KnownLeader, LastContact: time.Duration(w.last.LastContact)}
-	if good = now < time.Duration(w.last.GoodUntil); !good {
-		result.Age = now - time.Duration(w.last.AsOf)
+	result = Result{
+		Snapshot: w.snapshot, Mode: Stale, KnownLeader: w.last.KnownLeader, LastContact: time.Duration(w.last.LastContact),
+	}
+	age := now - time.Duration(w.last.AsOf)
+	result.staleness = result.LastContact + age
+	good = now < time.Duration(w.last.GoodUntil)
+	if !good {
+		// What its server said of the leader has run out with the view.
+		result.Age, result.KnownLeader, result.LastContact = age, false, result.staleness
 	}
 	return result, good
 }

@@ -28,7 +28,10 @@ type servers struct {
 	overlaid bool
 	goodFor  time.Duration
 	down     bool
-	fetches  int
+	// lastContact above 0 makes a follower answer stale reads.
+	lastContact time.Duration
+	leaderless  bool
+	fetches     int
 }
 
 func (s *servers) set(change func()) {
@@ -37,14 +40,18 @@ func (s *servers) set(change func()) {
 	change()
 }
 
-func (s *servers) Fetch(_ context.Context, _ *pb.Query, _ bool) (*pb.Answer, error) {
+func (s *servers) Fetch(_ context.Context, query *pb.Query, _ bool) (*pb.Answer, error) {
 	s.mu.Lock()
 	s.fetches++
-	down, now := s.down, testClock.Now()
+	stale := query.Consistency == pb.Consistency_STALE
+	down, now := s.down || s.leaderless && !stale, testClock.Now()
 	answer := &pb.Answer{
 		Cursor: &pb.Cursor{Feed: uint64(s.fetches)}, Whole: true, Epoch: 1, Index: s.index, Applied: s.index, Overlaid: s.overlaid,
-		AsOf: int64(now), GoodUntil: int64(now + s.goodFor),
-		Entries: []*pb.Entry{{Key: "web", Checks: []*pb.Check{{Type: pb.CheckType_TTL, Status: s.status}}}},
+		AsOf: int64(now), GoodUntil: int64(now + s.goodFor), KnownLeader: !s.leaderless,
+		Entries: []*pb.Entry{{Key: "web", Checks: []*pb.Check{{Type: pb.CheckType_HTTP, Status: s.status}}}},
+	}
+	if stale {
+		answer.LastContact = int64(s.lastContact)
 	}
 	s.mu.Unlock()
 	if time.Sleep(roundTrip); down {
