@@ -13,6 +13,7 @@ import (
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/checks"
 )
 
 // The IDs of the checks that stand for maintenance.
@@ -199,6 +200,7 @@ func validToken(token string) error {
 
 // SetMaintenance takes a service, or with no ID the whole node, out of service or puts it back.
 func (s *State) SetMaintenance(ctx context.Context, caller Caller, serviceID string, enable bool, reason string) error {
+	reason = checks.Truncate(reason, catalog.MaxNotesBytes) // a refusal would leave the service in traffic
 	def := &pb.LocalCheck{
 		Id: NodeMaintenanceID, Name: "Node Maintenance Mode", ServiceId: serviceID, Token: caller.Token,
 		Notes:      cmp.Or(reason, "Maintenance mode is enabled, and no reason was given"),

@@ -75,7 +75,10 @@ func secretOf(header http.Header, query url.Values) string {
 	return strings.TrimSpace(secret)
 }
 
-var errNoBody = catalog.Invalidf("the request has no body; send a JSON object")
+var (
+	errNoBody      = catalog.Invalidf("the request has no body; send a JSON object")
+	errBodyTooLong = statusf(http.StatusRequestEntityTooLarge, "the request's body is over the limit of %d bytes", maxBodyBytes)
+)
 
 // decode reads the request's body.
 func decode[T any](c *call) (*T, error) {
@@ -85,19 +88,40 @@ func decode[T any](c *call) (*T, error) {
 		data, err = io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBodyBytes))
 	}
 	if _, cut := errors.AsType[*http.MaxBytesError](err); cut || c.r.ContentLength > maxBodyBytes {
-		return nil, statusf(http.StatusRequestEntityTooLarge, "the request's body is over the limit of %d bytes", maxBodyBytes)
+		return nil, errBodyTooLong
 	}
 	if err != nil {
 		return nil, catalog.Invalidf("cannot read the request's body: %v", err)
 	}
+	return decodeBytes[T](data)
+}
+
+// decodeNews is decode for a body that may carry bad news, which is never refused for its free text.
+// The server's read timeout bounds how much of that is read and dropped.
+func decodeNews[T any](c *call, free document.FreeText) (*T, error) {
+	data, err := free.Read(c.r.Body, maxBodyBytes)
+	if errors.Is(err, document.ErrTooLong) {
+		return nil, errBodyTooLong
+	}
+	if err != nil {
+		return nil, decodeFailed(err)
+	}
+	return decodeBytes[T](data)
+}
+
+func decodeBytes[T any](data []byte) (*T, error) {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, errNoBody
 	}
 	into := new(T)
 	if err := document.DecodeJSON(data, into); err != nil {
-		return nil, catalog.Invalidf("Request decode failed: %v", err) // clients match the first words
+		return nil, decodeFailed(err)
 	}
 	return into, nil
+}
+
+func decodeFailed(err error) error {
+	return catalog.Invalidf("Request decode failed: %v", err) // clients match the first words
 }
 
 // decodeOptional is decode for a body that may be left out.

@@ -10,6 +10,7 @@ import (
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/document"
 )
 
 func (c *call) datacenters() error { return c.reply([]string{c.Config.Datacenter}) }
@@ -101,7 +102,8 @@ func servicesByID(services []api.AgentService) map[string]api.AgentService {
 }
 
 func (c *call) catalogRegister() error {
-	body, err := decode[api.CatalogRegistration](c)
+	outputs := document.FreeText{Paths: [][]string{{"Check", "Output"}, {"Checks", "Output"}}, CutTo: catalog.MaxOutputBytes}
+	body, err := decodeNews[api.CatalogRegistration](c, outputs)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,10 @@ package httpapi
 import (
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/document"
 )
 
 func (c *call) explain(kind pb.TopicKind) (*pb.Explanation, error) {
@@ -32,13 +35,17 @@ func history(kind pb.TopicKind) step {
 	}
 }
 
+// maxReasonBytes is what catalog.ValidateDrain allows.
+const maxReasonBytes = catalog.MaxTagBytes
+
 func changeDrain(undo bool) step {
 	return func(c *call) error {
-		body, err := decode[api.Drain](c)
+		body, err := decodeNews[api.Drain](c, document.FreeText{Paths: [][]string{{"Reason"}}, CutTo: maxReasonBytes})
 		if err != nil {
 			return err
 		}
-		drain := &pb.Drain{Node: body.Node, ServiceName: body.Service, ServiceId: body.ServiceID, Reason: body.Reason}
+		reason := checks.Truncate(body.Reason, maxReasonBytes)
+		drain := &pb.Drain{Node: body.Node, ServiceName: body.Service, ServiceId: body.ServiceID, Reason: reason}
 		reply, err := c.Servers.Write(c.ctx, &pb.WriteRequest{Token: c.token(), Write: &pb.WriteRequest_Drain{Drain: &pb.DrainChange{Drain: drain, Undo: undo}}})
 		if err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/document"
 )
 
 // The handlers here change the agent's own services and checks. localstate authorises each change.
@@ -50,7 +51,8 @@ func beat(status pb.Status) step {
 }
 
 func (c *call) updateCheck() error {
-	update, err := decode[api.CheckUpdate](c)
+	output := document.FreeText{Paths: [][]string{{"Output"}}, CutTo: c.Config.CheckOutputMaxSize}
+	update, err := decodeNews[api.CheckUpdate](c, output)
 	if err != nil {
 		return err
 	}

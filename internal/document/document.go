@@ -1,8 +1,9 @@
 // Package document reads the JSON and HCL that users write: config files, ACL rules and request bodies.
 //
 // Either language parses into one tree of Nodes with line numbers, and a tree decodes into Go structs.
-// Nothing that was written is dropped: it is read, or it is an error. Errors name keys and kinds of
-// value but do not quote values, which may be secrets, unless a field's own unmarshaler does.
+// Nothing that was written is dropped: it is read, or it is an error. Only FreeText is excepted.
+// Errors name keys and kinds of value but do not quote values, which may be secrets, unless a
+// field's own unmarshaler does.
 package document
 
 import (
