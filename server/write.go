@@ -91,6 +91,11 @@ func validRegistration(r *pb.Registration) error {
 		if err := catalog.ValidateCheck(check); err != nil {
 			return err
 		}
+		// An older agent lets this through.
+		if check.Type == pb.CheckType_TTL || check.Definition.GetTtl() != 0 {
+			return catalog.Invalidf("check %.128q: an external check cannot have a TTL, since nothing would expire it; "+
+				"register it with an agent, or leave out the TTL and its Type and write each status yourself", check.Id)
+		}
 	}
 	return nil
 }

@@ -41,10 +41,14 @@ func externalCheck(c *api.HealthCheck, node string) (*pb.Check, error) {
 	if c.Node != "" && catalog.Fold(c.Node) != catalog.Fold(node) {
 		return nil, catalog.Invalidf("its Node is %.64q, but the registration is for %.64q", c.Node, node)
 	}
-	status, statusErr := optionalStatus(c.Status)
 	d := &c.Definition
+	if d.TTL != 0 || strings.EqualFold(c.Type, pb.CheckType_TTL.String()) {
+		return nil, catalog.Invalidf("an external check cannot have a TTL, since nothing would expire it; " +
+			"register it with an agent, or leave out the TTL and its Type and write each status yourself")
+	}
+	status, statusErr := optionalStatus(c.Status)
 	definition, err := checkDefinition(&api.CheckRegistration{
-		TTL: d.TTL, Interval: d.Interval, Timeout: d.Timeout, DeregisterCriticalServiceAfter: d.DeregisterCriticalServiceAfter,
+		Interval: d.Interval, Timeout: d.Timeout, DeregisterCriticalServiceAfter: d.DeregisterCriticalServiceAfter,
 		HTTP: d.HTTP, Method: d.Method, Header: d.Header, Body: d.Body, DisableRedirects: d.DisableRedirects,
 		TCP: d.TCP, TCPUseTLS: d.TCPUseTLS, UDP: d.UDP, GRPC: d.GRPC, GRPCUseTLS: d.GRPCUseTLS,
 		TLSServerName: d.TLSServerName, TLSSkipVerify: d.TLSSkipVerify, Args: d.ScriptArgs,
