@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/urfave/cli/v3"
@@ -21,6 +22,7 @@ func importCommand() *cli.Command {
 			Name:  "consul",
 			Usage: "Copy ACLs and external nodes from a live Consul, or an agent's registrations from its data directory",
 			Description: `Consul is only read, and an import is safe to repeat. Exits with 2 if something does not carry over.
+A service or node that lacks one of its checks is left critical. If even that fails, it exits with 1.
 
 Examples:
   muster import consul -from=consul-1:8500 -from-token-file=consul.token -dry-run
@@ -66,17 +68,27 @@ func importConsul(ctx context.Context, cmd *cli.Command) error {
 	if err := printImport(cmd, im.Items); err != nil {
 		return err
 	}
+	return importVerdict(im.Items, failure)
+}
+
+// importVerdict tells of the worst that happened.
+func importVerdict(items []importer.Item, failure error) error {
+	counts := map[importer.Outcome]int{}
+	for _, item := range items {
+		counts[item.Outcome]++
+	}
+	if exposed := counts[importer.NotHeld]; exposed > 0 {
+		warning := fmt.Sprintf("%d marked %q may be served without a check; remove the cause that each row names, and import again", exposed, importer.NotHeld)
+		if failure != nil {
+			return fmt.Errorf("%w; and %s", failure, warning)
+		}
+		return errors.New(warning)
+	}
 	if failure != nil {
 		return fmt.Errorf("%w; the import is safe to repeat", failure)
 	}
-	skipped := 0
-	for _, item := range im.Items {
-		if item.Outcome == importer.Skipped {
-			skipped++
-		}
-	}
-	if skipped > 0 {
-		return cli.Exit(fmt.Sprintf("%d of %d items do not carry over", skipped, len(im.Items)), exitNoMatch)
+	if skipped := counts[importer.Skipped]; skipped > 0 {
+		return cli.Exit(fmt.Sprintf("%d of %d items do not carry over", skipped, len(items)), exitNoMatch)
 	}
 	return nil
 }

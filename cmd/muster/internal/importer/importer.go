@@ -25,6 +25,8 @@ const (
 	Kept      Outcome = "kept" // Muster has it already, and was not changed
 	WouldCopy Outcome = "would copy"
 	Skipped   Outcome = "skipped"
+	// NotHeld is a service or node that lacks a check, and that could not be made critical.
+	NotHeld Outcome = "not held"
 )
 
 // Item is one line of an import's report. It holds no secret.
@@ -80,6 +82,9 @@ func (im *Importer) carry(ctx context.Context, item Item, obstacle error, write 
 	im.Items = append(im.Items, item)
 	return obstacle == nil, nil
 }
+
+// lastItem is valid until the report next grows.
+func (im *Importer) lastItem() *Item { return &im.Items[len(im.Items)-1] }
 
 func (im *Importer) skip(kind, name, why string) {
 	im.Items = append(im.Items, Item{Kind: kind, Name: name, Outcome: Skipped, Detail: why})
