@@ -80,6 +80,9 @@ func (v *Views) Read(ctx context.Context, request Request) (Result, error) {
 		return Result{}, err
 	}
 	defer v.release(w)
+	if request.Index > 0 || request.Mode.consistency() == pb.Consistency_STALE {
+		w.distrustIfUnfollowed()
+	}
 	switch {
 	case request.Index == 0:
 		return w.read(ctx, request, rpc.Patience)

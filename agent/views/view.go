@@ -12,6 +12,10 @@ import (
 	"github.com/muster-registry/muster/server/rpc"
 )
 
+// unfollowedLife is how long an answer may be used again while its view is not followed. Bad news must
+// reach a reader within 250 ms, and may take 50 of those to reach the server.
+const unfollowedLife = 100 * time.Millisecond
+
 // view is one topic as one token sees it.
 type view struct {
 	views *Views
@@ -60,6 +64,18 @@ func (w *view) current() (result Result, good bool) {
 		result.Age, result.KnownLeader, result.LastContact = age, false, result.staleness
 	}
 	return result, good
+}
+
+// distrustIfUnfollowed ends the life of a view to which no server has been sending changes, unless it is very new.
+func (w *view) distrustIfUnfollowed() {
+	if w.subscription.Load() != 0 {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if now := int64(w.views.clock.Now()); w.last != nil && now-w.last.AsOf > int64(unfollowedLife) {
+		w.last.GoodUntil = min(w.last.GoodUntil, now)
+	}
 }
 
 // ask returns once a server has answered. Callers share a question that has not left yet or, if any server will do, one that has.

@@ -162,3 +162,16 @@ func TestIndexNeverGoesBack(t *testing.T) {
 		}
 	})
 }
+
+func TestAnswerToADefaultReadIsNotServedAgainAfterNewsCouldHaveBeenMissed(t *testing.T) {
+	for _, mode := range []views.Mode{views.Stale, views.Cached} {
+		inBubble(t, func(t *testing.T, s *servers, v *views.Views) {
+			read(t, v, views.Request{})
+			s.set(func() { s.status, s.index = pb.Status_CRITICAL, 6 })
+			time.Sleep(100 * time.Millisecond)
+			if _, status := read(t, v, views.Request{Mode: mode}); status != pb.Status_CRITICAL {
+				t.Errorf("mode %d served a view that nothing kept current", mode)
+			}
+		})
+	}
+}

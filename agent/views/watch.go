@@ -29,6 +29,7 @@ func (v *Views) Watch(ctx context.Context, topics []catalog.Topic, token string)
 			watch.Close()
 			return nil, err
 		}
+		w.distrustIfUnfollowed()
 		watch.watched = append(watch.watched, w)
 		watch.tasks.Go(func() { watch.end(watch.keep(w)) })
 	}

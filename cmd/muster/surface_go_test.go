@@ -19,12 +19,13 @@ import (
 
 const module = "github.com/muster-registry/muster/"
 
-// goLines lists all that another module can import, from what the compiler exports.
+// promised are the packages that are meant for other programs. The rest may change freely.
+var promised = []string{module + "api", module + "agent/agenttest", module + "agent", module + "agent/config"}
+
+// goLines lists what the compiler exports of them.
 func goLines(t *testing.T) (lines []string) {
-	importable := slices.DeleteFunc(goList(t, "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "../../..."),
-		func(path string) bool { return strings.Contains(path+"/", "/internal/") })
 	exports := map[string]string{}
-	for _, line := range goList(t, append([]string{"-export", "-f", "{{.ImportPath}} {{.Export}}"}, importable...)...) {
+	for _, line := range goList(t, append([]string{"-export", "-f", "{{.ImportPath}} {{.Export}}"}, promised...)...) {
 		path, file, _ := strings.Cut(line, " ")
 		exports[path] = file
 	}

@@ -126,8 +126,8 @@ func (s *swarm) restartServers(ctx context.Context) error {
 	})
 }
 
-// killAgents ends a tenth of the agents at once. They are in no gossip pool, so the leader fails their nodes within
-// seconds, which would make any TTL look met. Their instances therefore stop beating one TTL before, all within a
+// killAgents ends a tenth of the agents at once. Their nodes fail within node_ttl,
+// which would make any TTL look met. Their instances therefore stop beating one TTL before, all within a
 // second, and the servers must judge every one of those leases with nothing to go on but the time.
 func (s *swarm) killAgents(ctx context.Context) error {
 	const lastBeats, warning = time.Second, 200 * time.Millisecond
