@@ -28,6 +28,9 @@ import (
 
 const managementToken = "11111111-1111-4111-8111-111111111111"
 
+// nodeTTL is short enough for many faults to outlast it, and long enough for many to end within half of it.
+const nodeTTL = 2 * time.Second
+
 // tuning shortens the waits that no promise is about, so that a fault of a few seconds reaches what lies behind them.
 var tuning = []string{
 	`autopilot { server_stabilization_time = "200ms" }`,
@@ -44,8 +47,9 @@ type node struct {
 	// member is false for the spare server, which is stopped and empty.
 	member atomic.Bool
 
-	endDown func() // nil while the harness expects it to run
-	logRead int64
+	endDown    func() // nil while the harness expects it to run
+	endSilence func() // nil unless it surely has no process
+	logRead    int64
 }
 
 // cluster is for one goroutine, apart from its nodes' clients and member flags.
@@ -94,7 +98,9 @@ func newCluster(dir, binary string, s settings, fail func(error)) (_ *cluster, e
 	}
 	c.record = newRecorder(servers, s.servers/2+1)
 	for _, n := range c.nodes {
-		n.Join, n.endDown = join, c.record.begin(history.Trouble{Harm: history.Down, Node: n.Name})
+		n.Join = join
+		c.expectDown(n)
+		c.noteGone(n)
 	}
 	return c, nil
 }
@@ -137,6 +143,13 @@ func (c *cluster) expectDown(n *node) {
 	}
 }
 
+// noteGone says that a node surely has no process.
+func (c *cluster) noteGone(n *node) {
+	if n.endSilence == nil {
+		n.endSilence = c.record.begin(history.Trouble{Harm: history.Silent, Node: n.Name})
+	}
+}
+
 func (c *cluster) kill(nodes ...*node) (err error) {
 	for _, n := range nodes {
 		if n.endDown == nil {
@@ -147,12 +160,15 @@ func (c *cluster) kill(nodes ...*node) (err error) {
 	}
 	for _, n := range nodes {
 		err = errors.Join(err, n.Kill())
+		c.noteGone(n)
 	}
 	return err
 }
 
 func (c *cluster) start(ctx context.Context, nodes ...*node) error {
 	for _, n := range nodes {
+		n.endSilence()
+		n.endSilence = nil
 		if err := n.Start(ctx); err != nil {
 			return err
 		}

@@ -66,12 +66,12 @@ func (h *harness) drawKind(among []kind) kind {
 	return tickets[h.random.IntN(len(tickets))]
 }
 
-// drawLength gives mostly about a TTL, and now and then time for gossip to fail a node.
+// drawLength gives mostly about a TTL or a node's lease, and now and then time for gossip to fail a node.
 func (h *harness) drawLength() time.Duration {
 	if h.random.IntN(16) == 0 {
 		return between(h.random, 4*time.Second, 7*time.Second)
 	}
-	return between(h.random, 100*time.Millisecond, 2200*time.Millisecond)
+	return between(h.random, 100*time.Millisecond, nodeTTL+time.Second)
 }
 
 // shuffled puts nodes in a drawn order. The leader comes first two times in five.
@@ -130,13 +130,20 @@ func (h *harness) pause(_ context.Context, hold func() error) error {
 	n := h.victim(h.members())
 	h.describe("pause %s", n.Name)
 	defer h.record.begin(history.Trouble{Harm: history.Paused, Node: n.Name})()
-	return errors.Join(n.Signal(syscall.SIGSTOP), hold(), n.Signal(syscall.SIGCONT))
+	if err := n.Signal(syscall.SIGSTOP); err != nil {
+		return err
+	}
+	endSilence := h.record.begin(history.Trouble{Harm: history.Silent, Node: n.Name})
+	err := hold()
+	endSilence()
+	return errors.Join(err, n.Signal(syscall.SIGCONT))
 }
 
 // fillDisk makes every write to a file fail, by a limit on the size of files. A server may stop, if it says why.
 func (h *harness) fillDisk(ctx context.Context, hold func() error) error {
 	n, filled := h.victim(h.members()), h.record.now()
 	h.describe("fill the disk of %s", n.Name)
+	defer h.record.begin(history.Trouble{Harm: history.FullDisk, Node: n.Name})()
 	var usual unix.Rlimit
 	if err := unix.Prlimit(n.PID(), unix.RLIMIT_FSIZE, nil, &usual); err != nil {
 		return fmt.Errorf("read the limits of %s: %w", n.Name, err)
@@ -167,6 +174,7 @@ func (h *harness) fillDisk(ctx context.Context, hold func() error) error {
 	}
 	h.describe("%s has stopped, saying why", n.Name)
 	n.endDown = h.record.beginAt(filled, history.Trouble{Harm: history.Down, Node: n.Name})
+	h.noteGone(n)
 	return h.start(ctx, n)
 }
 
@@ -180,13 +188,25 @@ func (h *harness) impair(hold func() error, harm proxy.Fault, both bool, from, t
 			if harm.Cut || harm.Delay > tolerableDelay {
 				defer h.record.begin(history.Trouble{Harm: history.Cut, Node: a.Name, Peer: b.Name, Leaky: !harm.Cut || !both})()
 			}
-			defer h.network.Impair(proxy.Route{From: a.Addr, To: b.Addr}, harm)()
+			defer h.impairRoute(a, b, harm)()
 			if both {
-				defer h.network.Impair(proxy.Route{From: b.Addr, To: a.Addr}, harm)()
+				defer h.impairRoute(b, a, harm)()
 			}
 		}
 	}
 	return hold()
+}
+
+func (h *harness) impairRoute(from, to *node, harm proxy.Fault) (heal func()) {
+	mend := h.network.Impair(proxy.Route{From: from.Addr, To: to.Addr}, harm)
+	if !harm.Cut {
+		return mend
+	}
+	endSilence := h.record.begin(history.Trouble{Harm: history.Silent, Node: from.Name, Peer: to.Name})
+	return func() {
+		endSilence()
+		mend()
+	}
 }
 
 // split draws two sides. The first is one node, or up to half of them.

@@ -9,7 +9,8 @@ import (
 	"github.com/muster-registry/muster/lab/internal/rig"
 )
 
-// Checks 2 to 4 hold however slow the machine is. A count of faults, not a duration, keeps the run the same everywhere.
+// Checks 2 to 4 hold however slow the machine is, and check 1 excuses its stalls.
+// A count of faults, not a duration, keeps the run the same everywhere.
 func TestShortRunKeepsWhatItWasTold(t *testing.T) {
 	dir := t.TempDir()
 	binary, err := rig.Build(t.Context(), dir)
@@ -17,7 +18,7 @@ func TestShortRunKeepsWhatItWasTold(t *testing.T) {
 		t.Fatal(err)
 	}
 	kinds := []string{"kill", "partition", "pause", "kill-all", "one-way", "restore", "wipe-agent", "kill-majority"}
-	s := settings{seed: 1, servers: 3, agents: 1, faults: len(kinds), only: kinds, checks: []string{"2", "3", "4"}, patience: 90 * time.Second}
+	s := settings{seed: 1, servers: 3, agents: 1, faults: len(kinds), only: kinds, checks: []string{"1", "2", "3", "4"}, patience: 90 * time.Second}
 	if _, err := run(t.Context(), t.Output(), dir, binary, s); err != nil {
 		t.Fatal(err)
 	}

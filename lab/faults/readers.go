@@ -61,15 +61,17 @@ func (w *workload) read(ctx context.Context, n *node, mode history.Mode, index u
 	read.Index, read.Listing = meta.Index, history.Listing{}
 	for _, entry := range entries {
 		// An instance that is listed without its check would be served as passing.
-		read.Listing[entry.Service.ID] = !slices.ContainsFunc(entry.Checks, func(c api.HealthCheck) bool { return c.Status != "passing" })
+		read.Listing[instanceID(entry.Service.ID, entry.Service.Port)] = !slices.ContainsFunc(entry.Checks, fails)
 	}
 	return read, err
 }
 
+func fails(check api.HealthCheck) bool { return check.Status != api.StatusPassing }
+
 // localListing does without the api package, which does not say whether this answer was filtered. It is while a restarted
 // agent has no server to resolve the token, and acl.down_policy decides.
 func (n *node) localListing(ctx context.Context) (history.Listing, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, n.URL()+"/v1/agent/checks?token="+managementToken, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, n.URL()+"/v1/agent/health/service/name/"+serviceName+"?token="+managementToken, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -78,14 +80,15 @@ func (n *node) localListing(ctx context.Context) (history.Listing, error) {
 		return nil, err
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK || response.Header.Get("X-Consul-Results-Filtered-By-ACLs") == "true" {
+	// The status code is the worst instance's health, so only the type tells a listing from a refusal.
+	if response.Header.Get("Content-Type") != "application/json" || response.Header.Get("X-Consul-Results-Filtered-By-ACLs") == "true" {
 		return nil, fmt.Errorf("the answer, %s, is a refusal or is filtered", response.Status)
 	}
-	var checks map[string]api.AgentCheck
-	err = json.NewDecoder(response.Body).Decode(&checks)
+	var instances []api.LocalHealth
+	err = json.NewDecoder(response.Body).Decode(&instances)
 	listing := history.Listing{}
-	for _, check := range checks {
-		listing[check.ServiceID] = check.Status == "passing"
+	for _, instance := range instances {
+		listing[instanceID(instance.Service.ID, instance.Service.Port)] = instance.AggregatedStatus == api.StatusPassing
 	}
 	return listing, err
 }

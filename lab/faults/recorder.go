@@ -37,7 +37,7 @@ type recorder struct {
 func newRecorder(servers []string, quorum int) *recorder {
 	return &recorder{
 		start:   time.Now(),
-		history: history.History{Servers: servers, Quorum: quorum, Instances: map[string]*history.Instance{}},
+		history: history.History{Servers: servers, Quorum: quorum, NodeTTL: nodeTTL, Instances: map[string]*history.Instance{}},
 		retired: map[string]time.Duration{}, watchers: map[string]history.Listing{},
 	}
 }
@@ -89,6 +89,16 @@ func (r *recorder) perform(i *history.Instance, verb history.Verb, request func(
 	return op.Outcome
 }
 
+// probe records a probe before it is answered. Its agent has hung up when end is called.
+func (r *recorder) probe(i *history.Instance, passed bool) (end func()) {
+	var at int
+	r.locked(func() {
+		at = len(i.Probes)
+		i.Probes = append(i.Probes, history.Probe{Span: history.Span{From: r.now(), To: history.Forever}, Passed: passed})
+	})
+	return func() { r.locked(func() { i.Probes[at].To = r.now() }) }
+}
+
 func (r *recorder) read(read history.Read) {
 	r.locked(func() { r.history.Reads = append(r.history.Reads, read) })
 }
@@ -128,6 +138,7 @@ func (r *recorder) endRound(samples []history.Sample, rest *history.Rest, values
 	for id, i := range h.Instances {
 		copied := *i
 		copied.Ops = slices.Clone(i.Ops)
+		copied.Probes = slices.Clone(i.Probes)
 		round.Instances[id] = &copied
 	}
 	for _, trouble := range r.troubles {

@@ -44,7 +44,12 @@ func run(ctx context.Context, out io.Writer, dir, binary string, s settings) (_ 
 		tasks.Wait()
 		err = errors.Join(err, c.close())
 	}()
-	h := &harness{cluster: c, work: &workload{record: c.record, nodes: c.nodes}, report: newReport(s)}
+	targets, err := newTargets(c.rig.Address(0), c.record)
+	if err != nil {
+		return nil, err
+	}
+	tasks.Go(func() { stop(targets.serve(ctx)) })
+	h := &harness{cluster: c, work: &workload{record: c.record, targets: targets, nodes: c.nodes}, report: newReport(s)}
 	tasks.Go(func() { c.record.noteStalls(ctx) })
 	if err := c.start(ctx, c.members()...); err != nil {
 		return nil, err

@@ -75,7 +75,7 @@ func (c *cluster) fill(ctx context.Context, s *history.Sample) (err error) {
 	}
 	for _, n := range c.members() {
 		if s.Agents[n.Name], err = n.localListing(ctx); err != nil {
-			return fmt.Errorf("list the checks of %s: %w", n.Name, err)
+			return fmt.Errorf("list the instances of %s: %w", n.Name, err)
 		}
 		s.Watchers[n.Name] = c.record.watched(n.Name)
 	}
@@ -107,19 +107,22 @@ func (n *node) catalog(ctx context.Context) (history.Catalog, error) {
 	copied := history.Catalog{Server: n.Name, Index: state.Index, Listing: history.Listing{}, Alive: map[string]bool{}, Tokens: map[string]bool{}}
 	var owner string
 	var encoded []byte
+	instances := map[string]string{} // by the service's ID
 	err = state.Snapshot(func(record *pb.SnapshotRecord) (err error) {
 		owner = cmp.Or(record.GetNode().GetName(), owner)
 		for _, saved := range record.GetItems().GetServices() {
 			if saved.Service.Name == serviceName {
-				copied.Listing[saved.Service.Id] = true // until its check follows
+				id := instanceID(saved.Service.Id, int(saved.Service.Port))
+				instances[saved.Service.Id] = id
+				copied.Listing[id] = true // unless a check follows that fails
 			}
 		}
 		for _, saved := range record.GetItems().GetChecks() {
 			check := saved.Check
 			if passing := check.Status == pb.Status_PASSING && check.Expiry == nil; check.Id == catalog.SerfCheckID {
 				copied.Alive[owner] = passing
-			} else if check.Type == pb.CheckType_TTL {
-				copied.Listing[check.ServiceId] = passing
+			} else if id, listed := instances[check.ServiceId]; listed && !passing {
+				copied.Listing[id] = false
 			}
 		}
 		if token := record.GetToken(); token != nil {

@@ -29,7 +29,7 @@ type Check struct {
 // Checks lists them all.
 var Checks = []Check{
 	{"1a", "nothing passes late", NothingPassesLate},
-	{"1b", "no beating service fails", NoFalseAlarm},
+	{"1b", "no living service fails", NoFalseAlarm},
 	{"2", "nothing is lost or returns", NothingLostOrReturned},
 	{"3", "the catalog is linearizable", Linearizable},
 	{"4a", "indexes never go back", IndexesAdvance},

@@ -16,7 +16,7 @@ func beating(until int, more ...Op) *History {
 		web.Ops = append(web.Ops, Op{Beat, ms(at, at+1), Done})
 	}
 	web.Ops = append(web.Ops, more...)
-	return &History{Servers: []string{"s1", "s2", "s3"}, Quorum: 2, Instances: map[string]*Instance{"web": web}}
+	return &History{Servers: []string{"s1", "s2", "s3"}, Quorum: 2, NodeTTL: 2 * time.Second, Instances: map[string]*Instance{"web": web}}
 }
 
 var passing, critical, absent = Listing{"web": true}, Listing{"web": false}, Listing{}

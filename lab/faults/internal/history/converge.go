@@ -130,24 +130,25 @@ func (h *History) namesFree() (free time.Duration) {
 	return free
 }
 
-func difference(a, b Listing) string {
-	state := func(l Listing, id string) string {
-		switch passing, listed := l[id]; {
-		case !listed:
-			return "absent"
-		case passing:
-			return "passing"
-		default:
-			return "critical"
-		}
+func (l Listing) state(id string) string {
+	switch passing, listed := l[id]; {
+	case !listed:
+		return "absent"
+	case passing:
+		return "passing"
+	default:
+		return "critical"
 	}
+}
+
+func difference(a, b Listing) string {
 	both := Listing{}
 	maps.Copy(both, a)
 	maps.Copy(both, b)
 	var differences []string
 	for _, id := range slices.Sorted(maps.Keys(both)) {
-		if state(a, id) != state(b, id) {
-			differences = append(differences, fmt.Sprintf("%s is %s against %s", id, state(a, id), state(b, id)))
+		if a.state(id) != b.state(id) {
+			differences = append(differences, fmt.Sprintf("%s is %s against %s", id, a.state(id), b.state(id)))
 		}
 	}
 	if len(differences) == 0 {

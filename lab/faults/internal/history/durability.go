@@ -10,7 +10,7 @@ func NothingLostOrReturned(h *History) (v Verdict) {
 	var instances []*Instance // without their heartbeats, which are most of the work and have no bearing here
 	for _, i := range h.Instances {
 		ops := slices.DeleteFunc(slices.Clone(i.Ops), func(op Op) bool { return op.Verb == Beat })
-		instances = append(instances, &Instance{i.ID, i.Node, i.TTL, ops})
+		instances = append(instances, &Instance{ID: i.ID, Node: i.Node, TTL: i.TTL, Timeout: i.Timeout, Ops: ops, Probes: i.Probes})
 	}
 	for _, read := range h.Reads {
 		for id := range read.Listing {

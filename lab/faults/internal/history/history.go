@@ -3,7 +3,6 @@
 package history
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -46,6 +45,8 @@ const (
 	Beat       Verb = "beat"
 	Revoke     Verb = "revoke"
 	Deregister Verb = "deregister"
+	Maintain   Verb = "maintain" // turns maintenance on
+	Resume     Verb = "resume"   // and off
 )
 
 // Op is one request, from its call to its answer.
@@ -57,11 +58,25 @@ type Op struct {
 
 func (o Op) String() string { return fmt.Sprintf("%s %v %s", o.Verb, o.Span, o.Outcome) }
 
-// Instance is a service with one TTL check, which is registered as passing. No ID is used twice.
+// mayApply reports whether the request changed anything, or might have.
+func (o Op) mayApply() bool { return o.Outcome == Done || o.Outcome == Unknown }
+
+// Probe is one run of an HTTP check, from the arrival of its request until the agent hung up.
+type Probe struct {
+	Span
+	Passed bool
+}
+
+func (p Probe) String() string { return fmt.Sprintf("%v passed=%v", p.Span, p.Passed) }
+
+// Instance is a service at one port, which is registered as passing. No ID is used twice: a move to another port
+// is one request that deregisters an Instance and registers the next.
 type Instance struct {
 	ID, Node string
-	TTL      time.Duration
-	Ops      []Op // one after the other
+	// TTL is set if it has a TTL check, and Timeout if it has a probe. With neither it has no check.
+	TTL, Timeout time.Duration
+	Ops          []Op    // one after the other
+	Probes       []Probe // likewise
 }
 
 // done reports whether a request was answered 200 before a moment.
@@ -71,9 +86,7 @@ func (i *Instance) done(verb Verb, before time.Duration) bool {
 
 // tried reports whether a request may have been applied before a moment.
 func (i *Instance) tried(verb Verb, before time.Duration) bool {
-	return slices.ContainsFunc(i.Ops, func(o Op) bool {
-		return o.Verb == verb && (o.Outcome == Done || o.Outcome == Unknown) && o.From < before
-	})
+	return slices.ContainsFunc(i.Ops, func(o Op) bool { return o.Verb == verb && o.mayApply() && o.From < before })
 }
 
 func (i *Instance) born() time.Duration {
@@ -86,7 +99,17 @@ func (i *Instance) born() time.Duration {
 // story gives the last requests before a moment.
 func (i *Instance) story(before time.Duration) string {
 	ops := slices.DeleteFunc(slices.Clone(i.Ops), func(o Op) bool { return o.From > before })
-	return fmt.Sprintf("%s (TTL %v), whose last requests were %q", i.ID, i.TTL, ops[max(len(ops)-6, 0):])
+	ops = ops[max(len(ops)-6, 0):]
+	switch {
+	case i.TTL > 0:
+		return fmt.Sprintf("%s (TTL %v), whose last requests were %q", i.ID, i.TTL, ops)
+	case i.Timeout > 0:
+		probes := slices.DeleteFunc(slices.Clone(i.Probes), func(p Probe) bool { return p.From > before })
+		probes = probes[max(len(probes)-4, 0):]
+		return fmt.Sprintf("%s (timeout %v), whose last requests were %q and probes %q", i.ID, i.Timeout, ops, probes)
+	default:
+		return fmt.Sprintf("%s (no check), whose last requests were %q", i.ID, ops)
+	}
 }
 
 // Listing tells for each instance in an answer whether it is passing.
@@ -102,7 +125,7 @@ const (
 	Stale      Mode = "stale"
 	Cached     Mode = "cached"
 	Watch      Mode = "blocking"
-	Local      Mode = "local" // the agent's own checks, and no other node's
+	Local      Mode = "local" // the agent's own instances, and no other node's
 )
 
 // Read is an answered query for the instances. A node's reads of one Mode follow one another.
@@ -128,6 +151,10 @@ const (
 	Cut      Harm = "cut" // between Node and Peer, either way, or too slow for promise 2
 	Wiped    Harm = "wiped"
 	Restored Harm = "restored" // from the saving of a snapshot to the end of its restore; names no node
+	FullDisk Harm = "full disk"
+	// Silent says that surely nothing went from Node to Peer or, with no Peer, to anyone. The other kinds excuse, so their
+	// spans err on the long side. This one accuses, so its span errs on the short side.
+	Silent Harm = "silent"
 )
 
 // Trouble is something that the harness did.
@@ -144,6 +171,8 @@ type History struct {
 	// Servers names every node that is ever a server, and Quorum is a majority of the voters.
 	Servers []string
 	Quorum  int
+	// NodeTTL is the life of every node's lease.
+	NodeTTL time.Duration
 
 	Instances map[string]*Instance
 	Troubles  []Trouble
@@ -180,28 +209,12 @@ func (h *History) restBefore(moment time.Duration) Rest {
 	return Rest{}
 }
 
-func (h *History) suffered(harm Harm, node string, during Span) bool {
-	return slices.ContainsFunc(h.Troubles, func(t Trouble) bool { return t.Harm == harm && t.Node == node && t.overlaps(during) })
-}
-
-func (h *History) absent(node string, during Span) bool {
-	return h.suffered(Down, node, during) || h.suffered(Paused, node, during)
-}
-
-func (h *History) cut(a, b string, during Span) bool {
-	return slices.ContainsFunc(h.Troubles, func(t Trouble) bool {
-		return t.Harm == Cut && (t.Node == a && t.Peer == b || t.Node == b && t.Peer == a) && t.overlaps(during)
-	})
-}
-
-// stalled is how much of a span the machine did not run for.
-func (h *History) stalled(during Span) (total time.Duration) {
-	first, _ := slices.BinarySearchFunc(h.Stalls, during.From, func(stall Span, from time.Duration) int { return cmp.Compare(stall.To, from) })
-	for _, stall := range h.Stalls[first:] {
-		if !stall.overlaps(during) {
-			break
+// restAfter returns the moment of the first Rest after another moment, or Forever.
+func (h *History) restAfter(moment time.Duration) time.Duration {
+	for _, rest := range h.Rests {
+		if rest.At >= moment {
+			return rest.At
 		}
-		total += min(stall.To, during.To) - max(stall.From, during.From)
 	}
-	return total
+	return Forever
 }
