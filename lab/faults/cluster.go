@@ -31,11 +31,12 @@ const managementToken = "11111111-1111-4111-8111-111111111111"
 // nodeTTL is short enough for many faults to outlast it, and long enough for many to end within half of it.
 const nodeTTL = 2 * time.Second
 
-// tuning shortens the waits that no promise is about, so that a fault of a few seconds reaches what lies behind them.
+// tuning shortens the node's lease and the waits that no promise is about, so that a fault of a few seconds reaches what lies behind them.
 var tuning = []string{
 	`autopilot { server_stabilization_time = "200ms" }`,
 	`gossip_lan { probe_interval = "500ms", probe_timeout = "250ms", suspicion_mult = 3 }`,
 	`raft_snapshot_interval = "5s", raft_snapshot_threshold = 64, raft_trailing_logs = 16`,
+	fmt.Sprintf("node_ttl = %q", nodeTTL),
 }
 
 // node is a process, and what the harness has done to it.

@@ -18,7 +18,8 @@ func TestShortRunKeepsWhatItWasTold(t *testing.T) {
 		t.Fatal(err)
 	}
 	kinds := []string{"kill", "partition", "pause", "kill-all", "one-way", "restore", "wipe-agent", "kill-majority"}
-	s := settings{seed: 1, servers: 3, agents: 1, faults: len(kinds), only: kinds, checks: []string{"1", "2", "3", "4"}, patience: 90 * time.Second}
+	// This seed draws restarts within half of a node's lease, and a pause and a cut that outlast it.
+	s := settings{seed: 5, servers: 3, agents: 1, faults: len(kinds), only: kinds, checks: []string{"1", "2", "3", "4"}, patience: 90 * time.Second}
 	if _, err := run(t.Context(), t.Output(), dir, binary, s); err != nil {
 		t.Fatal(err)
 	}
