@@ -3,7 +3,6 @@ package history
 import (
 	"fmt"
 	"slices"
-	"time"
 )
 
 // NoFalseAlarm holds every listed instance that stayed alive to promise 2.
@@ -12,6 +11,7 @@ func NoFalseAlarm(h *History) (v Verdict) {
 	for _, read := range h.Reads {
 		rest := h.restBefore(read.From)
 		since := Span{min(rest.At, read.From-lingering), read.To}
+		failed := leases.mayBeOver(read)
 		for id, passing := range read.Listing {
 			i := h.Instances[id]
 			if i == nil || i.tried(Deregister, read.To) {
@@ -25,7 +25,7 @@ func NoFalseAlarm(h *History) (v Verdict) {
 			case h.suffered(Wiped, i.Node, since),
 				i.TTL > 0 && beats.mayBeMissed(i, read, since),
 				i.Timeout > 0 && h.probeMayFail(i, read, since),
-				read.Mode != Local && leases.mayBeOver(i.Node, read):
+				failed[i.Node]:
 				v.Excused++
 			default:
 				v.judge(passing, func() string { return fmt.Sprintf("%v says critical of %s", read, i.story(read.To)) })
@@ -80,12 +80,5 @@ func (h *History) probeMayFail(i *Instance, read Read, during Span) bool {
 	pausedLong := slices.ContainsFunc(h.Troubles, func(t Trouble) bool {
 		return t.Harm == Paused && t.Node == i.Node && t.overlaps(running) && t.To-t.From+h.held(t.Span) > i.Timeout/2
 	})
-	return pausedLong || slices.ContainsFunc(h.Stalls, func(stall Span) bool {
-		return stall.overlaps(running) && h.heldForHalf(i.Timeout, stall.To)
-	})
-}
-
-// heldForHalf reports whether stalls may have taken over half of a length of time that ends at a moment.
-func (h *History) heldForHalf(length, end time.Duration) bool {
-	return h.held(Span{end - length, end}) > length/2
+	return pausedLong || h.heldForHalf(i.Timeout, running)
 }

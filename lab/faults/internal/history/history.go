@@ -208,13 +208,3 @@ func (h *History) restBefore(moment time.Duration) Rest {
 	}
 	return Rest{}
 }
-
-// restAfter returns the moment of the first Rest after another moment, or Forever.
-func (h *History) restAfter(moment time.Duration) time.Duration {
-	for _, rest := range h.Rests {
-		if rest.At >= moment {
-			return rest.At
-		}
-	}
-	return Forever
-}

@@ -8,48 +8,50 @@ import "slices"
 // which leaves the agent a sixth in which to be heard again.
 type leases struct {
 	history *History
-	// stalls are the times at which the machine alone may have ended every lease.
-	stalls []Span
-	lapses map[link][]Span
+	lapses  map[link][]Span
 }
 
 type link struct{ agent, server string }
 
-func newLeases(h *History) *leases {
-	l := &leases{history: h, lapses: map[link][]Span{}}
-	for _, stall := range h.Stalls {
-		if h.heldForHalf(h.NodeTTL, stall.To) {
-			l.stalls = append(l.stalls, stall)
+func newLeases(h *History) *leases { return &leases{history: h, lapses: map[link][]Span{}} }
+
+// mayBeOver tells, for the node of each instance in an answer, whether the answer may have it as failed.
+func (l *leases) mayBeOver(read Read) map[string]bool {
+	if read.Mode == Local {
+		return nil
+	}
+	h := l.history
+	// A Rest proves that a failed node is back. One that came before its agent had time to dial may have preceded the failure.
+	viewed := read.From - lingering
+	showing := Span{min(h.restBefore(viewed).At, h.earlier(viewed, redial)), read.To}
+	starved := h.heldForHalf(h.NodeTTL, showing)
+	over := map[string]bool{}
+	for id := range read.Listing {
+		i := h.Instances[id]
+		if i == nil {
+			continue
+		}
+		if _, known := over[i.Node]; !known {
+			over[i.Node] = starved || l.lapsed(i.Node, read.Node, showing)
 		}
 	}
-	return l
+	return over
 }
 
-// mayBeOver reports whether an answer may have a node as failed.
-func (l *leases) mayBeOver(agent string, read Read) bool {
+// lapsed reports whether, in a span, an agent's lease may have run out on a server that has a say in a reader's answers.
+func (l *leases) lapsed(agent, reader string, during Span) bool {
 	h := l.history
 	for _, server := range h.Servers {
 		for _, lapse := range l.lapsesOf(link{agent, server}) {
-			if !l.shows(lapse, read) || !h.hasSay(server, read.Node, Span{lapse.From, read.To}) {
+			if !lapse.overlaps(during) || !h.hasSay(server, reader, Span{lapse.From, during.To}) {
 				continue
 			}
-			if !l.relayed(link{agent, server}, Span{lapse.From, min(lapse.To+redial, read.To)}) {
+			if !l.relayed(link{agent, server}, Span{lapse.From, min(lapse.To+redial, during.To)}) {
 				return true
 			}
 		}
 	}
 	return false
-}
-
-// shows reports whether a read falls between a lapse and the node's return, which a Rest proves.
-// A Rest that comes before the agent has had time to dial may also have come before the failure.
-func (l *leases) shows(lapse Span, read Read) bool {
-	h := l.history
-	if read.To < lapse.From {
-		return false
-	}
-	viewed := read.From - lingering
-	return viewed <= h.restAfter(lapse.To) || h.earlier(viewed, redial) <= lapse.To
 }
 
 // relayed reports whether, for all of a span, a server could have asked one peer that heard the agent.
@@ -77,7 +79,7 @@ func (l *leases) lapsesOf(of link) []Span {
 	outages := h.spans(redial, func(t Trouble) bool {
 		return t.cuts(of.agent, of.server) || t.Node == of.agent && (t.Harm == Down || t.Harm == Paused)
 	})
-	lapses := slices.Clone(l.stalls)
+	var lapses []Span
 	for _, outage := range outages {
 		held := h.held(Span{outage.From - h.NodeTTL/3, outage.To + h.NodeTTL/6})
 		if from := outage.From + max(h.NodeTTL/2-held, 0); from < outage.To {

@@ -3,6 +3,7 @@ package history
 import (
 	"cmp"
 	"slices"
+	"sort"
 	"time"
 )
 
@@ -25,13 +26,16 @@ func (t Trouble) cuts(a, b string) bool {
 	return t.Harm == Cut && (t.Node == a && t.Peer == b || t.Node == b && t.Peer == a)
 }
 
+// stallsIn gives the stalls that overlap a span.
+func (h *History) stallsIn(during Span) []Span {
+	first := sort.Search(len(h.Stalls), func(n int) bool { return h.Stalls[n].To >= during.From })
+	later := h.Stalls[first:]
+	return later[:sort.Search(len(later), func(n int) bool { return later[n].From > during.To })]
+}
+
 // stalled is how much of a span the machine did not run for.
 func (h *History) stalled(during Span) (total time.Duration) {
-	first, _ := slices.BinarySearchFunc(h.Stalls, during.From, func(stall Span, from time.Duration) int { return cmp.Compare(stall.To, from) })
-	for _, stall := range h.Stalls[first:] {
-		if !stall.overlaps(during) {
-			break
-		}
+	for _, stall := range h.stallsIn(during) {
 		total += min(stall.To, during.To) - max(stall.From, during.From)
 	}
 	return total
@@ -43,13 +47,20 @@ func (h *History) held(during Span) time.Duration { return stallWeight * h.stall
 // earlier returns the latest moment from which a process has surely had a length of time to run, up to another moment.
 func (h *History) earlier(moment, length time.Duration) time.Duration {
 	from := moment - length
-	for {
-		further := moment - length - h.held(Span{from, moment})
-		if further == from {
-			return from
+	for _, stall := range slices.Backward(h.stallsIn(Span{0, moment})) {
+		if stall.To <= from {
+			break
 		}
-		from = further
+		from -= stallWeight * (min(stall.To, moment) - stall.From)
 	}
+	return from
+}
+
+// heldForHalf reports whether, by the end of a stall in a span, stalls may have taken over half of a length of time.
+func (h *History) heldForHalf(length time.Duration, during Span) bool {
+	return slices.ContainsFunc(h.stallsIn(during), func(stall Span) bool {
+		return h.held(Span{stall.To - length, stall.To}) > length/2
+	})
 }
 
 // spans gives the times of the troubles that match, in order. Those no further apart than a distance become one.
