@@ -44,10 +44,11 @@ func loseQuorum(t *testing.T, c *agenttest.Cluster) {
 	}
 }
 
-func waitForReason(t *testing.T, node *agenttest.Node, service, id, kind string) {
+// waitForReason is about an instance of the service "web".
+func waitForReason(t *testing.T, node *agenttest.Node, id, kind string) {
 	t.Helper()
 	agenttest.Eventually(t, "why gives the reason "+kind+" for "+id, func() bool {
-		explanation, err := node.Client.Health().Why(t.Context(), service, api.Query{})
+		explanation, err := node.Client.Health().Why(t.Context(), "web", api.Query{})
 		return err == nil && slices.ContainsFunc(explanation.Instances, func(i api.ExplainedInstance) bool {
 			return i.ID == id && !i.Served && slices.ContainsFunc(i.Reasons, func(r api.Reason) bool { return r.Kind == kind })
 		})
@@ -68,7 +69,7 @@ func TestNodeThatNoServerHearsFailsOnTime(t *testing.T) {
 	c.Isolate(owner) // gossip still passes
 	neverPassingAfter(t, time.Now().Add(ttl), "web", append(slices.Clone(c.Servers), reader)...)
 	woken()
-	waitForReason(t, reader, "web", "probed", api.ReasonNodeUnreachable)
+	waitForReason(t, reader, "probed", api.ReasonNodeUnreachable)
 	c.Heal()
 	waitFor(t, reader, "web", passing(api.Query{Stale: true}), "probed", "unchecked")
 
@@ -82,7 +83,7 @@ func TestNodeThatNoServerHearsFailsOnTime(t *testing.T) {
 		}
 		return err == nil
 	})
-	waitForReason(t, reader, "web", "unchecked", api.ReasonNodeFailed)
+	waitForReason(t, reader, "unchecked", api.ReasonNodeFailed)
 }
 
 func TestBadNewsNeedsNoQuorumAndOutlastsTheAgentsRestart(t *testing.T) {
@@ -130,8 +131,8 @@ func TestBadNewsNeedsNoQuorumAndOutlastsTheAgentsRestart(t *testing.T) {
 	if must(t, err); len(failing) != 3 {
 		t.Errorf("the critical checks are %v", failing)
 	}
-	waitForReason(t, reader, "web", "moving", api.ReasonWithdrawn)
-	waitForReason(t, reader, "web", "resting", api.ReasonMaintenance)
+	waitForReason(t, reader, "moving", api.ReasonWithdrawn)
+	waitForReason(t, reader, "resting", api.ReasonMaintenance)
 
 	must(t, owner.Client.Agent().SetNodeMaintenance(ctx, true, ""))
 	waitFor(t, reader, "web", passing(stale))
@@ -154,7 +155,7 @@ func TestRefusedMoveTakesTheOldPortOut(t *testing.T) {
 	owner.Config.Services[0].Registration.Port++
 	must(t, owner.Client.Agent().Reload(t.Context()))
 	waitFor(t, server, "web", api.Query{Consistent: true})
-	waitForReason(t, server, "web", "web", api.ReasonSyncRefused)
+	waitForReason(t, server, "web", api.ReasonSyncRefused)
 }
 
 func TestOldCatalogRevivesNothing(t *testing.T) {

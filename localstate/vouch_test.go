@@ -10,10 +10,10 @@ import (
 	"github.com/muster-registry/muster/checks"
 )
 
-// probed has one check, with the same ID, whose result is good for 11 s.
-func probed(id, target string) Service {
-	s := service(id, 0)
-	s.Checks[0].Definition.Definition = &pb.CheckDefinition{Type: pb.CheckType_TCP, Target: target, Interval: int64(10 * time.Second), Timeout: int64(time.Second)}
+// probedWeb has one check, with the same ID, whose result is good for 11 s.
+func probedWeb() Service {
+	s := service("web", 0)
+	s.Checks[0].Definition.Definition = &pb.CheckDefinition{Type: pb.CheckType_TCP, Target: "here", Interval: int64(10 * time.Second), Timeout: int64(time.Second)}
 	return s
 }
 
@@ -52,7 +52,7 @@ func TestOverdueProbeHoldsBackTheLeaseUntilItAnswers(t *testing.T) {
 		for _, answer := range []pb.Status{passing, critical, absent} {
 			t.Run(how+"/"+answer.Word(), func(t *testing.T) {
 				withRig(t, func(t *testing.T, r *rig) {
-					r.must(r.add(probed("web", "here")))
+					r.must(r.add(probedWeb()))
 					r.probe("web", passing)
 					r.wantTold("web", passing, true)
 					miss(r)
@@ -76,7 +76,7 @@ func TestOverdueProbeHoldsBackTheLeaseUntilItAnswers(t *testing.T) {
 
 func TestOverdueResultIsNotSyncedBeforeItsProbeAnswers(t *testing.T) {
 	withCluster(t, func(t *testing.T, r *rig, c *fakeCluster) {
-		r.must(r.add(probed("web", "here")))
+		r.must(r.add(probedWeb()))
 		r.probe("web", passing)
 		c.take(11 * time.Second)
 		if batches := c.take(probeGrace + rerunPatience - 1); len(batches) > 0 {
@@ -126,9 +126,9 @@ func TestResultBelongsToItsTarget(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(_ *testing.T, r *rig) {
-				r.must(r.add(probed("web", "here")))
+				r.must(r.add(probedWeb()))
 				r.probe("web", passing)
-				old, again := r.probes["web"], probed("web", "here")
+				old, again := r.probes["web"], probedWeb()
 				test.change(again.Checks[0].Definition.Definition)
 				r.must(r.add(again))
 				old(checks.Result{Status: passing})
@@ -141,7 +141,7 @@ func TestResultBelongsToItsTarget(t *testing.T) {
 
 func TestRestartedProbeRunsWhenItWouldHave(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
-		r.must(r.add(probed("web", "here")))
+		r.must(r.add(probedWeb()))
 		r.probe("web", passing)
 		r.crash(9 * time.Second)
 		r.wantTold("web", passing, true)

@@ -31,6 +31,18 @@ var plants = []plant{
 		"now < time.Duration(w.last.GoodUntil)", "now < time.Duration(w.last.GoodUntil)+time.Hour",
 	},
 	{
+		"immortal-node", "1a", []string{"kill", "pause"}, "server/lease/node.go",
+		"deadline = min(deadline, now+ttl)", "deadline = now + time.Hour",
+	},
+	{
+		"deaf-to-bad-news", "1a", []string{"kill-majority"}, "server/lease/nodeverdict.go",
+		"h != nil && h.node.hasInventory()", "h != nil && false",
+	},
+	{
+		"no-nodes-from-peers", "1b", []string{"partial"}, "server/lease/judge.go",
+		"report.Node = t.reportNode(now, h, question.Inventories[name], offset)", "",
+	},
+	{
 		"deaf-to-peers", "1b", []string{"partial"}, "server/lease/judge.go",
 		"if h.highest > known {", "if false {",
 	},

@@ -14,8 +14,9 @@ import (
 
 // The default and the bounds of node_ttl.
 const (
-	DefaultNodeTTL         = 5 * time.Second
-	MinNodeTTL, MaxNodeTTL = time.Second, time.Hour
+	DefaultNodeTTL = 5 * time.Second
+	MinNodeTTL     = time.Second
+	MaxNodeTTL     = time.Hour
 )
 
 // The timings that keep a dead service from being reported for more than 250 ms past its TTL.

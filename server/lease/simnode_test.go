@@ -78,12 +78,12 @@ func (i *simInstance) checks() map[string]*pb.Check {
 
 // change makes one of the changes that an instance can have. Most lead back to health.
 func (i *simInstance) change(w *world) {
-	switch {
+	switch kind := w.rng.IntN(10); {
 	case i.port == 0 || i.failing || i.maintenance:
 		i.port, i.failing, i.maintenance = max(i.port, 1), false, false
-	case w.chance(0.3):
+	case kind < 3:
 		i.port, i.refused = 3-i.port, w.chance(0.3)
-	case w.chance(0.3):
+	case kind < 5:
 		i.port = 0
 	default:
 		i.failing = w.chance(0.6)

@@ -180,11 +180,12 @@ func simulate(seed uint64, without rule, trouble func(*world)) *world {
 func TestPromisesHoldUnderAnyTrouble(t *testing.T) {
 	for seed := range *seeds {
 		w := simulate(seed, nothing, (*world).anyTrouble)
-		if w.broken != nil {
+		switch {
+		case w.broken != nil:
 			t.Errorf("seed %d: %v", seed, w.broken)
-		} else if w.passingAnswers < 10_000 || w.protectedAnswers < 10_000 {
+		case w.passingAnswers < 10_000 || w.protectedAnswers < 10_000:
 			t.Errorf("seed %d tested little: %d passing answers, %d under promise 2", seed, w.passingAnswers, w.protectedAnswers)
-		} else if w.protectedInstances < 5000 {
+		case w.protectedInstances < 5000:
 			t.Errorf("seed %d tested little: %d probed instances served, %d under promise 2", seed, w.servedInstances, w.protectedInstances)
 		}
 	}
