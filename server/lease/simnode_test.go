@@ -189,7 +189,9 @@ func (s *simServer) receiveNode(w *world, a *simAgent, up *pb.LinkUp, sent time.
 	case w.without == nodeClock && up.Node.Deadline != 0:
 		up.Node.Deadline += int64(now - sent)
 	case w.without == carryInventory:
-		up.Node = nil
+		h := s.table.holder(a.name)
+		s.table.dropInventory(h)
+		up.Node.Items, up.Node.Digest = nil, s.table.inventoryOf(h).digest
 	case w.without == newestInventory:
 		up.Node.Version = max(up.Node.Version, s.table.holder(a.name).node.inventoryVersion)
 	}
@@ -289,7 +291,7 @@ func TestEveryNodeRuleIsNeeded(t *testing.T) {
 		newestInventory:  errNodeFalseAlarm,
 		askPeersForNodes: errNodeFalseAlarm,
 		passInventoryOn:  errPastNodeTTL,
-		keepOverRestore:  errBadNewsLate,
+		keepOverRestore:  errPastNodeTTL,
 		holdBack:         errPastNodeTTL,
 		waitWhenUnknown:  errPastNodeTTL,
 		overruleFailure:  errNodeFalseAlarm,
