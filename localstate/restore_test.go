@@ -137,7 +137,7 @@ func TestDamagedDatabaseIsRefusedAndLeftAlone(t *testing.T) {
 		"second header page": flipped(os.Getpagesize() + 64),
 		"a value":            flipped(bytes.Index(sound, []byte("a unique output"))),
 		"a key":              bytes.ReplaceAll(sound, []byte("sservice59"), []byte("sservice5:")),
-		"a lost record":      edited(func(b *bbolt.Bucket) error { return b.Delete([]byte("cservice7")) }),
+		"a lost record":      edited(func(b *bbolt.Bucket) error { return errors.Join(b.Delete([]byte("cservice7")), markCountSound(b)) }),
 		"newer": edited(func(b *bbolt.Bucket) error {
 			sealed, err := (format + 1).Seal([]byte(countKey), wrapperspb.UInt64(2))
 			return errors.Join(err, b.Put([]byte(countKey), sealed))

@@ -104,6 +104,9 @@ func Open(options Options) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
+	if all.miscounted {
+		options.Logger.Warn("the database's count of its records is wrong, as a failed flush could leave it in an earlier release; going on with those that it holds", "file", options.Path)
+	}
 	return newState(options, store, all), nil
 }
 

@@ -1,6 +1,7 @@
 package localstate
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"errors"
@@ -39,6 +40,8 @@ type stored struct {
 	services []*pb.LocalService
 	checks   []*pb.LocalCheck
 	results  map[string]*pb.LocalResult
+	// miscounted says that the file's count of its keys is wrong, and was written by a release whose count can be.
+	miscounted bool
 }
 
 // writes are the keys to change in one transaction. A nil value deletes.
@@ -51,18 +54,25 @@ type disk interface {
 }
 
 type store struct {
-	db    *bbolt.DB
-	count uint64
+	db *bbolt.DB
+	// transact is db.Update, except in tests of a failed flush.
+	transact func(func(*bbolt.Tx) error) error
+	// undo holds what the keys of a failed commit were before it, if it stands all the same. A nil value was absent.
+	undo map[string][]byte
 }
+
+// countIsSound reports whether the commit with an ID marked its count as read from the file. The first
+// release kept the count in memory, where a failed flush could make it wrong, and never sets this mark.
+func countIsSound(bucket *bbolt.Bucket, txID int) bool { return bucket.Sequence() == uint64(txID) }
+
+func markCountSound(bucket *bbolt.Bucket) error { return bucket.SetSequence(uint64(bucket.Tx().ID())) }
 
 func openStore(path, formerID string) (*store, *stored, error) {
 	s, all := &store{}, &stored{settings: &pb.LocalSettings{}, results: map[string]*pb.LocalResult{}}
-	err := boltfile.Prepare(path, func(tx *bbolt.Tx) error { return initialise(tx, formerID) }, func(tx *bbolt.Tx) (err error) {
-		s.count, err = all.read(tx)
-		return err
-	})
+	err := boltfile.Prepare(path, func(tx *bbolt.Tx) error { return initialise(tx, formerID) }, all.read)
 	if err == nil {
 		s.db, err = bbolt.Open(path, 0o600, boltfile.Options())
+		s.transact = s.db.Update
 	}
 	switch {
 	case errors.Is(err, seal.ErrDamaged):
@@ -80,24 +90,25 @@ func initialise(tx *bbolt.Tx, formerID string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(put(bucket, []byte(identityKey), newIdentity(formerID)), put(bucket, []byte(countKey), wrapperspb.UInt64(2)))
+	return errors.Join(put(bucket, []byte(identityKey), newIdentity(formerID)), put(bucket, []byte(countKey), wrapperspb.UInt64(2)), markCountSound(bucket))
 }
 
 func newIdentity(formerID string) *pb.LocalIdentity {
 	return &pb.LocalIdentity{NodeId: cmp.Or(formerID, uuid.NewString()), Secret: []byte(rand.Text())}
 }
 
-func (all *stored) read(tx *bbolt.Tx) (count uint64, err error) {
+func (all *stored) read(tx *bbolt.Tx) error {
 	bucket := tx.Bucket(bucketName)
 	if bucket == nil {
-		return 0, fmt.Errorf("%w, or not an agent's database", seal.ErrDamaged)
+		return fmt.Errorf("%w, or not an agent's database", seal.ErrDamaged)
 	}
-	var wanted wrapperspb.UInt64Value
-	if err := format.Open([]byte(countKey), bucket.Get([]byte(countKey)), &wanted); err != nil {
-		return 0, err
+	wanted, err := storedCount(bucket)
+	if err != nil {
+		return err
 	}
+	var count uint64
 	err = bucket.ForEach(func(key, value []byte) error {
-		if count++; count > wanted.Value || len(key) == 0 {
+		if count++; len(key) == 0 {
 			return fmt.Errorf("%w: it holds records that were never written", seal.ErrDamaged)
 		}
 		if slot := all.slot(string(key[:1]), string(key[1:])); slot != nil {
@@ -105,13 +116,22 @@ func (all *stored) read(tx *bbolt.Tx) (count uint64, err error) {
 		}
 		return cmp.Or(format.Check(key, value), fmt.Errorf("%w (it holds a kind of record that this one does not know)", seal.ErrNewer))
 	})
-	if err == nil && (count != wanted.Value || all.identity == nil) {
-		err = fmt.Errorf("%w: it holds %d records of %d", seal.ErrDamaged, count, wanted.Value)
+	all.miscounted = count != wanted
+	switch {
+	case err != nil:
+		return err
+	case all.identity == nil, all.miscounted && countIsSound(bucket, tx.ID()):
+		return fmt.Errorf("%w: it holds %d records of %d", seal.ErrDamaged, count, wanted)
+	case slices.ContainsFunc(all.checks, func(c *pb.LocalCheck) bool { return all.results[c.Id] == nil }):
+		return fmt.Errorf("%w: a check has no result", seal.ErrDamaged)
 	}
-	if err == nil && slices.ContainsFunc(all.checks, func(c *pb.LocalCheck) bool { return all.results[c.Id] == nil }) {
-		err = fmt.Errorf("%w: a check has no result", seal.ErrDamaged)
-	}
-	return count, err
+	return nil
+}
+
+func storedCount(bucket *bbolt.Bucket) (uint64, error) {
+	var count wrapperspb.UInt64Value
+	err := format.Open([]byte(countKey), bucket.Get([]byte(countKey)), &count)
+	return count.Value, err
 }
 
 // slot makes room for the value under a key. It is nil for an unknown kind.
@@ -138,38 +158,95 @@ func (all *stored) slot(prefix, id string) proto.Message {
 	}
 }
 
+// commit makes all of the changes or none. If bbolt's last flush fails, its transaction
+// stands though it returns an error, so what that changed is then put back.
 func (s *store) commit(changes writes) error {
-	count := s.count
-	err := s.db.Update(func(tx *bbolt.Tx) (err error) {
-		bucket := tx.Bucket(bucketName)
-		for name, value := range changes {
-			key := []byte(name)
-			if bucket.Get(key) != nil {
-				count--
-			}
-			if value == nil {
-				err = bucket.Delete(key)
-			} else {
-				count++
-				err = put(bucket, key, value)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		if count == s.count {
-			return nil
-		}
-		return put(bucket, []byte(countKey), wrapperspb.UInt64(count))
-	})
+	err := s.update(changes)
+	if err != nil && len(s.undo) > 0 {
+		err = errors.Join(err, s.update(nil))
+	}
 	if err != nil {
 		return fmt.Errorf("save to %s: %w", s.db.Path(), err)
 	}
-	s.count = count
 	return nil
 }
 
-func (s *store) close() error { return s.db.Close() }
+// update makes one transaction of what is left to undo, and then the changes.
+func (s *store) update(changes writes) error {
+	var txID int
+	before := make(map[string][]byte, len(changes))
+	err := s.transact(func(tx *bbolt.Tx) error {
+		txID = tx.ID()
+		return s.write(tx.Bucket(bucketName), changes, before)
+	})
+	if err == nil {
+		s.undo = nil
+		return nil
+	}
+	return errors.Join(err, s.db.View(func(tx *bbolt.Tx) error {
+		if tx.ID() == txID {
+			s.undo = before
+		}
+		return nil
+	}))
+}
+
+// write notes in before what each of the changes replaces.
+func (s *store) write(bucket *bbolt.Bucket, changes writes, before map[string][]byte) error {
+	stored, err := storedCount(bucket)
+	if err != nil {
+		return err
+	}
+	keys := countedBucket{bucket, stored}
+	if !countIsSound(bucket, bucket.Tx().ID()-1) {
+		keys.count = uint64(bucket.Stats().KeyN)
+	}
+	for key, sealed := range s.undo {
+		if _, err := keys.swap(key, sealed); err != nil {
+			return err
+		}
+	}
+	for key, value := range changes {
+		var sealed []byte
+		if value != nil {
+			if sealed, err = format.Seal([]byte(key), value); err != nil {
+				return err
+			}
+		}
+		if before[key], err = keys.swap(key, sealed); err != nil {
+			return err
+		}
+	}
+	if keys.count != stored {
+		err = put(bucket, []byte(countKey), wrapperspb.UInt64(keys.count))
+	}
+	return errors.Join(err, markCountSound(bucket))
+}
+
+type countedBucket struct {
+	bucket *bbolt.Bucket
+	count  uint64
+}
+
+// swap sets a key or, with nil, deletes it. It returns a copy of the old value.
+func (b *countedBucket) swap(name string, sealed []byte) (old []byte, err error) {
+	key := []byte(name)
+	if old = bytes.Clone(b.bucket.Get(key)); old != nil {
+		b.count--
+	}
+	if sealed == nil {
+		return old, b.bucket.Delete(key)
+	}
+	b.count++
+	return old, b.bucket.Put(key, sealed)
+}
+
+func (s *store) close() (err error) {
+	if len(s.undo) > 0 {
+		err = s.commit(nil)
+	}
+	return errors.Join(err, s.db.Close())
+}
 
 func put(bucket *bbolt.Bucket, key []byte, value proto.Message) error {
 	sealed, err := format.Seal(key, value)

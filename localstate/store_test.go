@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/testing/protocmp"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/formattest"
@@ -126,5 +127,63 @@ func TestNewerDatabaseIsRefusedUntouched(t *testing.T) {
 			_, err = save(path)
 			formattest.Refused(t, err, seal.ErrNewer, path, content, path, "run that version")
 		})
+	}
+}
+
+func TestFailedCommitChangesNothingEvenIfItStands(t *testing.T) {
+	record := func(id string, port uint32) *pb.LocalService {
+		return &pb.LocalService{Service: &pb.Service{Id: id, Port: port}}
+	}
+	// Each letter is the fate of one transaction: it stands though it fails, or is lost.
+	for _, fates := range []string{"l", "s", "sl", "ss", "sls", "ssl"} {
+		path := filepath.Join(t.TempDir(), "agent.db")
+		s, _, err := openStore(path, "")
+		formattest.Must(t, err)
+		formattest.Must(t, s.commit(writes{"schanged": record("changed", 1), "sremoved": record("removed", 1)}))
+		left := fates
+		s.transact = func(write func(*bbolt.Tx) error) error {
+			if left == "" {
+				return s.db.Update(write)
+			}
+			stands := left[0] == 's'
+			left = left[1:]
+			if stands {
+				return errors.Join(s.db.Update(write), errFull)
+			}
+			return s.db.Update(func(tx *bbolt.Tx) error { return errors.Join(write(tx), errFull) })
+		}
+		for left != "" {
+			if s.commit(writes{"schanged": record("changed", 2), "sremoved": nil, "sadded": record("added", 1), "smore": record("more", 1)}) == nil {
+				t.Fatalf("%s: the commit did not fail", fates)
+			}
+		}
+		formattest.Must(t, errors.Join(s.commit(writes{"slater": record("later", 1)}), s.close()))
+
+		got, err := save(path)
+		delete(got, identityKey)
+		want := writes{settingsKey: &pb.LocalSettings{}, "schanged": record("changed", 1), "sremoved": record("removed", 1), "slater": record("later", 1)}
+		if diff := cmp.Diff(want, got, protocmp.Transform()); err != nil || diff != "" {
+			t.Errorf("%s: %v\n%s", fates, err, diff)
+		}
+	}
+}
+
+func TestFirstReleasesWrongCountIsMended(t *testing.T) {
+	for _, count := range []uint64{2, 1000} {
+		set := formattest.Sets(t)[0]
+		path := filepath.Join(formattest.Copy(t, set), "agent.db")
+		db, err := bbolt.Open(path, 0o600, nil)
+		formattest.Must(t, err)
+		err = db.Update(func(tx *bbolt.Tx) error {
+			return put(tx.Bucket(bucketName), []byte(countKey), wrapperspb.UInt64(count))
+		})
+		formattest.Must(t, errors.Join(err, db.Close()))
+		// The second time, the count has been written again and is held to.
+		for range 2 {
+			got, err := save(path, writes{})
+			if diff := cmp.Diff(fixtureRecords(t, set), got, protocmp.Transform()); err != nil || diff != "" {
+				t.Fatalf("with a count of %d: %v\n%s", count, err, diff)
+			}
+		}
 	}
 }
