@@ -2,6 +2,7 @@ package gossip
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,12 +11,23 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/memberlist"
 	"github.com/hashicorp/serf/serf"
 
 	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/internal/wake"
 )
+
+// Serf empties its keyring file before it writes to it, and tells nobody when. So that a full
+// disk or a crash cannot lose the keys, a spare copy follows them, and is only ever replaced whole.
+const (
+	spareSuffix = ".spare"
+	spareEvery  = 500 * time.Millisecond
+)
+
+var errNotKeys = errors.New("it is not a list of keys; remove it to start again from the encrypt key")
 
 // loadKeyring prefers the keys that Serf saved to the configured one, which a rotation leaves behind.
 func loadKeyring(c *config.Config, dataDir string, settings *serf.Config, logger *slog.Logger) error {
@@ -23,10 +35,8 @@ func loadKeyring(c *config.Config, dataDir string, settings *serf.Config, logger
 	path := filepath.Join(dataDir, "serf", "local.keyring")
 	if !c.Gossip.DisableKeyringFile {
 		settings.KeyringFile = path
-		saved, err := os.ReadFile(path)
-		if err == nil && (json.Unmarshal(saved, &keys) != nil || len(keys) == 0) {
-			err = errors.New("it is not a list of keys; remove it to start again from the encrypt key")
-		}
+		var err error
+		keys, err = readKeyringOrSpare(path, logger)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("read %s: %w", path, err)
 		}
@@ -37,7 +47,7 @@ func loadKeyring(c *config.Config, dataDir string, settings *serf.Config, logger
 		return nil
 	case keys == nil:
 		if keys = [][]byte{key}; settings.KeyringFile != "" {
-			if err := saveKeyring(path, keys); err != nil {
+			if err := errors.Join(saveKeyring(path+spareSuffix, keys), saveKeyring(path, keys)); err != nil {
 				return fmt.Errorf("save the gossip key: %w", err)
 			}
 		}
@@ -52,6 +62,57 @@ func loadKeyring(c *config.Config, dataDir string, settings *serf.Config, logger
 	return nil
 }
 
+func readKeyringOrSpare(path string, logger *slog.Logger) ([][]byte, error) {
+	keys, err := readKeyring(path)
+	if !errors.Is(err, errNotKeys) {
+		return keys, err
+	}
+	keys, spareErr := readKeyring(path + spareSuffix)
+	if spareErr != nil {
+		return nil, fmt.Errorf("%w; its spare copy is of no use either: %s", err, spareErr.Error())
+	}
+	// If the disk is still full, the spare serves again at the next start.
+	logger.Warn("the gossip keyring was left unfinished; using its spare copy", "keyring", path, "error_putting_it_back", saveKeyring(path, keys))
+	return keys, nil
+}
+
+func readKeyring(path string) (keys [][]byte, err error) {
+	saved, err := os.ReadFile(path)
+	if err == nil && (json.Unmarshal(saved, &keys) != nil || len(keys) == 0) {
+		return nil, errNotKeys
+	}
+	return keys, err
+}
+
+// keepSpareKeyring copies each whole keyring that Serf writes, until ctx ends.
+func keepSpareKeyring(ctx context.Context, path string, logger *slog.Logger) {
+	failing := false
+	for running := true; ; running = wake.Wait(ctx, nil, spareEvery) {
+		err := copyToSpare(path)
+		if err != nil && !failing {
+			logger.Warn("cannot bring the spare copy of the gossip keyring up to date", "keyring", path, "error", err)
+		}
+		failing = err != nil
+		if !running {
+			return
+		}
+	}
+}
+
+func copyToSpare(path string) error {
+	keys, err := readKeyring(path)
+	if errors.Is(err, errNotKeys) {
+		return nil // Serf is writing it, or has said why it could not
+	} else if err != nil {
+		return err
+	}
+	if spare, err := readKeyring(path + spareSuffix); err == nil && slices.EqualFunc(keys, spare, bytes.Equal) {
+		return nil
+	}
+	return saveKeyring(path+spareSuffix, keys)
+}
+
+// saveKeyring replaces a file whole, or not at all.
 func saveKeyring(path string, keys [][]byte) error {
 	text, err := json.Marshal(keys)
 	if err != nil {
@@ -60,7 +121,15 @@ func saveKeyring(path string, keys [][]byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return os.WriteFile(path, text, 0o600)
+	draft, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = draft.Write(text)
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), path)
 }
 
 // Keys manages the gossip keys of every member. It is nil while gossip is not encrypted.

@@ -86,6 +86,9 @@ func Start(c *config.Config, dataDir, nodeID string, serverPort uint16, logger *
 			}
 		}
 	})
+	if p.serf.EncryptionEnabled() && settings.KeyringFile != "" {
+		p.tasks.Go(func() { keepSpareKeyring(ctx, settings.KeyringFile, logger) })
+	}
 	p.Changed.Wake()
 	return p, nil
 }
