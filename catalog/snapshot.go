@@ -5,11 +5,16 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/muster-registry/muster/catalog/pb"
 )
 
-// savedAtOnce is how many items share a record. A record for each would take longer to read than the items do.
-const savedAtOnce = 64
+// Items share a record up to either bound. A record for each would take longer to read than the items do.
+const (
+	savedAtOnce      = 64
+	savedAtOnceBytes = 1 << 20
+)
 
 // Snapshot passes every record to write, in the order that Restore expects, and stops at its first error.
 func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
@@ -49,26 +54,29 @@ func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
 
 func (s *State) savedItems(node string, last lastByName) iter.Seq[*pb.SavedItems] {
 	return func(yield func(*pb.SavedItems) bool) {
-		items := &pb.SavedItems{}
+		items, size := &pb.SavedItems{}, 0
 		makeRoom := func() bool {
-			if len(items.Services)+len(items.Checks) < savedAtOnce {
+			if len(items.Services)+len(items.Checks) < savedAtOnce && size < savedAtOnceBytes {
 				return true
 			}
 			full := items
-			items = &pb.SavedItems{}
+			items, size = &pb.SavedItems{}, 0
 			return yield(full)
 		}
 		for service := range s.services.values(node) {
 			if !makeRoom() {
 				return
 			}
-			items.Services = append(items.Services, last.save(service))
+			saved := last.save(service)
+			items.Services = append(items.Services, saved)
+			size += proto.Size(saved)
 		}
 		for row := range s.checks.values(node) {
 			if !makeRoom() {
 				return
 			}
 			items.Checks = append(items.Checks, &pb.SavedCheck{Check: row.check, History: unpackHistory(row.history)})
+			size += proto.Size(row.check)
 		}
 		yield(items)
 	}

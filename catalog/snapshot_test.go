@@ -2,6 +2,8 @@ package catalog
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -41,5 +43,26 @@ func TestSnapshotKeepsEveryFieldOfEveryInstance(t *testing.T) {
 		if field := sample.Descriptor().Fields().Get(i); !sample.Has(field) {
 			t.Errorf("this test gives no instance a %s", field.Name())
 		}
+	}
+}
+
+func TestLargestServicesDoNotShareARecord(t *testing.T) {
+	h := &history{New()}
+	for n := range 17 {
+		tags := slices.Repeat([]string{strings.Repeat(string(rune('a'+n)), MaxTagBytes)}, MaxTags)
+		h.must(t, &pb.Command{Change: &pb.Command_Register{Register: &pb.Registration{
+			Node: &pb.Node{Name: "node", Address: "192.0.2.1"}, Service: &pb.Service{Id: fmt.Sprint(n), Name: "web", Tags: tags},
+		}}})
+	}
+	services := 0
+	err := h.Snapshot(func(record *pb.SnapshotRecord) error {
+		services += len(record.GetItems().GetServices())
+		if size := proto.Size(record); size > 2*MaxTags*MaxTagBytes {
+			return fmt.Errorf("a record has %d bytes", size)
+		}
+		return nil
+	})
+	if err != nil || services != 17 {
+		t.Errorf("%d of 17 services were saved: %v", services, err)
 	}
 }

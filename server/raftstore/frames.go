@@ -12,8 +12,9 @@ import (
 	"github.com/muster-registry/muster/internal/seal"
 )
 
-// maxFrameBytes is well above the largest record, and keeps a damaged length from exhausting memory.
-const maxFrameBytes = 64 << 20
+// maxFrameBytes keeps a damaged length from exhausting memory. It is above the largest frame of
+// the first release, which put 64 services in one whatever their size.
+const maxFrameBytes = 320 << 20
 
 // WriteSnapshot writes a catalog as a series of frames: each a varint length and a sealed record.
 func WriteSnapshot(to io.Writer, state *catalog.State) error {
