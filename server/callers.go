@@ -25,10 +25,13 @@ type caller struct {
 // anyone is every caller while ACLs are off.
 var anyone = &caller{Authorizer: acl.AllowAll()}
 
-// callers caches compiled rules for one ACL index.
+// aclVersion names one state of the tokens, roles and policies. A restore can bring an index back with other rules.
+type aclVersion struct{ epoch, index uint64 }
+
+// callers caches compiled rules for one aclVersion.
 type callers struct {
 	mu       sync.Mutex
-	index    uint64
+	version  aclVersion
 	bySecret map[string]*caller
 }
 
@@ -54,7 +57,8 @@ func (s *Server) authenticate(state *catalog.State, secret string) (*caller, err
 	if token == nil {
 		return nil, acl.ErrNotFound
 	}
-	if who := s.callers.get(state.ACLIndex, secret); who != nil {
+	version := aclVersion{state.Epoch, state.ACLIndex}
+	if who := s.callers.get(version, secret); who != nil {
 		return who, nil
 	}
 	rights := state.Rights(token, s.options.Datacenter)
@@ -64,24 +68,24 @@ func (s *Server) authenticate(state *catalog.State, secret string) (*caller, err
 		return nil, err
 	}
 	who := &caller{authorizer, rights, catalog.HashRights(rights)}
-	s.callers.put(state.ACLIndex, secret, who)
+	s.callers.put(version, secret, who)
 	return who, nil
 }
 
-func (c *callers) get(index uint64, secret string) *caller {
+func (c *callers) get(version aclVersion, secret string) *caller {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.index != index {
+	if c.version != version {
 		return nil
 	}
 	return c.bySecret[secret]
 }
 
-func (c *callers) put(index uint64, secret string, who *caller) {
+func (c *callers) put(version aclVersion, secret string, who *caller) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.index != index || c.bySecret == nil || len(c.bySecret) >= maxCachedCallers {
-		c.index, c.bySecret = index, map[string]*caller{}
+	if c.version != version || c.bySecret == nil || len(c.bySecret) >= maxCachedCallers {
+		c.version, c.bySecret = version, map[string]*caller{}
 	}
 	c.bySecret[secret] = who
 }

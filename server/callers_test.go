@@ -42,3 +42,42 @@ func TestTokenStopsWorkingWhenItExpires(t *testing.T) {
 		}
 	})
 }
+
+func withToken(t *testing.T, epoch uint64, service string) *catalog.State {
+	token := &pb.Token{AccessorId: "accessor", SecretId: "secret", Grants: &pb.Grants{Services: []*pb.Identity{{Name: service}}}}
+	txn := catalog.New().Reborn(epoch, 0).Begin()
+	if err := txn.Apply(1, &pb.Command{Change: &pb.Command_Acl{Acl: &pb.ACLChange{Change: &pb.ACLChange_Token{Token: token}}}}); err != nil {
+		t.Fatal(err)
+	}
+	state, _ := txn.Commit()
+	return state
+}
+
+func TestRightsDoNotOutliveARestore(t *testing.T) {
+	s := &Server{options: Options{ACL: ACLOptions{Enabled: true}}}
+	for epoch, service := range []string{"web", "db"} {
+		who, err := s.authenticate(withToken(t, uint64(epoch), service), "secret")
+		if err != nil || !who.Allows(acl.Service, service, acl.Write) {
+			t.Errorf("in epoch %d the token may not write %s (%v)", epoch, service, err)
+		}
+	}
+}
+
+func TestAgentTagsCannotHideAChangeOfTags(t *testing.T) {
+	edit := func(service *pb.Service) *pb.Edit {
+		service.Id, service.Name, service.PassingWeight = "web", "web", 1
+		return &pb.Edit{Edit: &pb.Edit_Service{Service: service}}
+	}
+	txn := catalog.New().Begin()
+	edits := []*pb.Edit{{Edit: &pb.Edit_Node{Node: &pb.Node{Name: "node"}}}, edit(&pb.Service{Tags: []string{"old"}})}
+	if err := txn.Apply(1, &pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{Node: "node", Holder: "agent", Edits: edits}}}); err != nil {
+		t.Fatal(err)
+	}
+	state, _ := txn.Commit()
+	s := &Server{options: Options{ACL: ACLOptions{Enabled: true}}}
+	forged := edit(&pb.Service{Tags: []string{"new"}, AgentTags: &pb.Strings{Values: []string{"old"}}})
+	command, accepted := s.review(state, "agent", &pb.Batch{Credential: &pb.Credential{Node: "node"}, Items: []*pb.Item{{Token: "deleted", Edit: forged}}})
+	if accepted || len(command.Refusals) != 1 {
+		t.Errorf("the batch became %v", command)
+	}
+}

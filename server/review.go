@@ -112,6 +112,7 @@ func (r *review) check(id string) *pb.Check {
 }
 
 func (r *review) reviewService(item *pb.Item, service *pb.Service) {
+	service.AgentTags = nil // they would stand in for the tags in its hash, and hide a change to those
 	old := r.service(service.Id)
 	unchanged := catalog.HashService(old) == catalog.HashService(service)
 	err := catalog.ValidateService(service)
@@ -144,7 +145,7 @@ func (r *review) reviewService(item *pb.Item, service *pb.Service) {
 	}
 
 	if err == nil {
-		service.AgentTags, r.services[service.Id] = nil, service
+		r.services[service.Id] = service
 		r.room--
 		r.accept(item.Edit)
 	} else {
