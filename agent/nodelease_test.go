@@ -73,6 +73,8 @@ func TestNodeThatNoServerHearsFailsOnTime(t *testing.T) {
 	c.Heal()
 	waitFor(t, reader, "web", passing(api.Query{Stale: true}), "probed", "unchecked")
 
+	watcher := reader.Client.Health().Watch(t.Context(), "web", api.Query{})
+	defer watcher.Close()
 	loseQuorum(t, c)
 	owner.Stop()
 	time.Sleep(ttl + slack)
@@ -84,6 +86,21 @@ func TestNodeThatNoServerHearsFailsOnTime(t *testing.T) {
 		return err == nil
 	})
 	waitForReason(t, reader, "unchecked", api.ReasonNodeFailed)
+	agenttest.Eventually(t, "the Watcher has no instance", func() bool {
+		_, err := watcher.Pick(t.Context())
+		return errors.Is(err, api.ErrNoInstance)
+	})
+	for event, err := range reader.Client.Health().Stream(t.Context(), []string{"web"}, api.Query{}) {
+		if must(t, err); len(event.Instances) != 2 {
+			t.Fatalf("the stream began with %+v", event)
+		}
+		for _, instance := range event.Instances {
+			if slices.ContainsFunc(instance.Checks, func(c api.HealthCheck) bool { return c.Status != api.StatusCritical }) {
+				t.Errorf("the stream has %+v", instance)
+			}
+		}
+		break
+	}
 }
 
 func TestBadNewsNeedsNoQuorumAndOutlastsTheAgentsRestart(t *testing.T) {

@@ -269,7 +269,7 @@ type Lease struct {
 	Ttl      int64 `protobuf:"varint,5,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// By the agent's wall clock; only ever shown.
 	LastHeartbeat int64 `protobuf:"varint,6,opt,name=last_heartbeat,json=lastHeartbeat,proto3" json:"last_heartbeat,omitempty"`
-	// Empty while passing.
+	// Empty while passing, and in a message that has too many.
 	Output string `protobuf:"bytes,7,opt,name=output,proto3" json:"output,omitempty"`
 	// The check is gone from its agent.
 	Ended         bool `protobuf:"varint,8,opt,name=ended,proto3" json:"ended,omitempty"`

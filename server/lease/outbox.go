@@ -19,6 +19,9 @@ const (
 	// That can wait until the first of them is this near, which is further than the next acknowledgement.
 	// A server that was slow to answer is then not sent everything again with each answer that is quicker.
 	correctWithin = 2 * (KeepAlive + maxSlack)
+	// maxOutputBytes bounds the outputs in one message. Leases past it go without theirs, which the catalog brings.
+	// The limit on a node's checks then keeps even a message with all of its leases well within what a server takes.
+	maxOutputBytes = 1 << 20
 )
 
 // Renewal is a lease as its agent knows it.
@@ -96,6 +99,7 @@ func (o *Outbox) Take(now time.Duration) *pb.LinkUp {
 	offset := o.skew.Offset()
 	up := &pb.LinkUp{SentAt: int64(now + offset), Complete: o.complete, Slack: int64(o.slack), Leases: make([]*pb.Lease, 0, len(o.waiting))}
 	leases := make([]pb.Lease, len(o.waiting))
+	room := maxOutputBytes
 	for _, renewal := range o.waiting {
 		sent := &leases[len(up.Leases)]
 		*sent = pb.Lease{
@@ -105,8 +109,9 @@ func (o *Outbox) Take(now time.Duration) *pb.LinkUp {
 		if !renewal.LastHeartbeat.IsZero() {
 			sent.LastHeartbeat = renewal.LastHeartbeat.UnixNano()
 		}
-		if renewal.Status != pb.Status_PASSING {
+		if renewal.Status != pb.Status_PASSING && len(renewal.Output) <= room {
 			sent.Output = renewal.Output
+			room -= len(renewal.Output)
 		}
 		up.Leases = append(up.Leases, sent)
 		o.taken, o.lowest, o.earliest = max(o.taken, renewal.Version), min(o.lowest, offset), min(o.earliest, renewal.Deadline+offset)

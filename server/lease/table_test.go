@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
@@ -353,5 +356,16 @@ func TestDeadlinesThatWentOutEarlyAreCorrectedOnceTheyAreNear(t *testing.T) {
 	issuer.Observe(later, outbox, later)
 	if leases := outbox.Take(later).Leases; len(leases) != 1 || time.Duration(leases[0].Deadline) != now+time.Minute {
 		t.Errorf("near its deadline the server got %v, want the lease with its true deadline", leases)
+	}
+}
+
+func TestLongOutputsDoNotMakeALongMessage(t *testing.T) {
+	issuer, output := NewIssuer(1, time.Minute), strings.Repeat("x", catalog.MaxOutputBytes)
+	for check := range 2000 {
+		issuer.Renew(0, Renewal{Check: fmt.Sprint(check), Status: pb.Status_CRITICAL, Output: output, TTL: time.Minute})
+	}
+	up := issuer.Open(0, 0, func() {}).Take(0)
+	if size := proto.Size(up); len(up.Leases) != 2000 || size > 2*maxOutputBytes || up.Leases[0].Output != output {
+		t.Errorf("the message has %d leases in %d bytes", len(up.Leases), size)
 	}
 }
