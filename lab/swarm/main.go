@@ -33,7 +33,7 @@ func main() {
 	flag.IntVar(&s.changeRate, "changes", 100, "status changes a second")
 	flag.DurationVar(&s.killEvery, "kill-every", time.Minute, "the time between two killed leaders")
 	flag.DurationVar(&s.ttl, "ttl", 30*time.Second, "the TTL of every check; each beats three times in it")
-	flag.DurationVar(&s.nodeTTL, "node-ttl", lease.DefaultNodeTTL, "the node_ttl of every agent")
+	flag.DurationVar(&s.nodeTTL, "node-ttl", lease.DefaultNodeTTL, "the node_ttl of every node, servers included")
 	verbose := flag.Bool("v", false, "log what the swarm does")
 	rig.Main(func(ctx context.Context, dir, binary string) error {
 		if s.agentCount < 2 || s.agentCount > 50_000 || s.changeRate < 1 || min(s.duration, s.killEvery, s.ttl, s.nodeTTL) < 2*time.Second {
@@ -69,7 +69,8 @@ func putOffCollections(agents int) error {
 // run returns the figures that it got to, even with an error.
 func run(ctx context.Context, settings settings, dir, binary string) (figures *report, err error) {
 	s := &swarm{settings: settings, logger: slog.Default(), report: &report{}, ledger: newLedger(), stopwatch: stopwatch{pending: map[*instance]change{}}}
-	if s.cluster, err = rig.New(dir, rig.Options{Binary: binary, Servers: 3, Agents: 1}); err != nil {
+	options := rig.Options{Binary: binary, Servers: 3, Agents: 1, HCL: []string{fmt.Sprintf("node_ttl = %q", s.nodeTTL)}}
+	if s.cluster, err = rig.New(dir, options); err != nil {
 		return s.report, err
 	}
 	s.reader = s.cluster.Agents()[0]
