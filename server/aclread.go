@@ -17,7 +17,7 @@ const hiddenSecret = "<hidden>"
 
 // ReadACL lists or finds tokens, policies or roles.
 func (s *service) ReadACL(ctx context.Context, query *pb.ACLQuery) (*pb.ACLRecords, error) {
-	if !s.options.ACL.Enabled {
+	if !s.acl.Load().Enabled {
 		return nil, acl.ErrDisabled
 	}
 	return onLeader(ctx, s.Server, query.Relayed, func(*office) (*pb.ACLRecords, error) {

@@ -22,7 +22,7 @@ const resetFile = "acl-bootstrap-reset"
 
 // createBuiltInACLs makes the management policy, the anonymous token and the initial management token, where they are missing.
 func (s *Server) createBuiltInACLs() error {
-	if !s.options.ACL.Enabled {
+	if !s.acl.Load().Enabled {
 		return nil
 	}
 	state := s.Catalog()
@@ -37,7 +37,7 @@ func (s *Server) createBuiltInACLs() error {
 			AccessorId: acl.AnonymousAccessorID, SecretId: acl.AnonymousSecret, Description: "Anonymous Token", CreateTime: time.Now().UnixNano(),
 		}}})
 	}
-	if secret := s.options.ACL.InitialManagementToken; secret != "" && state.TokenBySecret(secret) == nil {
+	if secret := s.acl.Load().InitialManagementToken; secret != "" && state.TokenBySecret(secret) == nil {
 		token := &pb.Token{AccessorId: uuid.NewString(), SecretId: secret, Description: "Initial Management Token", CreateTime: time.Now().UnixNano()}
 		missing = append(missing, managementToken(token, state.BootstrapIndex))
 	}
@@ -47,6 +47,14 @@ func (s *Server) createBuiltInACLs() error {
 		}
 	}
 	return nil
+}
+
+// setUpACLsAfterReload is for a leader whose ACLs are turned on during its term.
+func (s *Server) setUpACLsAfterReload() error {
+	if s.Catalog().Token(acl.AnonymousAccessorID) != nil {
+		return nil
+	}
+	return s.createBuiltInACLs()
 }
 
 func managementToken(token *pb.Token, resetIndex uint64) *pb.ACLChange {

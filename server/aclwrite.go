@@ -31,7 +31,7 @@ var (
 
 // writeACL returns the record that a put stored.
 func (s *Server) writeACL(state *catalog.State, secret string, write *pb.ACLWrite) (*pb.ACLRecords, error) {
-	if !s.options.ACL.Enabled {
+	if !s.acl.Load().Enabled {
 		return nil, acl.ErrDisabled
 	}
 	if write.Change.GetBootstrap() != nil {

@@ -26,7 +26,10 @@ type caller struct {
 var anyone = &caller{Authorizer: acl.AllowAll()}
 
 // aclVersion names one state of the tokens, roles and policies. A restore can bring an index back with other rules.
-type aclVersion struct{ epoch, index uint64 }
+type aclVersion struct {
+	epoch, index uint64
+	defaultAllow bool
+}
 
 // callers caches compiled rules for one aclVersion.
 type callers struct {
@@ -50,19 +53,19 @@ func expired(token *pb.Token) bool {
 
 // authenticate returns acl.ErrNotFound for an unknown secret, which is the last word only on the leader.
 func (s *Server) authenticate(state *catalog.State, secret string) (*caller, error) {
-	if !s.options.ACL.Enabled {
+	if !s.acl.Load().Enabled {
 		return anyone, nil
 	}
 	token := liveToken(state, secret)
 	if token == nil {
 		return nil, acl.ErrNotFound
 	}
-	version := aclVersion{state.Epoch, state.ACLIndex}
+	version := aclVersion{state.Epoch, state.ACLIndex, s.acl.Load().DefaultAllow}
 	if who := s.callers.get(version, secret); who != nil {
 		return who, nil
 	}
 	rights := state.Rights(token, s.options.Datacenter)
-	rights.DefaultAllow = s.options.ACL.DefaultAllow
+	rights.DefaultAllow = version.defaultAllow
 	authorizer, err := acl.Compile(rights)
 	if err != nil {
 		return nil, err
@@ -92,7 +95,7 @@ func (c *callers) put(version aclVersion, secret string, who *caller) {
 
 // Resolve tells an agent what a token may do.
 func (s *service) Resolve(ctx context.Context, request *pb.ResolveRequest) (*pb.ResolveReply, error) {
-	if !s.options.ACL.Enabled {
+	if !s.acl.Load().Enabled {
 		return nil, acl.ErrDisabled
 	}
 	if s.ready.Load() && !request.Relayed {

@@ -23,7 +23,7 @@ func TestTokenStopsWorkingWhenItExpires(t *testing.T) {
 			t.Fatal(err)
 		}
 		state, _ := txn.Commit()
-		s := &Server{options: Options{ACL: ACLOptions{Enabled: true}}}
+		s := withACLs()
 
 		time.Sleep(time.Hour - time.Nanosecond)
 		if _, err := s.authenticate(state, secret); err != nil {
@@ -54,7 +54,7 @@ func withToken(t *testing.T, epoch uint64, service string) *catalog.State {
 }
 
 func TestRightsDoNotOutliveARestore(t *testing.T) {
-	s := &Server{options: Options{ACL: ACLOptions{Enabled: true}}}
+	s := withACLs()
 	for epoch, service := range []string{"web", "db"} {
 		who, err := s.authenticate(withToken(t, uint64(epoch), service), "secret")
 		if err != nil || !who.Allows(acl.Service, service, acl.Write) {
@@ -74,10 +74,16 @@ func TestAgentTagsCannotHideAChangeOfTags(t *testing.T) {
 		t.Fatal(err)
 	}
 	state, _ := txn.Commit()
-	s := &Server{options: Options{ACL: ACLOptions{Enabled: true}}}
+	s := withACLs()
 	forged := edit(&pb.Service{Tags: []string{"new"}, AgentTags: &pb.Strings{Values: []string{"old"}}})
 	command, accepted := s.review(state, "agent", &pb.Batch{Credential: &pb.Credential{Node: "node"}, Items: []*pb.Item{{Token: "deleted", Edit: forged}}})
 	if accepted || len(command.Refusals) != 1 {
 		t.Errorf("the batch became %v", command)
 	}
+}
+
+func withACLs() *Server {
+	s := &Server{}
+	s.acl.Store(&ACLOptions{Enabled: true})
+	return s
 }

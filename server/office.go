@@ -70,6 +70,7 @@ func (s *Server) lead(ctx context.Context) {
 	duties.Go(func() { s.repeat(ctx, "commit expiries", markEvery, func() error { return s.commitMarks(ctx) }) })
 	duties.Go(func() { s.repeat(ctx, "record departed nodes", departuresEvery, s.commitDepartures) })
 	duties.Go(func() { s.repeat(ctx, "delete expired tokens", time.Minute, s.deleteExpiredTokens) })
+	duties.Go(func() { s.repeat(ctx, "set up ACLs", departuresEvery, s.setUpACLsAfterReload) })
 	duties.Wait()
 }
 

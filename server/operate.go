@@ -17,7 +17,7 @@ import (
 func (s *service) Operate(ctx context.Context, request *pb.OperatorRequest) (*pb.OperatorReply, error) {
 	if request.Operation == pb.Operation_LIST_PEERS && !request.Relayed {
 		// Without quorum a restarted server may not even know the tokens, but with ACLs off it can still answer.
-		if s.ready.Load() || !s.options.ACL.Enabled {
+		if s.ready.Load() || !s.acl.Load().Enabled {
 			if reply, err := s.operate(ctx, nil, request); !errors.Is(err, acl.ErrNotFound) {
 				return reply, err
 			}

@@ -92,6 +92,7 @@ type Server struct {
 	writes   atomic.Int64
 	office   atomic.Pointer[office]
 	members  atomic.Pointer[members]
+	acl      atomic.Pointer[ACLOptions] // as last reloaded
 
 	membersChanged wake.All
 	officeTaken    wake.All
@@ -109,6 +110,7 @@ func Start(options Options) (*Server, error) {
 	s := &Server{options: options, logger: options.Logger, proposals: make(chan struct{}, maxProposals), bulletin: newBulletin()}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.members.Store(&members{})
+	s.acl.Store(&options.ACL)
 	s.leases = newLeases(options.Clock, options.Name)
 	s.hub, s.fsm = s.leases.hub, newFSM(s.leases, &s.bulletin)
 
@@ -140,6 +142,12 @@ func Start(options Options) (*Server, error) {
 		s.tasks.Go(func() { task(s.ctx) })
 	}
 	return s, nil
+}
+
+// SetACL puts new access control settings into effect.
+func (s *Server) SetACL(options ACLOptions) {
+	s.acl.Store(&options)
+	s.bulletin.outdated.Wake()
 }
 
 // Halted gives the reason, if one arises, that the server can no longer keep the catalog. The agent must then stop.

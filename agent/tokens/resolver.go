@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-registry/muster/acl"
@@ -24,6 +25,8 @@ const (
 	// Each new token has reviewsEach others looked at, and asked about again if they were unused for reviewAfter.
 	reviewsEach, reviewAfter = 3, time.Minute
 )
+
+const unresolvedAccessor = "unknown (no server can resolve it, so acl.down_policy decides)"
 
 // Servers is what a Resolver needs of an rpc.Client.
 type Servers interface {
@@ -43,12 +46,11 @@ type Options struct {
 
 // Resolver finds out what a token may do.
 type Resolver struct {
-	options  Options
+	options  atomic.Pointer[Options]
 	store    *Store
 	servers  Servers
 	logger   *slog.Logger
 	recovery *acl.Authorizer
-	down     *acl.Authorizer
 
 	ctx    context.Context // ends with Close
 	cancel context.CancelFunc
@@ -72,14 +74,17 @@ type cached struct {
 // NewResolver returns a Resolver. Close it once nothing calls it any more.
 func NewResolver(options Options, store *Store, servers Servers, logger *slog.Logger) *Resolver {
 	r := &Resolver{
-		options: options, store: store, servers: servers, logger: logger,
+		store: store, servers: servers, logger: logger,
 		recovery: acl.NewAuthorizer("agent-recovery:"+options.NodeName, false, acl.AgentRecovery(options.NodeName)),
-		down:     acl.NewAuthorizer("unknown (no server can resolve it, so acl.down_policy decides)", options.DownAllow),
 		known:    map[string]*cached{}, unknown: map[string]*cached{},
 	}
+	r.options.Store(&options)
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r
 }
+
+// SetOptions puts new settings into effect, other than the NodeName.
+func (r *Resolver) SetOptions(options Options) { r.options.Store(&options) }
 
 // Close ends the questions in flight.
 func (r *Resolver) Close() {
@@ -89,7 +94,7 @@ func (r *Resolver) Close() {
 
 // Effective is the token to show the servers for a request that carried secret. It is empty while ACLs are off.
 func (r *Resolver) Effective(secret string) string {
-	if !r.options.Enabled {
+	if !r.options.Load().Enabled {
 		return ""
 	}
 	return cmp.Or(secret, r.store.Get(Default))
@@ -106,7 +111,7 @@ func (r *Resolver) Invalidate() {
 func (r *Resolver) Resolve(ctx context.Context, secret string) (localstate.Caller, error) {
 	caller := localstate.Caller{Token: secret}
 	token := r.Effective(secret)
-	if !r.options.Enabled {
+	if !r.options.Load().Enabled {
 		caller.Rights = acl.AllowAll()
 		return caller, nil
 	}
@@ -130,8 +135,8 @@ func (r *Resolver) Resolve(ctx context.Context, secret string) (localstate.Calle
 	}
 
 	switch {
-	case c.fetched.IsZero() || !usable && !r.options.KeepCached:
-		caller.Rights, caller.Unresolved = r.down, true
+	case c.fetched.IsZero() || !usable && !r.options.Load().KeepCached:
+		caller.Rights, caller.Unresolved = acl.NewAuthorizer(unresolvedAccessor, r.options.Load().DownAllow), true
 	case c.rights == nil || !c.expires.IsZero() && time.Now().After(c.expires):
 		return caller, acl.ErrNotFound
 	default:
@@ -151,7 +156,7 @@ func (r *Resolver) lookUp(token string) (known cached, usable bool, answered <-c
 	}
 	seen := !c.fetched.IsZero()
 	unchanged := seen && c.generation == r.generation
-	if unchanged && time.Since(c.fetched) < max(r.options.TTL, patience) {
+	if unchanged && time.Since(c.fetched) < max(r.options.Load().TTL, patience) {
 		return *c, true, nil
 	}
 	r.askLocked(token, c)
