@@ -15,6 +15,7 @@ import (
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/gcpace"
 	"github.com/muster-registry/muster/internal/logs"
+	"github.com/muster-registry/muster/server/internal/election"
 	"github.com/muster-registry/muster/server/raftstore"
 	"github.com/muster-registry/muster/server/rpc"
 )
@@ -35,7 +36,7 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 	logger := logs.Hclog(s.logger.With("part", "raft"))
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger, config.NoLegacyTelemetry = raft.ServerID(s.options.ID), logger, true
-	timeout := s.options.ElectionTimeout
+	timeout := election.RaftTimeout(s.options.ElectionTimeout)
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = timeout, timeout, timeout
 	config.CommitTimeout = 25 * time.Millisecond // followers learn of the last commit only this late, and an idle leader calls them this often
 	config.BatchApplyCh, config.MaxAppendEntries, config.ShutdownOnRemove = true, maxAppendEntries, false
@@ -75,6 +76,11 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 		return cmp.Or(s.fsm.failure(), err) // Raft says only that it could load no snapshot
 	}
 	s.transport.raft.Store(s.raft)
+	s.elections = election.New(election.Options{
+		ID: config.LocalID, Timeout: s.options.ElectionTimeout, Raft: s.raft,
+		Transport: s.transport.NetworkTransport, Inbox: s.transport.calls, Logger: s.logger.With("part", "raft"),
+	})
+	s.transport.tasks.Go(func() { s.elections.Run(s.transport.ctx) })
 	return nil
 }
 
@@ -157,7 +163,7 @@ func (s *service) Ping(context.Context, *pb.PingRequest) (*pb.Pong, error) {
 
 // lastContact is the time since the leader was heard. It is 0 on the leader, and negative if there never was one.
 func (s *Server) lastContact() time.Duration {
-	switch last := s.raft.LastContact(); {
+	switch last := s.elections.LastContact(); {
 	case s.raft.State() == raft.Leader:
 		return 0
 	case last.IsZero():

@@ -20,6 +20,7 @@ import (
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/internal/election"
 	"github.com/muster-registry/muster/server/internal/feed"
 	"github.com/muster-registry/muster/server/raftstore"
 	"github.com/muster-registry/muster/server/rpc"
@@ -36,7 +37,7 @@ type Options struct {
 	// A server with no Raft state forms a cluster alone with Bootstrap, or else once it knows BootstrapExpect servers.
 	Bootstrap       bool
 	BootstrapExpect int
-	// ElectionTimeout is also Raft's heartbeat timeout and its leader's lease.
+	// ElectionTimeout is the silence after which a leader is lost, while the servers run on time.
 	ElectionTimeout                 time.Duration
 	SnapshotInterval                time.Duration
 	SnapshotThreshold, TrailingLogs uint64
@@ -72,6 +73,7 @@ type Server struct {
 	store     *raftstore.Store
 	transport *transport
 	raft      *raft.Raft
+	elections *election.Monitor
 	fsm       *fsm
 	hub       *feed.Hub
 	leases    *leases

@@ -34,7 +34,7 @@ type transport struct {
 	snapshots raft.SnapshotStore
 	logger    hclog.Logger
 	calls     chan raft.RPC
-	passing   sync.WaitGroup
+	tasks     sync.WaitGroup // they end with ctx
 }
 
 func newTransport(s *Server, listener net.Listener, log raft.LogStore, snapshots raft.SnapshotStore, logger hclog.Logger) *transport {
@@ -47,7 +47,7 @@ func newTransport(s *Server, listener net.Listener, log raft.LogStore, snapshots
 		// for ever on the next but one: the follower gets no more entries, and shutdown hangs.
 		MaxRPCsInFlight: 1,
 	})
-	t.passing.Go(t.passCalls)
+	t.tasks.Go(t.passCalls)
 	return t
 }
 
@@ -133,7 +133,7 @@ func (t *transport) stillReplicating(id raft.ServerID, target raft.ServerAddress
 // Close also cuts short the calls in flight, which Raft's shutdown would wait for.
 func (t *transport) Close() error {
 	t.cancel()
-	t.passing.Wait()
+	t.tasks.Wait()
 	t.CloseStreams()
 	return t.NetworkTransport.Close()
 }
