@@ -54,7 +54,7 @@ func (a *Agent) startServer() error {
 	a.serverPort = listener.Addr().(*net.TCPAddr).AddrPort().Port()
 	options := serverOptions(c)
 	options.ID, options.Dir, options.Address = a.nodeID, a.dataDir, netip.AddrPortFrom(c.AdvertiseAddr, a.serverPort)
-	options.Listener, options.Port.Security, options.Dialer = listener, &a.certs, a.dialer()
+	options.Listener, options.Port.Security, options.Tokens = listener, &a.certs, a.admissionTokens
 	options.Peers, options.Clock, options.Logger, options.Committed = a.client, a.clock, a.logger, a.metrics.Committed
 	if a.server, err = server.Start(options); err != nil {
 		return err
@@ -92,9 +92,17 @@ func serverOptions(c *config.Config) server.Options {
 
 // followGossip hands membership to the client and the server.
 func (a *Agent) followGossip(ctx context.Context) {
+	warned := false
 	for wake.Wait(ctx, a.pool.Changed, 10*time.Second) {
 		members, servers := a.pool.Members()
-		a.client.SetServers(servers)
+		trusted, doubted := a.trust().sort(servers)
+		a.client.SetServers(trusted, doubted...)
+		stranded := a.server == nil && len(doubted) > 0 && !a.client.Connected()
+		if stranded && !warned {
+			a.logger.Warn("gossip lists servers that neither retry_join nor this cluster's servers have named, so they get no link; "+
+				"if they are the cluster's, run `muster join` with one of them on this node", "addresses", doubted)
+		}
+		warned = stranded
 		a.joiner.poolSize.Store(int64(len(members)))
 		if a.server != nil {
 			a.server.SetMembers(members)
@@ -109,6 +117,7 @@ func (a *Agent) startLinks() error {
 	a.own(func(ctx context.Context) { a.client.Run(ctx, credential, a.onNews) })
 	a.own(a.joiner.run)
 	a.stopSync = a.own(func(ctx context.Context) { a.local.Sync(ctx, a.client) })
+	a.own(func(ctx context.Context) { a.local.ReviewTokens(ctx, a.resolver) })
 	if a.server != nil {
 		a.onClose(func() error {
 			a.retire()
@@ -127,8 +136,15 @@ func (a *Agent) retire() {
 
 func (a *Agent) onNews(old, news *pb.News) {
 	a.joiner.hear(old, news)
+	if old == nil && a.server != nil {
+		a.pool.Changed.Wake() // it may have met a fellow founder
+	}
 	if rpc.ACLsChanged(old, news) {
-		a.resolver.Invalidate()
+		if records, all := rpc.ChangedACLRecords(old, news); all {
+			a.resolver.Invalidate()
+		} else {
+			a.resolver.InvalidateRecords(records)
+		}
 	}
 	a.local.Hear(old, news)
 }
@@ -148,6 +164,7 @@ func (a *Agent) Leave(ctx context.Context) error {
 
 	ctx = context.WithoutCancel(ctx) // half a leave is worse than a whole one
 	if a.server != nil {
+		a.server.Leave()
 		a.retire()
 	}
 	if a.client.Connected() {
@@ -183,10 +200,18 @@ func (a *Agent) awaitRemoval(ctx context.Context) {
 
 // ForceLeave removes a failed node from the catalog and from gossip.
 func (a *Agent) ForceLeave(ctx context.Context, token, node string, prune bool) error {
-	_, err := a.client.Write(ctx, &pb.WriteRequest{Token: token, Write: &pb.WriteRequest_ForceLeave{ForceLeave: node}})
+	request := &pb.WriteRequest{Token: token, Write: &pb.WriteRequest_ForceLeave{ForceLeave: node}}
+	_, err := a.client.Write(ctx, request)
 	if rpc.Final(err) {
 		return err
 	}
-	// Gossip can do its part with no leader, and may be what gives the servers their quorum back.
-	return errors.Join(a.pool.ForceLeave(node, prune), err)
+	// Gossip can do its part with no leader.
+	if err := errors.Join(a.pool.ForceLeave(ctx, node, prune), err); err != nil || !prune {
+		return err
+	}
+	// If gossip had the node as alive just now, the leader left it to gossip, which has since forgotten it.
+	if _, err := a.client.Write(ctx, request); !errors.Is(err, rpc.ErrNotFound) {
+		return err
+	}
+	return nil
 }

@@ -127,8 +127,7 @@ func lead(t *testing.T, node *agenttest.Node, data []byte) {
 	transport, err := raft.NewTCPTransport("127.0.0.1:0", nil, 1, time.Second, io.Discard)
 	formattest.Must(t, err)
 	defer func() { formattest.Must(t, transport.Close()) }()
-	address, err := node.Client.Status().Leader(t.Context(), api.Query{})
-	formattest.Must(t, err)
+	address := netip.AddrPortFrom(node.Config.AdvertiseAddr, node.Config.ServerPort).String()
 	agenttest.Eventually(t, "the server takes the entry", func() bool {
 		stats := node.Agent.Self().Stats["raft"]
 		number := func(key string) uint64 {
@@ -162,7 +161,10 @@ func TestFollowerStopsAtAnEntryThatItDoesNotUnderstand(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			server := agenttest.Start(t, agenttest.Options{}).Servers[0]
+			// Only a server that is in no cluster yet follows whoever calls.
+			server := agenttest.Start(t, agenttest.Options{}).Add(true)
+			server.Config.RetryJoin = nil
+			server.Start()
 			data, err := test.format.Seal(nil, test.command)
 			formattest.Must(t, err)
 			lead(t, server, data)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -20,6 +21,9 @@ import (
 // An agent that lacks servers looks for them this often, whatever retry_interval says: nothing should need tuning.
 const joinEvery = 500 * time.Millisecond
 
+// maxJoinsRemembered bounds the targets of `muster join` that stay trusted.
+const maxJoinsRemembered = 64
+
 // joiner keeps the node in the gossip pool, from which it learns of the servers.
 type joiner struct {
 	*Agent
@@ -28,14 +32,15 @@ type joiner struct {
 	poolSize        atomic.Int64
 
 	mu       sync.Mutex
-	inFlight map[string]bool // the names being resolved and the addresses being joined
-	failing  map[string]bool // those whose failure has been logged
-	newLinks []string        // the gossip addresses of servers to join again
+	inFlight map[string]bool             // the names being resolved and the addresses being joined
+	failing  map[string]bool             // those whose failure has been logged
+	newLinks []string                    // the gossip addresses of servers to join again
+	named    map[string][]netip.AddrPort // what each target that an operator gave last resolved to
 	woken    wake.One
 }
 
 func newJoiner(a *Agent) *joiner {
-	return &joiner{Agent: a, inFlight: map[string]bool{}, failing: map[string]bool{}, woken: wake.NewOne()}
+	return &joiner{Agent: a, inFlight: map[string]bool{}, failing: map[string]bool{}, named: map[string][]netip.AddrPort{}, woken: wake.NewOne()}
 }
 
 // needsJoining reports whether to join a server again on a new link: one that has restarted knows nothing of the pool.
@@ -92,10 +97,33 @@ func (j *joiner) targets() (targets []string) {
 // joinAll tries all addresses of a name at once, so that a silent one holds up nothing.
 func (j *joiner) joinAll(ctx context.Context, target string) error {
 	addresses, err := gossip.Resolve(ctx, target)
+	if slices.Contains(j.config.RetryJoin, target) {
+		j.noteNamed(target, addresses)
+	}
 	for _, address := range addresses {
 		j.start("join "+address.String(), func() error { return j.join(address) })
 	}
 	return err
+}
+
+func (j *joiner) noteNamed(target string, addresses []netip.AddrPort) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if len(addresses) == 0 || slices.Equal(j.named[target], addresses) {
+		return
+	}
+	if len(j.named) >= len(j.config.RetryJoin)+maxJoinsRemembered {
+		maps.DeleteFunc(j.named, func(old string, _ []netip.AddrPort) bool { return !slices.Contains(j.config.RetryJoin, old) })
+	}
+	j.named[target] = addresses
+	j.pool.Changed.Wake()
+}
+
+// namedAddresses lists the gossip addresses that an operator has given.
+func (j *joiner) namedAddresses() []netip.AddrPort {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Concat(slices.Collect(maps.Values(j.named))...)
 }
 
 func (j *joiner) join(address netip.AddrPort) error {
@@ -148,6 +176,7 @@ func (j *joiner) remember(ctx context.Context) {
 		return
 	}
 	j.start("remember the servers", func() error {
+		defer j.pool.Changed.Wake() // whom the agent trusts follows from them
 		return j.local.SaveSettings(ctx, func(settings *pb.LocalSettings) {
 			if !j.leaving.Load() {
 				settings.Servers = addresses
@@ -162,6 +191,7 @@ func (a *Agent) Join(ctx context.Context, target string) error {
 	if err != nil {
 		return err
 	}
+	a.joiner.noteNamed(target, addresses)
 	outcomes := make(chan error, len(addresses))
 	for _, address := range addresses {
 		a.joiner.joins.Go(func() { outcomes <- a.joiner.join(address) })

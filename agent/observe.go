@@ -10,6 +10,8 @@ import (
 // Ready returns nil if the agent can answer a default read, and otherwise an rpc.ErrUnavailable that says why not.
 func (a *Agent) Ready() error {
 	switch news := a.client.News(); {
+	case a.server != nil && a.server.Refusal() != nil:
+		return fmt.Errorf("%w: %w", rpc.ErrUnavailable, a.server.Refusal())
 	case news.GetLeader() == "":
 		return a.client.Unavailable(nil)
 	case !news.Ready || a.server != nil && !a.server.Ready():

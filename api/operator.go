@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"net/http"
+	"net/url"
 )
 
 const keyringPath = "operator/keyring"
@@ -35,4 +36,10 @@ func (o Operator) RemoveKey(ctx context.Context, key string) error {
 
 func (o Operator) changeKey(ctx context.Context, method, key string) error {
 	return o.c.send(ctx, request{method: method, path: keyringPath, body: KeyringRequest{Key: key}})
+}
+
+// AdmitPeer lets the running server at an address, such as "10.0.0.4:8300", join although it has neither a
+// server certificate nor a token with acl:write. It can then read every token.
+func (o Operator) AdmitPeer(ctx context.Context, address string) error {
+	return o.c.send(ctx, request{method: http.MethodPost, path: "operator/raft/peer", params: url.Values{"address": {address}}})
 }

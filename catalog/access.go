@@ -143,7 +143,7 @@ func (t *Txn) changeACL(change *pb.ACLChange) (err error) {
 		err = ErrUnknownCommand
 	}
 	if err == nil {
-		t.ACLIndex = t.Index
+		t.noteACLChange(changedRecord(change))
 	}
 	return err
 }

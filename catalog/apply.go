@@ -54,6 +54,8 @@ func (t *Txn) Apply(index uint64, command *pb.Command) error {
 		return t.changeACL(change.Acl)
 	case *pb.Command_Drain:
 		return t.changeDrain(change.Drain)
+	case *pb.Command_Level:
+		return t.raiseLevel(Level(change.Level))
 	default:
 		return ErrUnknownCommand
 	}

@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/seal"
 )
 
 // Restore builds a State from the records of a Snapshot. Every topic then has the snapshot's index.
@@ -50,6 +51,9 @@ func (r *restorer) add(record *pb.SnapshotRecord) error {
 		header := record.Header
 		r.Index, r.Epoch, r.ACLIndex, r.BootstrapIndex = header.Index, header.Epoch, header.AclIndex, header.BootstrapIndex
 		r.changeIndex, r.nodesIndex, r.removalIndex = r.Index, r.Index, r.Index
+		if r.Level = Level(header.Level); r.Level > MaxLevel {
+			return fmt.Errorf("was %w (feature level %d; this one goes up to %d)", seal.ErrNewer, r.Level, MaxLevel)
+		}
 	case *pb.SnapshotRecord_Node:
 		r.node, r.changes = Fold(record.Node.Name), Changes{}
 		r.storeNode(record.Node)

@@ -24,7 +24,7 @@ func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
 			err = write(record)
 		}
 	}
-	header := &pb.SnapshotHeader{Index: s.Index, Epoch: s.Epoch, AclIndex: s.ACLIndex, BootstrapIndex: s.BootstrapIndex}
+	header := &pb.SnapshotHeader{Index: s.Index, Epoch: s.Epoch, AclIndex: s.ACLIndex, BootstrapIndex: s.BootstrapIndex, Level: uint32(s.Level)}
 	emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Header{Header: header}})
 	last := lastByName{}
 	for name, row := range s.nodes.rows() {

@@ -25,6 +25,7 @@ type State struct {
 	ACLIndex uint64
 	// BootstrapIndex is that of the entry that made the first management token.
 	BootstrapIndex uint64
+	Level          Level
 
 	// The last change to any node, service or check; to a node; and the last removal of a node or a service name.
 	changeIndex, nodesIndex, removalIndex uint64
@@ -46,6 +47,7 @@ type State struct {
 	tokensBySecret table[*pb.Token]
 	policies       namedTable[*pb.Policy]
 	roles          namedTable[*pb.Role]
+	aclChanges     []aclChange // oldest first; not in snapshots
 }
 
 type nodeRow struct {

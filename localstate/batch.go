@@ -147,7 +147,7 @@ func (s *State) describe(it *item) (*pb.Item, *pb.Held) {
 			return &pb.Item{Edit: &pb.Edit{Edit: &pb.Edit_RemoveService{RemoveService: id}}}, nil
 		}
 		edit := &pb.Edit{Edit: &pb.Edit_Service{Service: service.Service}}
-		return &pb.Item{Token: cmp.Or(service.Token, tokens.Registration(service.FromConfig)), AccessorId: service.AccessorId, Edit: edit},
+		return &pb.Item{Token: s.tokenOf(service.Token, service.FromConfig), AccessorId: service.AccessorId, CheckToken: it.doubted, Edit: edit},
 			&pb.Held{Hash: catalog.HashService(service.Service)}
 	case pb.ItemKind_CHECK:
 		c := s.live.checks[id]
@@ -157,7 +157,7 @@ func (s *State) describe(it *item) (*pb.Item, *pb.Held) {
 		wanted := record(c.LocalCheck, c.result)
 		wanted.LeaseFloor = s.running[id].floor
 		edit := &pb.Edit{Edit: &pb.Edit_Check{Check: wanted}}
-		return &pb.Item{Token: cmp.Or(c.Token, tokens.Registration(c.FromConfig)), AccessorId: c.AccessorId, Edit: edit},
+		return &pb.Item{Token: s.tokenOf(c.Token, c.FromConfig), AccessorId: c.AccessorId, CheckToken: it.doubted, Edit: edit},
 			&pb.Held{Hash: catalog.HashCheck(wanted), Status: wanted.Status}
 	default:
 		return &pb.Item{Token: tokens.Agent(), Edit: &pb.Edit{Edit: &pb.Edit_Node{Node: s.node}}}, &pb.Held{Hash: catalog.HashNode(s.node)}
@@ -190,6 +190,7 @@ func (s *State) land(now time.Time, f *flight, result *pb.BatchResult) {
 		default:
 			it.held, it.heldStatus, it.lastAttempt = wanted.GetHash(), wanted.GetStatus(), now
 			it.forced = it.forced && it.queued()
+			it.doubted = it.doubted && it.forced
 			s.synced(now, it)
 		}
 	}

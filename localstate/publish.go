@@ -49,6 +49,9 @@ func (s *State) publishCheck(now time.Time, id string, c *check) {
 	}
 
 	key := catalog.CheckKey(id)
+	if old == nil || c == nil || old.LocalCheck != c.LocalCheck {
+		s.forgetBeatRefusal(id)
+	}
 	if old == nil {
 		s.tracker.item(key).removalToken = ""
 	} else if c == nil {

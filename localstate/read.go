@@ -72,7 +72,7 @@ func (s *State) Count() (services, checks int) {
 // Stats are a State's figures at one moment.
 type Stats struct {
 	Services, Checks int
-	// Pending and Refused count the items that wait for a server, and those that it turned down.
+	// Pending and Refused count the items that wait for a server, and those that it turned down or whose heartbeats are refused.
 	Pending, Refused int
 	// SyncLag is how long the oldest pending item has waited.
 	SyncLag time.Duration
@@ -86,7 +86,7 @@ func (s *State) Stats() Stats {
 	defer s.mu.Unlock()
 	stats := Stats{Services: len(s.live.services), Checks: len(s.live.checks), Expiries: s.expiries}
 	for _, it := range s.tracker.items {
-		if it.refusal != "" {
+		if it.refusal != "" || it.beatRefusal != "" {
 			stats.Refused++
 		} else if !it.waitingSince.IsZero() {
 			stats.Pending, stats.SyncLag = stats.Pending+1, max(stats.SyncLag, time.Since(it.waitingSince))

@@ -33,8 +33,10 @@ func (s *State) beat(caller Caller, id string, status pb.Status, output string) 
 	}
 	ownToken := caller.Unresolved && subtle.ConstantTimeCompare([]byte(caller.Token), []byte(c.Token)) == 1
 	if err := s.authorize(caller, c.ServiceId); err != nil && !ownToken {
+		s.beatRefused(id, caller.Token, err)
 		return nil, err
 	}
+	s.forgetBeatRefusal(id)
 	s.observe(c, status, output)
 	return s.pending, nil
 }

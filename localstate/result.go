@@ -74,7 +74,7 @@ func (s *State) current(c *check, now time.Time) result {
 	case !s.lapsed(c, now):
 		return r
 	case c.isTTL():
-		return r.lapse(r.deadline, s.expiryOutput(r))
+		return r.lapse(r.deadline, s.expiryOutput(c.Id, r))
 	default:
 		return r.lapse(now, fmt.Sprintf("The last result, from %s, is too old to trust; the check is being run again", lease.Timestamp(r.at)))
 	}
@@ -90,7 +90,7 @@ func (r result) lapse(when time.Time, output string) result {
 	return r
 }
 
-func (s *State) expiryOutput(r result) string {
+func (s *State) expiryOutput(id string, r result) string {
 	last := "no heartbeat since it was registered at"
 	if r.observed {
 		last = "last heartbeat at"
@@ -99,8 +99,11 @@ func (s *State) expiryOutput(r result) string {
 	if r.output != "" {
 		output += ". Last output: " + r.output
 	}
-	return checks.Truncate(output, max(s.options.OutputLimit, 512))
+	return checks.Truncate(s.withBeatRefusal(id, output), s.ownOutputLimit())
 }
+
+// ownOutputLimit leaves room for what the agent itself has to say.
+func (s *State) ownOutputLimit() int { return max(s.options.OutputLimit, 512) }
 
 func (r result) proto() *pb.LocalResult {
 	nanos := func(t time.Time) int64 {

@@ -68,8 +68,8 @@ type State struct {
 	identity *pb.LocalIdentity
 	started  time.Time
 
-	changed                          wake.All
-	wakeWriter, wakeTimers, wakeSync wake.One
+	changed                                      wake.All
+	wakeWriter, wakeTimers, wakeSync, wakeReview wake.One
 
 	mu sync.Mutex
 	// live is what readers and the servers are told. draft is live plus the changes on their way
@@ -114,7 +114,7 @@ func newState(options Options, disk disk, all *stored) *State {
 	now := time.Now()
 	s := &State{
 		options: options, disk: disk, identity: all.identity, started: now,
-		wakeWriter: wake.NewOne(), wakeTimers: wake.NewOne(), wakeSync: wake.NewOne(),
+		wakeWriter: wake.NewOne(), wakeTimers: wake.NewOne(), wakeSync: wake.NewOne(), wakeReview: wake.NewOne(),
 		live: newInventory(), draft: newInventory(), settings: all.settings, draftSettings: all.settings,
 		pending: newGroup(), running: map[string]*running{}, timers: newTimers(), tracker: newTracker(),
 		unreported: map[catalog.ItemKey]struct{}{}, reruns: reruns{before: map[string]pb.Status{}}, drains: newDrains(all.settings.Drains, 0),

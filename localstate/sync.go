@@ -1,6 +1,7 @@
 package localstate
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -98,6 +99,9 @@ func (l *syncLoop) compare(ctx context.Context, sum uint64) error {
 		return err
 	}
 	l.tracker.compared(comparison)
+	if !comparison.Equal {
+		l.wakeReview.Wake() // after a start, only now is it known what is listed
+	}
 	stretch := min(max(comparison.Stretch, 1), maxStretch)
 	l.nextDigest = time.Now().Add(time.Duration(stretch) * (minDigestEvery + rand.N(maxDigestEvery-minDigestEvery)))
 	return nil
@@ -148,11 +152,12 @@ func (s *State) Recheck() {
 	s.wakeSync.Wake()
 }
 
-// RetryRefused sends the refused items again now: an ACL or one of the agent's tokens has changed.
+// RetryRefused sends the refused items again now, and looks at the others' tokens: an ACL or one of the agent's tokens has changed.
 func (s *State) RetryRefused() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tracker.retryRefused()
+	s.wakeReview.Wake()
 	s.wakeSync.Wake()
 }
 
@@ -198,10 +203,10 @@ func (s *State) SyncStatus() []SyncItem {
 
 func (s *State) status(it *item) api.SyncItem {
 	status := api.SyncItem{
-		State: api.SyncSynced, Error: it.refusal, Attempts: it.attempts,
+		State: api.SyncSynced, Error: cmp.Or(it.beatRefusal, it.refusal), Attempts: it.attempts,
 		LastAttempt: it.lastAttempt, LastSynced: it.lastSynced, NextAttempt: it.due,
 	}
-	if it.refusal != "" {
+	if status.Error != "" {
 		status.State = api.SyncRefused
 	} else if it.inFlight || it.queued() {
 		status.State = api.SyncPending

@@ -33,11 +33,13 @@ type item struct {
 
 	inFlight     bool
 	forced       bool      // to be sent even if the hashes agree
+	doubted      bool      // its token seems to have lost its right, and the servers are to check that
 	due          time.Time // its place in tracker.later, if not zero
 	removalToken string
 	waitingSince time.Time // since when it has been ready or in flight, if not zero
 
 	refusal                 string
+	beatRefusal             string // why this agent turns down the check's heartbeats
 	attempts                int
 	lastAttempt, lastSynced time.Time
 }

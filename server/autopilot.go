@@ -1,21 +1,38 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
 	autopilot "github.com/hashicorp/raft-autopilot"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/logs"
-	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/internal/serverauth"
 	"github.com/muster-registry/muster/server/rpc"
 )
+
+// A server is removed as dead only when gossip has lost it, and it has not answered the leader for deadAfter.
+const deadAfter = 3 * time.Second
+
+// pilot keeps Raft's members during one term as leader. It implements autopilot.ApplicationIntegration.
+// Gossip only says where to look: whoever holds its key can make it say anything.
+type pilot struct {
+	*Server
+	autopilot     *autopilot.Autopilot
+	levelObstacle atomic.Pointer[error]
+
+	mu          sync.Mutex
+	silentSince map[raft.ServerID]time.Time
+}
 
 func (s *Server) newPilot() *pilot {
 	p := &pilot{Server: s}
@@ -24,52 +41,72 @@ func (s *Server) newPilot() *pilot {
 	return p
 }
 
-// run keeps Raft's members in step with gossip while this server leads. Autopilot promotes the stable and removes the dead.
+// run adds servers, removes those that leave, and raises the feature level. Autopilot promotes the stable and removes the dead.
 func (p *pilot) run(ctx context.Context) {
 	p.autopilot.Start(ctx)
 	defer func() { <-p.autopilot.Stop() }()
+	var complained time.Time
 	for ctx.Err() == nil {
-		changed := p.membersChanged.Next()
-		if err := p.reconcile(ctx); err != nil && p.inOffice() != nil {
+		gossipChanged, linksChanged := p.membersChanged.Next(), p.options.Peers.Changed()
+		err := p.raiseLevel(ctx)
+		if obstacle := err; errors.Is(obstacle, rpc.ErrLevel) {
+			p.levelObstacle.Store(&obstacle)
+			err = nil
+		}
+		err = errors.Join(err, p.reconcile(ctx))
+		if err != nil && p.inOffice() != nil && time.Since(complained) > 10*time.Second {
+			complained = time.Now()
 			p.logger.Warn("cannot update Raft's members", "error", err)
 		}
-		wake.Wait(ctx, changed, 5*time.Second)
+		select {
+		case <-gossipChanged:
+		case <-linksChanged:
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+		}
 	}
 }
 
-// pilot implements autopilot.ApplicationIntegration.
-type pilot struct {
-	*Server
-	autopilot *autopilot.Autopilot
-}
-
 func (p *pilot) reconcile(ctx context.Context) (err error) {
-	for id, member := range p.members.Load().servers {
+	for _, link := range p.options.Peers.Links() {
+		member := p.members.Load().server(link.Server.Id, link.Server.Address)
 		switch {
-		case member.Status == Left && id != p.options.ID:
-			err = errors.Join(err, p.autopilot.RemoveServer(raft.ServerID(id)))
-		case member.Status != Alive:
-		case member.Bootstrap && p.options.Bootstrap && id != p.options.ID:
-			err = errors.Join(err, fmt.Errorf("server %s is also in bootstrap mode, so it has a cluster of its own; only one may be", member.Name))
-		default:
-			err = errors.Join(err, p.admit(ctx, member))
+		case member.Status == Alive:
+			err = errors.Join(err, p.addServer(ctx, link, member))
+		case member.ID != p.options.ID && p.inRaft(link.Server.Id) && p.ping(ctx, link.Server.Id).GetLeaving():
+			p.logger.Info("removing a server that is leaving", "server", link.Server.Name)
+			err = errors.Join(err, p.autopilot.RemoveServer(raft.ServerID(link.Server.Id)))
 		}
 	}
 	return err
 }
 
-// admit makes sure that Raft has a living server, at its present address.
+// addServer makes sure that Raft has a linked server, at its present address.
 //
 // Raft can change a follower's address in place, but does so in a data race with its replication. So one that has
 // moved is removed and added again, when quorum allows. Until then the addressBook reaches it.
-func (p *pilot) admit(ctx context.Context, member Member) error {
-	server, peers := p.describe(member), p.peerStates()
+func (p *pilot) addServer(ctx context.Context, link *rpc.Link, member Member) error {
+	server, peers := p.toAutopilot(link.Server, Alive), p.peerStates()
 	i := slices.IndexFunc(peers, func(peer *pb.PeerState) bool { return peer.Id == member.ID })
-	if i < 0 || peers[i].Address == string(server.Address) || server.IsLeader {
+	switch {
+	case i >= 0 && peers[i].Address == string(server.Address):
+		return nil
+	case server.IsLeader:
 		return p.autopilot.AddServer(server)
+	case member.Bootstrap && p.options.Bootstrap:
+		return fmt.Errorf("server %s is also in bootstrap mode, so it has a cluster of its own; only one may be", member.Name)
+	case i < 0 && p.acl.Load().Enabled && !link.Proven():
+		return fmt.Errorf("server %s may not join: %w", member.Name, serverauth.ErrUnproven)
 	}
-	if p.ping(ctx, member.ID) == nil {
-		return fmt.Errorf("server %s has moved to %s, and does not answer there yet", member.Name, server.Address)
+	switch pong := p.ping(ctx, member.ID); {
+	case pong == nil:
+		return fmt.Errorf("server %s does not answer at %s yet", member.Name, server.Address)
+	case pong.Leaving:
+		return nil
+	case catalog.Level(pong.MaxLevel) < p.Catalog().Level:
+		return fmt.Errorf("server %s may not join: it runs an earlier release than this cluster needs; upgrade it", member.Name)
+	case i < 0:
+		return p.autopilot.AddServer(server)
 	}
 	if err := p.removePeer(ctx, peers, member.ID); err != nil {
 		return fmt.Errorf("record that server %s has moved: %w", member.Name, err)
@@ -80,12 +117,12 @@ func (p *pilot) admit(ctx context.Context, member Member) error {
 	return p.raft.AddVoter(server.ID, server.Address, 0, rpc.Patience).Error()
 }
 
-func (p *pilot) describe(member Member) *autopilot.Server {
+func (p *pilot) toAutopilot(peer *pb.Peer, status MemberStatus) *autopilot.Server {
 	statuses := [...]autopilot.NodeStatus{Alive: autopilot.NodeAlive, Failed: autopilot.NodeFailed, Left: autopilot.NodeLeft}
 	return &autopilot.Server{
-		ID: raft.ServerID(member.ID), Name: member.Name, Address: raft.ServerAddress(member.ServerAddress().String()),
-		NodeStatus: statuses[member.Status], RaftVersion: int(raft.ProtocolVersionMax),
-		IsLeader: member.ID == p.options.ID, NodeType: autopilot.NodeVoter,
+		ID: raft.ServerID(peer.Id), Name: peer.Name, Address: raft.ServerAddress(peer.Address),
+		NodeStatus: statuses[status], RaftVersion: int(raft.ProtocolVersionMax),
+		IsLeader: peer.Id == p.options.ID, NodeType: autopilot.NodeVoter,
 	}
 }
 
@@ -96,12 +133,9 @@ func (p *pilot) NotifyState(*autopilot.State) {}
 // KnownServers also lists, as failed, the members of Raft that gossip has not met since a restart.
 // Autopilot would remove a server that is not listed at once, whatever MinQuorum says.
 func (p *pilot) KnownServers() map[raft.ServerID]*autopilot.Server {
-	known, gossiped := map[raft.ServerID]*autopilot.Server{}, p.members.Load().servers
+	known := map[raft.ServerID]*autopilot.Server{}
 	for _, server := range p.raftServers() {
-		known[server.ID] = &autopilot.Server{ID: server.ID, Address: server.Address, NodeStatus: autopilot.NodeFailed, NodeType: autopilot.NodeVoter}
-		if member, found := gossiped[string(server.ID)]; found {
-			known[server.ID] = p.describe(member)
-		}
+		known[server.ID] = p.toAutopilot(p.describe(server))
 	}
 	return known
 }
@@ -123,12 +157,32 @@ func (p *pilot) FetchServerStats(ctx context.Context, servers map[raft.ServerID]
 		})
 	}
 	pings.Wait()
+	p.noteSilence(stats)
 	return stats
 }
 
+func (p *pilot) noteSilence(stats map[raft.ServerID]*autopilot.ServerStats) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	silent := map[raft.ServerID]time.Time{}
+	for id, figures := range stats {
+		if figures.LastTerm == 0 {
+			silent[id] = cmp.Or(p.silentSince[id], time.Now())
+		}
+	}
+	p.silentSince = silent
+}
+
+func (p *pilot) dead(id raft.ServerID) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	since, silent := p.silentSince[id]
+	return silent && time.Since(since) >= deadAfter
+}
+
 func (p *pilot) RemoveFailedServer(server *autopilot.Server) {
-	if p.options.Peers.LinkTo(string(server.ID)) != nil {
-		return // gossip is behind: the server answers
+	if !p.dead(server.ID) || p.options.Peers.LinkTo(string(server.ID)) != nil {
+		return
 	}
 	// Autopilot counts a replacement towards MinQuorum before it has a vote.
 	voters := slices.DeleteFunc(p.raftServers(), func(peer raft.Server) bool { return peer.Suffrage != raft.Voter })

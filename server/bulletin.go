@@ -122,15 +122,12 @@ func (s *Server) announce() {
 	if state := s.Catalog(); news.Ready {
 		news.Epoch, news.AclIndex = state.Epoch, state.ACLIndex
 	}
-	gossiped := s.members.Load().servers
-	if self, known := gossiped[s.options.ID]; known {
+	news.AclsEnabled, news.AclsDenyByDefault = s.acl.Load().Enabled, !s.acl.Load().DefaultAllow
+	if self := s.members.Load().server(s.options.ID, news.Server.Address); self.ID != "" {
 		news.Server.GossipAddress = self.Address.String()
 	}
 	for _, server := range s.raftServers() {
-		peer := &pb.Peer{Id: string(server.ID), Address: string(server.Address), Voter: server.Suffrage == raft.Voter}
-		if member, known := gossiped[peer.Id]; known {
-			peer.Name, peer.Address, peer.GossipAddress = member.Name, member.ServerAddress().String(), member.Address.String()
-		}
+		peer, _ := s.describe(server)
 		news.Servers = append(news.Servers, peer)
 	}
 
@@ -173,6 +170,7 @@ func (n news) proto() *pb.News {
 	all := n.edition.news
 	message := &pb.News{
 		Server: all.Server, Term: all.Term, Leader: all.Leader, Servers: all.Servers, Ready: all.Ready, Epoch: all.Epoch, AclIndex: all.AclIndex,
+		AclsEnabled: all.AclsEnabled, AclsDenyByDefault: all.AclsDenyByDefault,
 		Registered: n.registered, Disturbed: n.disturbed, HighestVersion: n.highestVersion,
 	}
 	if n.gossipedAt.IsValid() {

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
@@ -18,8 +21,11 @@ const maxCachedCallers = 50_000
 // caller is a token with its rules compiled.
 type caller struct {
 	*acl.Authorizer
-	rights *pb.Rights
-	hash   uint64
+	rights  *pb.Rights
+	hash    uint64
+	expires int64 // as in the token
+	// version is the one in which the token was last seen to have these rights.
+	version aclVersion
 }
 
 // anyone is every caller while ACLs are off.
@@ -31,11 +37,11 @@ type aclVersion struct {
 	defaultAllow bool
 }
 
-// callers caches compiled rules for one aclVersion.
+// callers caches compiled rules.
 type callers struct {
 	mu       sync.Mutex
-	version  aclVersion
 	bySecret map[string]*caller
+	swept    aclVersion
 }
 
 // liveToken finds a token that has not expired. No secret at all is the anonymous token's.
@@ -61,42 +67,64 @@ func (s *Server) authenticate(state *catalog.State, secret string) (*caller, err
 		return nil, acl.ErrNotFound
 	}
 	version := aclVersion{state.Epoch, state.ACLIndex, s.acl.Load().DefaultAllow}
-	if who := s.callers.get(version, secret); who != nil {
-		return who, nil
+	cached := s.callers.get(secret)
+	if cached != nil && cached.version == version {
+		return cached, nil
 	}
 	rights := state.Rights(token, s.options.Datacenter)
 	rights.DefaultAllow = version.defaultAllow
-	authorizer, err := acl.Compile(rights)
-	if err != nil {
-		return nil, err
+	who := &caller{rights: rights, hash: catalog.HashRights(rights), expires: token.ExpirationTime, version: version}
+	// Most changes are to other tokens, and compiling is what costs.
+	if cached != nil && proto.Equal(cached.rights, rights) {
+		who.Authorizer = cached.Authorizer
+	} else {
+		var err error
+		if who.Authorizer, err = acl.Compile(rights); err != nil {
+			return nil, err
+		}
 	}
-	who := &caller{authorizer, rights, catalog.HashRights(rights)}
-	s.callers.put(version, secret, who)
+	s.callers.put(secret, who)
 	return who, nil
 }
 
-func (c *callers) get(version aclVersion, secret string) *caller {
+func (c *callers) get(secret string) *caller {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.version != version {
-		return nil
-	}
 	return c.bySecret[secret]
 }
 
-func (c *callers) put(version aclVersion, secret string, who *caller) {
+func (c *callers) put(secret string, who *caller) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.version != version || c.bySecret == nil || len(c.bySecret) >= maxCachedCallers {
-		c.version, c.bySecret = version, map[string]*caller{}
+	if c.bySecret == nil || len(c.bySecret) >= maxCachedCallers {
+		c.bySecret = map[string]*caller{}
 	}
 	c.bySecret[secret] = who
+}
+
+// sweep forgets the tokens that are gone.
+func (c *callers) sweep(state *catalog.State) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if current := (aclVersion{epoch: state.Epoch, index: state.ACLIndex}); c.swept != current {
+		c.swept = current
+		maps.DeleteFunc(c.bySecret, func(secret string, _ *caller) bool { return liveToken(state, secret) == nil })
+	}
+}
+
+// expiresIn is how long a caller's token has left, or 0 if it does not expire.
+func (c *caller) expiresIn() time.Duration {
+	if c.expires == 0 {
+		return 0
+	}
+	return max(time.Until(time.Unix(0, c.expires)), 1)
 }
 
 // Resolve tells an agent what a token may do.
 func (s *service) Resolve(ctx context.Context, request *pb.ResolveRequest) (*pb.ResolveReply, error) {
 	if !s.acl.Load().Enabled {
-		return nil, acl.ErrDisabled
+		// The agent has ACLs on before its servers do.
+		return &pb.ResolveReply{Rights: &pb.Rights{Rules: []string{acl.ManagementRules}, DefaultAllow: true}}, nil
 	}
 	if s.ready.Load() && !request.Relayed {
 		if reply, err := s.resolve(request.Token); reply.GetRights() != nil || err != nil {
@@ -118,9 +146,9 @@ func (s *Server) resolve(secret string) (*pb.ResolveReply, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	reply := &pb.ResolveReply{Rights: who.rights}
-	if expiry := state.Token(who.Accessor()).GetExpirationTime(); expiry != 0 {
-		reply.ExpiresIn = max(expiry-time.Now().UnixNano(), 1)
+	reply := &pb.ResolveReply{Rights: who.rights, ExpiresIn: int64(who.expiresIn())}
+	if token := state.Token(who.Accessor()); token != nil {
+		reply.Records = state.ACLRecordsOf(token)
 	}
 	return reply, nil
 }

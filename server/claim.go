@@ -40,6 +40,8 @@ func (r *review) permittedNode(token string, node, held *pb.Node) (*pb.Node, err
 		return node, nil
 	case node.ServerPort != 0 && uint32(member.ServerPort) != node.ServerPort:
 		return nil, errors.New("gossip does not list the node as a server yet")
+	case node.ServerPort != 0 && r.acl.Load().Enabled && !r.inRaft(node.Id):
+		return nil, errors.New("the node has not been admitted as a server yet; if this lasts, its log says what it lacks")
 	}
 	err := r.mayWrite(token, nil)
 	switch {

@@ -28,6 +28,9 @@ func (s *Server) Retire() error {
 	return nil
 }
 
+// Leave has the leader take this server out of Raft, once gossip prompts it to ask.
+func (s *Server) Leave() { s.leaving.Store(true) }
+
 var errNoSuccessor = catalog.Invalidf("no other voter answers and is up to date")
 
 // handOver gives the leadership to a voter that answers. Left to choose, Raft may pick a dead one whose log was complete.

@@ -142,7 +142,9 @@ func (l *link) sendLocked(acknowledged *pb.LinkUp, wantsInventory bool) error {
 
 	down := &pb.LinkDown{Slack: int64(l.slack()), WantsInventory: wantsInventory}
 	if next != l.sent || !slices.Equal(drains, l.drains) {
-		down.News, l.sent, l.drains = next.proto(), next, drains
+		down.News = next.proto()
+		down.News.AclChanges = aclChangesAfter(l.sent.edition, state)
+		l.sent, l.drains = next, drains
 		if next.registered {
 			down.News.Drains, down.News.DrainsIndex = withoutReasons(drains), state.Index
 		}
@@ -151,6 +153,18 @@ func (l *link) sendLocked(acknowledged *pb.LinkUp, wantsInventory bool) error {
 	}
 	down.Clock = int64(l.options.Clock.Now())
 	return l.stream.Send(down)
+}
+
+// aclChangesAfter returns nil if it is not known what has changed since an edition.
+func aclChangesAfter(sent *edition, state *catalog.State) *pb.ACLChanges {
+	if sent == nil || sent.news.Epoch != state.Epoch {
+		return nil
+	}
+	records, known := state.ACLChangesSince(sent.news.AclIndex)
+	if !known {
+		return nil
+	}
+	return &pb.ACLChanges{Records: records}
 }
 
 // withoutReasons keeps the news short, and free of what only some tokens may read.

@@ -54,7 +54,7 @@ func (s *Server) watchLeadership(ctx context.Context) {
 
 func (s *Server) lead(ctx context.Context) {
 	o := &office{term: s.raft.CurrentTerm(), pilot: s.newPilot(), confirming: make(chan struct{}, 1)}
-	for err := s.takeOffice(); err != nil; err = s.takeOffice() {
+	for err := s.takeOffice(o.term); err != nil; err = s.takeOffice(o.term) {
 		s.logger.Warn("cannot take office as leader yet", "error", err)
 		if !wake.Wait(ctx, nil, 100*time.Millisecond) {
 			return
@@ -74,7 +74,7 @@ func (s *Server) lead(ctx context.Context) {
 	duties.Wait()
 }
 
-func (s *Server) takeOffice() error {
+func (s *Server) takeOffice(term uint64) error {
 	if err := s.raft.Barrier(rpc.Patience).Error(); err != nil {
 		return err
 	}
@@ -82,6 +82,9 @@ func (s *Server) takeOffice() error {
 		if err := s.propose(&pb.Command{Change: &pb.Command_Genesis{Genesis: &pb.Genesis{Epoch: rand.Uint64() | 1}}}); err != nil {
 			return err
 		}
+	}
+	if err := s.makeSecret(term); err != nil {
+		return err
 	}
 	return s.createBuiltInACLs()
 }

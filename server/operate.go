@@ -45,6 +45,13 @@ func (s *Server) operate(ctx context.Context, o *office, request *pb.OperatorReq
 		reply.Drains = visibleDrains(state, who, func(*pb.Drain) bool { return true })
 		return reply, nil
 	}
+	if request.Operation == pb.Operation_ADMIT_PEER {
+		// A server can read every token.
+		if err := who.Require(acl.ACL, "", acl.Write); err != nil {
+			return nil, err
+		}
+		return reply, s.admitPeer(ctx, request.Server)
+	}
 	access := acl.Write
 	if request.Operation == pb.Operation_LIST_PEERS || request.Operation == pb.Operation_PEER_HEALTH {
 		access = acl.Read
@@ -70,8 +77,9 @@ func (s *Server) operate(ctx context.Context, o *office, request *pb.OperatorReq
 func (s *Server) peerStates() (peers []*pb.PeerState) {
 	_, leader := s.raft.LeaderWithID()
 	for _, server := range s.raftServers() {
+		described, _ := s.describe(server)
 		peers = append(peers, &pb.PeerState{
-			Id: string(server.ID), Name: s.members.Load().servers[string(server.ID)].Name, Address: string(server.Address),
+			Id: string(server.ID), Name: described.Name, Address: string(server.Address),
 			Leader: server.ID == leader, Voter: server.Suffrage == raft.Voter,
 		})
 	}

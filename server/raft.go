@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/gcpace"
 	"github.com/muster-registry/muster/internal/logs"
@@ -46,13 +47,19 @@ func (s *Server) openRaft(listener net.Listener) (err error) {
 	if s.store, err = raftstore.Open(dir, logger); err != nil {
 		return err
 	}
-	s.transport = newTransport(s, listener, s.store, s.store.Snapshots, logger)
+	s.transport = newTransport(transportOptions{
+		listener: listener, dial: s.options.Peers.DialRaft, addresses: addressBook{s}, timeout: max(raftCallTimeout, 2*s.options.ElectionTimeout),
+		log: s.store, snapshots: s.store.Snapshots, logger: logger,
+	})
 	defer func() {
 		if err != nil {
 			err = errors.Join(fmt.Errorf("start Raft in %s: %w", dir, err), s.transport.Close(), s.store.Close())
 		}
 	}()
 
+	if err := s.secret.Load(s.store); err != nil {
+		return err
+	}
 	if err := s.expectCatalog(); err != nil {
 		return err
 	}
@@ -154,6 +161,7 @@ func (s *service) Ping(context.Context, *pb.PingRequest) (*pb.Pong, error) {
 	pong := &pb.Pong{
 		Term: s.raft.CurrentTerm(), LastIndex: s.raft.LastIndex(),
 		LastContact: int64(s.lastContact()), Bootstrapped: len(s.raftServers()) > 0,
+		MaxLevel: uint32(catalog.MaxLevel), Leaving: s.leaving.Load(),
 	}
 	if s.inOffice() != nil {
 		pong.LeadingAt = s.Catalog().Index

@@ -103,6 +103,10 @@ func (s *Server) answer(topic *feed.Feed, query *pb.Query, offset time.Duration)
 	}
 	answer := topic.Answer(feed.Reader{Rights: who.Authorizer, RightsHash: who.hash, Cursor: query.Cursor, Offset: offset})
 	if answer != nil {
+		if left := who.expiresIn(); left != 0 {
+			answer.TokenExpires = answer.AsOf + int64(left)
+			answer.GoodUntil = min(answer.GoodUntil, answer.TokenExpires)
+		}
 		news := s.bulletin.current.Load().news
 		answer.KnownLeader, answer.LastContact = news.Leader != "", int64(max(s.lastContact(), 0))
 		answer.Isolated = !answer.KnownLeader && len(news.Servers) > 1 && !slices.ContainsFunc(s.peerLinks(), func(l *rpc.Link) bool { return !l.Suspect() })

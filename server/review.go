@@ -57,7 +57,7 @@ func (s *Server) review(state *catalog.State, holder string, batch *pb.Batch) (*
 		case *pb.Edit_Service:
 			r.reviewService(item, edit.Service)
 		case *pb.Edit_Check:
-			r.take(r.reviewCheck(item.Token, edit.Check, r.service(edit.Check.ServiceId)))
+			r.take(r.reviewCheck(item, edit.Check, r.service(edit.Check.ServiceId)))
 		case *pb.Edit_RemoveService:
 			if edit.RemoveService != catalog.ServerServiceName {
 				r.services[edit.RemoveService] = nil
@@ -117,6 +117,8 @@ func (r *review) reviewService(item *pb.Item, service *pb.Service) {
 	unchanged := catalog.HashService(old) == catalog.HashService(service)
 	err := catalog.ValidateService(service)
 	switch {
+	case err == nil && unchanged && item.CheckToken:
+		err = stillListed(r.mayWrite(item.Token, service))
 	case err != nil, unchanged:
 	case service.Id == catalog.ServerServiceName:
 		err = fmt.Errorf("service ID %q is reserved for the servers", service.Id)
@@ -129,7 +131,7 @@ func (r *review) reviewService(item *pb.Item, service *pb.Service) {
 	reviewChecks := func(of *pb.Service) (verdicts []checkVerdict) {
 		for _, nested := range item.Checks {
 			if check := nested.GetEdit().GetCheck(); check != nil && check.ServiceId == service.Id {
-				verdicts = append(verdicts, r.reviewCheck(nested.Token, check, of))
+				verdicts = append(verdicts, r.reviewCheck(nested, check, of))
 			}
 		}
 		return verdicts
@@ -167,7 +169,8 @@ type checkVerdict struct {
 	err    error
 }
 
-func (r *review) reviewCheck(token string, check *pb.Check, service *pb.Service) checkVerdict {
+func (r *review) reviewCheck(item *pb.Item, check *pb.Check, service *pb.Service) checkVerdict {
+	token := item.Token
 	v := checkVerdict{id: check.Id, err: catalog.ValidateCheck(check)}
 	old := r.check(check.Id)
 	check.Expiry, check.Definition = nil, nil
@@ -195,20 +198,35 @@ func (r *review) reviewCheck(token string, check *pb.Check, service *pb.Service)
 		v.enters = check
 		return v
 	}
+	unchanged := catalog.HashCheck(old) == catalog.HashCheck(check)
 	switch {
+	case unchanged && old.LeaseFloor == check.LeaseFloor && old.Expiry == nil:
+		// There is nothing to spend an entry on.
 	case old == nil:
 		v.enters = proto.CloneOf(check)
 		if check.Status != pb.Status_CRITICAL {
 			v.enters.Status, v.enters.Output = pb.Status_CRITICAL, "The servers refused this check's token: "+v.err.Error()
 		}
-	case check.Status > old.Status || catalog.HashCheck(old) == catalog.HashCheck(check):
+	case check.Status > old.Status || unchanged:
 		v.enters = proto.CloneOf(old)
 		v.enters.Status, v.enters.Output, v.enters.LeaseFloor, v.enters.Expiry = check.Status, check.Output, check.LeaseFloor, nil
 	}
-	if catalog.HashCheck(v.enters) == catalog.HashCheck(check) {
+	switch {
+	case !unchanged && catalog.HashCheck(v.enters) != catalog.HashCheck(check):
+	case item.CheckToken:
+		v.err = stillListed(v.err)
+	default:
 		v.err = nil
 	}
 	return v
+}
+
+// stillListed words the refusal of a token whose item the catalog holds as it is. It returns nil for nil.
+func stillListed(refusal error) error {
+	if refusal == nil {
+		return nil
+	}
+	return fmt.Errorf("its token no longer works, so it cannot change or recover, and will not be listed again once its agent has left: %w", refusal)
 }
 
 func (r *review) take(v checkVerdict) {

@@ -22,6 +22,7 @@ import (
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/internal/election"
 	"github.com/muster-registry/muster/server/internal/feed"
+	"github.com/muster-registry/muster/server/internal/serverauth"
 	"github.com/muster-registry/muster/server/raftstore"
 	"github.com/muster-registry/muster/server/rpc"
 )
@@ -45,12 +46,13 @@ type Options struct {
 	// ReconnectTimeout is how long a failed node stays in the catalog.
 	ReconnectTimeout time.Duration
 	ACL              ACLOptions
+	// Tokens gives the secrets, none of them empty, with which this server may ask to be admitted.
+	Tokens func() []string
 
 	// Listener is the server port. The Server closes it, also if Start fails.
 	Listener net.Listener
 	Port     rpc.PortOptions
-	Dialer   rpc.Dialer
-	// Peers is this node's client, whose links to the other servers carry questions and relayed calls.
+	// Peers is this node's client, whose links to the other servers carry questions and relayed calls. It must not run yet.
 	Peers *rpc.Client
 	// Committed is told how long each Raft entry took to commit and apply.
 	Committed func(time.Duration)
@@ -74,6 +76,7 @@ type Server struct {
 	transport *transport
 	raft      *raft.Raft
 	elections *election.Monitor
+	secret    *serverauth.Secret
 	fsm       *fsm
 	hub       *feed.Hub
 	leases    *leases
@@ -92,6 +95,8 @@ type Server struct {
 	// A retiring server takes no more writes, and counts those in flight.
 	retiring atomic.Bool
 	writes   atomic.Int64
+	leaving  atomic.Bool
+	refusal  atomic.Pointer[error] // of this server, by the cluster
 	office   atomic.Pointer[office]
 	members  atomic.Pointer[members]
 	acl      atomic.Pointer[ACLOptions] // as last reloaded
@@ -102,6 +107,7 @@ type Server struct {
 	bulletin       bulletin
 	flights        flights
 	callers        callers
+	tokenSearch    sync.Mutex
 	refusals       refusals
 	expiries       atomic.Uint64
 	failures       atomic.Uint64
@@ -117,6 +123,9 @@ func Start(options Options) (*Server, error) {
 	s.hub, s.fsm = s.leases.hub, newFSM(s.leases, &s.bulletin)
 
 	options.Port.Advertise, options.Port.Logger = net.TCPAddrFromAddrPort(options.Address), s.logger
+	s.secret = serverauth.New(options.Address.String())
+	options.Peers.ActAsServer(s.secret)
+	options.Port.Secret = s.secret
 	s.port = rpc.NewPort(options.Listener, options.Port)
 	portCtx, cancelPort := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
@@ -140,7 +149,7 @@ func Start(options Options) (*Server, error) {
 			s.fsm.halt(fmt.Errorf("serve RPC: %w", err))
 		}
 	})
-	for _, task := range []func(context.Context){s.watchLeadership, s.keepAnnouncing, s.bulletin.spread, s.catchUp, s.formCluster, s.tickLeases, s.keepHouse} {
+	for _, task := range []func(context.Context){s.watchLeadership, s.keepAnnouncing, s.bulletin.spread, s.catchUp, s.formCluster, s.obtainSecret, s.tickLeases, s.keepHouse} {
 		s.tasks.Go(func() { task(s.ctx) })
 	}
 	return s, nil
@@ -204,6 +213,7 @@ func (s *Server) keepHouse(ctx context.Context) {
 	for wake.Wait(ctx, nil, 5*time.Second) {
 		s.hub.Sweep()
 		s.refusals.sweep()
+		s.callers.sweep(s.Catalog())
 		if err := s.store.TrimLog(maxTrailingBytes); err != nil {
 			s.logger.Error("cannot trim Raft's log", "error", err)
 		}

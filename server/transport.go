@@ -37,12 +37,22 @@ type transport struct {
 	tasks     sync.WaitGroup // they end with ctx
 }
 
-func newTransport(s *Server, listener net.Listener, log raft.LogStore, snapshots raft.SnapshotStore, logger hclog.Logger) *transport {
-	t := &transport{log: log, snapshots: snapshots, logger: logger, calls: make(chan raft.RPC)}
+type transportOptions struct {
+	listener  net.Listener
+	dial      func(ctx context.Context, address string) (net.Conn, error)
+	addresses raft.ServerAddressProvider
+	timeout   time.Duration
+	log       raft.LogStore
+	snapshots raft.SnapshotStore
+	logger    hclog.Logger
+}
+
+func newTransport(options transportOptions) *transport {
+	t := &transport{log: options.log, snapshots: options.snapshots, logger: options.logger, calls: make(chan raft.RPC)}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: &streamLayer{listener, t.ctx, s.options.Dialer}, ServerAddressProvider: addressBook{s},
-		Logger: logger, MaxPool: 3, Timeout: max(raftCallTimeout, 2*s.options.ElectionTimeout), MsgpackUseNewTimeFormat: true,
+		Stream: &streamLayer{options.listener, t.ctx, options.dial}, ServerAddressProvider: options.addresses,
+		Logger: options.logger, MaxPool: 3, Timeout: options.timeout, MsgpackUseNewTimeFormat: true,
 		// No pipelining. When a pipelined call fails, Raft stops reading the replies, and its sender can block
 		// for ever on the next but one: the follower gets no more entries, and shutdown hangs.
 		MaxRPCsInFlight: 1,
@@ -140,8 +150,8 @@ func (t *transport) Close() error {
 
 type streamLayer struct {
 	net.Listener
-	ctx    context.Context
-	dialer rpc.Dialer
+	ctx  context.Context
+	dial func(ctx context.Context, address string) (net.Conn, error)
 }
 
 func (l *streamLayer) Accept() (net.Conn, error) { return l.own(l.Listener.Accept()) }
@@ -149,7 +159,7 @@ func (l *streamLayer) Accept() (net.Conn, error) { return l.own(l.Listener.Accep
 func (l *streamLayer) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(l.ctx, timeout)
 	defer cancel()
-	return l.own(l.dialer.Dial(ctx, string(address)))
+	return l.own(l.dial(ctx, string(address)))
 }
 
 func (l *streamLayer) own(conn net.Conn, err error) (net.Conn, error) {
@@ -159,13 +169,13 @@ func (l *streamLayer) own(conn net.Conn, err error) (net.Conn, error) {
 	return rpc.CloseWith(l.ctx, conn), nil
 }
 
-// addressBook prefers gossip's address for a server to Raft's. If all servers return on new
+// addressBook prefers the address at which a server is linked to Raft's. If all servers return on new
 // addresses, there is no leader to correct Raft's until they have found each other.
 type addressBook struct{ *Server }
 
 func (b addressBook) ServerAddr(id raft.ServerID) (raft.ServerAddress, error) {
-	if member, known := b.members.Load().servers[string(id)]; known {
-		return raft.ServerAddress(member.ServerAddress().String()), nil
+	if link := b.options.Peers.LinkTo(string(id)); link != nil {
+		return raft.ServerAddress(link.Server.Address), nil
 	}
 	if r := b.transport.raft.Load(); r != nil {
 		for _, peer := range configuration(r) {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+
+	"github.com/muster-registry/muster/server/rpc"
 )
 
 func TestTransportHasPreVoteAndNoPipelining(t *testing.T) {
@@ -19,16 +21,14 @@ func TestTransportHasPreVoteAndNoPipelining(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := &Server{}
-	s.members.Store(&members{})
-	s.transport = newTransport(s, listener, nil, nil, hclog.NewNullLogger())
-	if _, preVotes := raft.Transport(s.transport).(raft.WithPreVote); !preVotes {
+	own := newTransport(transportOptions{listener: listener, logger: hclog.NewNullLogger()})
+	if _, preVotes := raft.Transport(own).(raft.WithPreVote); !preVotes {
 		t.Error("Raft would turn pre-vote off")
 	}
-	if _, err := s.transport.AppendEntriesPipeline("peer", s.transport.LocalAddr()); !errors.Is(err, raft.ErrPipelineReplicationNotSupported) {
+	if _, err := own.AppendEntriesPipeline("peer", own.LocalAddr()); !errors.Is(err, raft.ErrPipelineReplicationNotSupported) {
 		t.Errorf("asking for a pipeline gave %v", err)
 	}
-	if err := s.transport.Close(); err != nil {
+	if err := own.Close(); err != nil {
 		t.Error(err)
 	}
 }
@@ -46,17 +46,17 @@ func startRaft(t *testing.T) *transport {
 	must(t, err)
 	snapshots, err := raft.NewFileSnapshotStoreWithLogger(t.TempDir(), 1, hclog.NewNullLogger())
 	must(t, err)
-	s := &Server{}
-	s.members.Store(&members{})
 	config, store := raft.DefaultConfig(), raft.NewInmemStore()
-	s.transport = newTransport(s, listener, store, snapshots, hclog.NewNullLogger())
+	own := newTransport(transportOptions{
+		listener: listener, dial: rpc.Dialer{}.Dial, timeout: raftCallTimeout, log: store, snapshots: snapshots, logger: hclog.NewNullLogger(),
+	})
 	config.LocalID, config.Logger, config.TrailingLogs = "own", hclog.NewNullLogger(), 0
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = 50*time.Millisecond, 50*time.Millisecond, 50*time.Millisecond
-	r, err := raft.NewRaft(config, &raft.MockFSM{}, store, store, snapshots, s.transport)
+	r, err := raft.NewRaft(config, &raft.MockFSM{}, store, store, snapshots, own)
 	must(t, err)
-	t.Cleanup(func() { must(t, errors.Join(s.transport.Close(), r.Shutdown().Error())) })
-	s.transport.raft.Store(r)
-	return s.transport
+	t.Cleanup(func() { must(t, errors.Join(own.Close(), r.Shutdown().Error())) })
+	own.raft.Store(r)
+	return own
 }
 
 // startPeer returns the transport of a server that the test plays.

@@ -158,8 +158,11 @@ func (s *Server) forceLeave(ctx context.Context, state *catalog.State, who *call
 		return err
 	}
 	node := state.Node(name)
+	removed, err := s.removeSilentPeer(ctx, name, node.GetId())
 	switch {
-	case node.GetHolder() == "" && s.members.Load().byName[catalog.Fold(name)].Name == "":
+	case err != nil:
+		return err
+	case node.GetHolder() == "" && !removed && s.members.Load().byName[catalog.Fold(name)].Name == "":
 		return fmt.Errorf("%w: no agent is named %.64q", rpc.ErrNotFound, name)
 	case node.GetHolder() == "":
 		return nil
@@ -173,4 +176,16 @@ func (s *Server) forceLeave(ctx context.Context, state *catalog.State, who *call
 		}
 	}
 	return s.removeAgent(node)
+}
+
+// removeSilentPeer takes a server out of Raft, unless it answers or is not there. Gossip may have forgotten its name.
+func (s *Server) removeSilentPeer(ctx context.Context, name, id string) (removed bool, err error) {
+	peers := s.peerStates()
+	for _, peer := range peers {
+		named := peer.Id == id || catalog.Fold(peer.Name) == catalog.Fold(name)
+		if named && !peer.Leader && s.ping(ctx, peer.Id) == nil {
+			return true, s.removePeer(ctx, peers, peer.Id)
+		}
+	}
+	return false, nil
 }

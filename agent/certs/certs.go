@@ -145,10 +145,15 @@ func (c *Current) Incoming() (config *tls.Config, required bool) {
 	return set.rpc.listening(), set.rpc.VerifyIncoming
 }
 
-// IsServer can tell only with both verify_incoming and verify_server_hostname. Without, any peer passes.
+// VerifiesServers takes both verify_incoming and verify_server_hostname.
+func (c *Current) VerifiesServers() bool { return c.Load().verifiesServers() }
+
+func (s *Set) verifiesServers() bool { return s.rpc.VerifyIncoming && s.rpc.VerifyServerHostname }
+
+// IsServer lets any peer pass, unless VerifiesServers.
 func (c *Current) IsServer(state *tls.ConnectionState) bool {
 	set := c.Load()
-	if !set.rpc.VerifyIncoming || !set.rpc.VerifyServerHostname {
+	if !set.verifiesServers() {
 		return true
 	}
 	return state != nil && len(state.VerifiedChains) > 0 && state.VerifiedChains[0][0].VerifyHostname(set.serverName) == nil

@@ -27,15 +27,15 @@ const (
 // variable comes after those that it would hide.
 var routes = []route{
 	{get, "/v1/health/service/{service}", byServers, (*call).healthService},
-	{put, "/v1/agent/check/pass/{id}", byItem, beat(pb.Status_PASSING)},
-	{put, "/v1/agent/check/update/{id}", byItem, (*call).updateCheck},
+	{put, "/v1/agent/check/pass/{id}", byBeat, beat(pb.Status_PASSING)},
+	{put, "/v1/agent/check/update/{id}", byBeat, (*call).updateCheck},
 	{put, "/v1/agent/service/register", byItem, (*call).registerService},
 	{put, "/v1/agent/service/deregister/{id}", byItem, (*call).deregisterService},
 	{get, "/v1/catalog/service/{service}", byServers, (*call).catalogService},
 	{get, "/v1/catalog/services", byServers, (*call).catalogServices},
 
-	{put, "/v1/agent/check/warn/{id}", byItem, beat(pb.Status_WARNING)},
-	{put, "/v1/agent/check/fail/{id}", byItem, beat(pb.Status_CRITICAL)},
+	{put, "/v1/agent/check/warn/{id}", byBeat, beat(pb.Status_WARNING)},
+	{put, "/v1/agent/check/fail/{id}", byBeat, beat(pb.Status_CRITICAL)},
 	{put, "/v1/agent/check/register", byItem, (*call).registerCheck},
 	{put, "/v1/agent/check/deregister/{id}", byItem, (*call).deregisterCheck},
 	{put, "/v1/agent/service/maintenance/{id}", byItem, (*call).maintenance},
@@ -106,6 +106,7 @@ var routes = []route{
 	{put, "/v1/operator/keyring", needs(acl.Keyring, acl.Write), changeKey(KeyringUse)},
 	{del, "/v1/operator/keyring", needs(acl.Keyring, acl.Write), changeKey(KeyringRemove)},
 	{get, "/v1/operator/raft/configuration", byServers, (*call).raftConfiguration},
+	{post, "/v1/operator/raft/peer", byServers, (*call).admitPeer},
 	{del, "/v1/operator/raft/peer", byServers, (*call).removePeer},
 	{post, "/v1/operator/raft/transfer-leader", byServers, (*call).transferLeader},
 	{get, "/v1/operator/autopilot/health", byServers, (*call).autopilotHealth},

@@ -145,6 +145,7 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		{"DELETE /v1/operator/keyring", "", key(1), writes, ""},
 		{"GET /v1/operator/raft/configuration", "", "", reads, "server-1"},
 		{"GET /v1/operator/autopilot/health", "", "", reads, "server-1"},
+		{"POST /v1/operator/raft/peer", "", "", "403 403 403 400", ""},
 		{"DELETE /v1/operator/raft/peer", "", "", "403 403 403 404", ""},
 		{"POST /v1/operator/raft/transfer-leader", "", "", "403 403 403 404", ""},
 		{"GET /v1/snapshot", "", "", writes, ""},

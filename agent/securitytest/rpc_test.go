@@ -96,7 +96,7 @@ func TestEveryRPCWithEveryToken(t *testing.T) {
 		want string
 		call func(token string) (bool, error)
 	}{
-		// These four carry no token: the node's certificate and its secret are all that count.
+		// These carry no token: the node's certificate and its secret are all that count.
 		"Ping": {"OK OK OK OK", func(string) (bool, error) {
 			pong, err := registry.Ping(ctx, &pb.PingRequest{})
 			return pong.GetBootstrapped(), err
@@ -111,6 +111,21 @@ func TestEveryRPCWithEveryToken(t *testing.T) {
 		}},
 		"Ask": {"PermissionDenied PermissionDenied PermissionDenied PermissionDenied", func(string) (bool, error) {
 			_, err := registry.Ask(ctx, &pb.LeaseQuestion{})
+			return true, err
+		}},
+		"Prove": {"PermissionDenied PermissionDenied PermissionDenied PermissionDenied", func(string) (bool, error) {
+			stream, err := registry.Prove(ctx)
+			if err == nil {
+				_, err = stream.Recv()
+			}
+			return true, err
+		}},
+		"RequestSecret": {"PermissionDenied PermissionDenied PermissionDenied PermissionDenied", func(string) (bool, error) {
+			_, err := registry.RequestSecret(ctx, &pb.SecretRequest{})
+			return true, err
+		}},
+		"GiveSecret": {"PermissionDenied PermissionDenied PermissionDenied PermissionDenied", func(string) (bool, error) {
+			_, err := registry.GiveSecret(ctx, &pb.ServerSecret{})
 			return true, err
 		}},
 		"Sync": {"nothing nothing nothing OK", func(token string) (bool, error) {

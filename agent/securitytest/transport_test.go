@@ -117,7 +117,12 @@ func TestOnlyServersMayActAsServers(t *testing.T) {
 	ca, ctx := newAuthority(t), t.Context()
 	server, _ := startPair(t, agenttest.Options{Configure: ca.secure})
 
-	for name, want := range map[string]codes.Code{serverName: codes.OK, "client.dc1.consul": codes.PermissionDenied, "server.dc2.consul": codes.PermissionDenied} {
+	// A server's certificate gets it the servers' secret. It must prove that too.
+	agenttest.Eventually(t, "the secret is required", func() bool {
+		secret, err := dial(t, server, ca.presenting(serverName)).RequestSecret(ctx, &pb.SecretRequest{})
+		return err == nil && secret.Required
+	})
+	for name, want := range map[string]codes.Code{serverName: codes.FailedPrecondition, "client.dc1.consul": codes.PermissionDenied, "server.dc2.consul": codes.PermissionDenied} {
 		registry, errs := dial(t, server, ca.presenting(name)), map[string]error{}
 		_, errs["Ask"] = registry.Ask(ctx, &pb.LeaseQuestion{})
 		_, errs["Sync"] = sendBatch(ctx, registry, &pb.Batch{Credential: credential("x"), Relayed: true})

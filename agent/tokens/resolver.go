@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/subtle"
-	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -56,17 +55,18 @@ type Resolver struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
-	mu         sync.Mutex
-	generation uint64 // moves with every ACL change
+	mu      sync.Mutex
+	changes changes
 	// Tokens that exist are kept apart, so that a flood of bad ones cannot push them out.
 	known, unknown map[string]*cached
 }
 
 type cached struct {
 	rights     *acl.Authorizer // nil if the token does not exist
-	generation uint64
-	fetched    time.Time // zero until a server has answered
-	expires    time.Time // zero for never
+	records    []uint64        // that the rights depend on
+	generation uint64          // of the changes, when it was asked for
+	fetched    time.Time       // zero until a server has answered
+	expires    time.Time       // zero for never
 	failed     time.Time
 	asking     chan struct{} // closed when the question in flight ends
 }
@@ -86,6 +86,9 @@ func NewResolver(options Options, store *Store, servers Servers, logger *slog.Lo
 // SetOptions puts new settings into effect, other than the NodeName.
 func (r *Resolver) SetOptions(options Options) { r.options.Store(&options) }
 
+// Enabled reports whether ACLs are on.
+func (r *Resolver) Enabled() bool { return r.options.Load().Enabled }
+
 // Close ends the questions in flight.
 func (r *Resolver) Close() {
 	r.cancel()
@@ -94,24 +97,31 @@ func (r *Resolver) Close() {
 
 // Effective is the token to show the servers for a request that carried secret. It is empty while ACLs are off.
 func (r *Resolver) Effective(secret string) string {
-	if !r.options.Load().Enabled {
+	if !r.Enabled() {
 		return ""
 	}
 	return cmp.Or(secret, r.store.Get(Default))
 }
 
-// Invalidate makes all cached rules stale, because an ACL has changed.
+// Invalidate makes all cached rules stale, because any ACL may have changed.
 func (r *Resolver) Invalidate() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.generation++
+	r.changes.addAll()
+}
+
+// InvalidateRecords makes stale the rules that depend on some tokens, policies and roles, as the servers name them.
+func (r *Resolver) InvalidateRecords(records []uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.changes.add(records)
 }
 
 // Resolve says what a request that carried secret may do. Its only error is acl.ErrNotFound.
 func (r *Resolver) Resolve(ctx context.Context, secret string) (localstate.Caller, error) {
 	caller := localstate.Caller{Token: secret}
 	token := r.Effective(secret)
-	if !r.options.Load().Enabled {
+	if !r.Enabled() {
 		caller.Rights = acl.AllowAll()
 		return caller, nil
 	}
@@ -122,11 +132,12 @@ func (r *Resolver) Resolve(ctx context.Context, secret string) (localstate.Calle
 
 	timeout := time.NewTimer(patience)
 	defer timeout.Stop()
-	c, usable, answered := r.lookUp(token)
+	arrived := r.generation()
+	c, usable, answered := r.lookUp(token, arrived)
 	for answered != nil {
 		select {
 		case <-answered:
-			c, usable, answered = r.lookUp(token)
+			c, usable, answered = r.lookUp(token, arrived)
 		case <-timeout.C:
 			answered = nil
 		case <-ctx.Done():
@@ -145,8 +156,15 @@ func (r *Resolver) Resolve(ctx context.Context, secret string) (localstate.Calle
 	return caller, nil
 }
 
+func (r *Resolver) generation() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.changes.now
+}
+
 // lookUp returns what is known of a token, and asks for more if that is stale. The channel is nil unless the answer is worth waiting for.
-func (r *Resolver) lookUp(token string) (known cached, usable bool, answered <-chan struct{}) {
+// A request need not see the changes that came after it arrived, or a stream of them would keep it waiting.
+func (r *Resolver) lookUp(token string, arrived uint64) (known cached, usable bool, answered <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := cmp.Or(r.known[token], r.unknown[token])
@@ -155,7 +173,7 @@ func (r *Resolver) lookUp(token string) (known cached, usable bool, answered <-c
 		remember(r.unknown, maxUnknown, token, c)
 	}
 	seen := !c.fetched.IsZero()
-	unchanged := seen && c.generation == r.generation
+	unchanged := seen && (c.generation >= arrived || !r.changes.affect(c.generation, c.records))
 	if unchanged && time.Since(c.fetched) < max(r.options.Load().TTL, patience) {
 		return *c, true, nil
 	}
@@ -174,7 +192,7 @@ func (r *Resolver) lookUp(token string) (known cached, usable bool, answered <-c
 func (r *Resolver) askLocked(token string, c *cached) {
 	if c.asking == nil {
 		c.asking = make(chan struct{})
-		generation := r.generation
+		generation := r.changes.now
 		r.tasks.Go(func() { r.ask(token, c, generation) })
 	}
 }
@@ -187,7 +205,7 @@ func (r *Resolver) reviewLocked() {
 		if left--; left < 0 {
 			return
 		}
-		if c.generation != r.generation && time.Since(c.fetched) > reviewAfter {
+		if r.changes.affect(c.generation, c.records) && time.Since(c.fetched) > reviewAfter {
 			r.askLocked(token, c)
 		}
 	}
@@ -201,8 +219,6 @@ func (r *Resolver) ask(token string, c *cached, generation uint64) {
 	var rights *acl.Authorizer
 	if reply.GetRights() != nil {
 		rights, err = acl.Compile(reply.Rights)
-	} else if errors.Is(err, acl.ErrDisabled) {
-		rights, err = acl.AllowAll(), nil // the servers are about to get ACLs, and have none yet
 	}
 
 	r.mu.Lock()
@@ -215,7 +231,7 @@ func (r *Resolver) ask(token string, c *cached, generation uint64) {
 		c.failed = time.Now()
 		return
 	}
-	*c = cached{rights: rights, generation: generation, fetched: asked}
+	*c = cached{rights: rights, records: reply.GetRecords(), generation: generation, fetched: asked}
 	if reply.GetExpiresIn() != 0 {
 		c.expires = asked.Add(time.Duration(reply.ExpiresIn))
 	}

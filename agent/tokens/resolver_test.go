@@ -15,6 +15,8 @@ import (
 	"github.com/muster-registry/muster/catalog/pb"
 )
 
+const goodRecord, otherRecord = 1, 2
+
 // servers know the one token "good", until it is deleted.
 type servers struct {
 	deleted, silent atomic.Bool
@@ -34,7 +36,7 @@ func (s *servers) Resolve(ctx context.Context, token string) (*pb.ResolveReply, 
 	if token != "good" || s.deleted.Load() {
 		return &pb.ResolveReply{}, nil
 	}
-	return &pb.ResolveReply{Rights: &pb.Rights{DefaultAllow: true}, ExpiresIn: int64(s.life)}, nil
+	return &pb.ResolveReply{Rights: &pb.Rights{DefaultAllow: true}, ExpiresIn: int64(s.life), Records: []uint64{goodRecord}}, nil
 }
 
 func start(t *testing.T, options Options, s *servers) *Resolver {
@@ -155,5 +157,37 @@ func TestRulesOfDeletedTokensDoNotPileUp(t *testing.T) {
 		if synctest.Wait(); len(r.known) > 50 || r.known["idle"] == nil {
 			t.Errorf("the rules of %d tokens are kept, and those of the idle one are %v", len(r.known), r.known["idle"])
 		}
+	})
+}
+
+func TestChangeCostsOnlyTheTokensThatItConcerns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &servers{}
+		r := start(t, Options{KeepCached: true}, s)
+		expect(t, r, "good", "allowed", time.Millisecond)
+		expect(t, r, "bad", "not found", time.Millisecond)
+
+		r.InvalidateRecords([]uint64{otherRecord})
+		expect(t, r, "good", "allowed", 0)
+		expect(t, r, "bad", "not found", time.Millisecond) // it may be the one that was made
+
+		s.deleted.Store(true)
+		r.InvalidateRecords([]uint64{otherRecord, goodRecord})
+		expect(t, r, "good", "not found", time.Millisecond)
+	})
+}
+
+func TestStreamOfChangesKeepsNoRequestWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, Options{KeepCached: true}, &servers{})
+		var changing sync.WaitGroup
+		defer changing.Wait()
+		changing.Go(func() {
+			for range 100 {
+				time.Sleep(300 * time.Microsecond)
+				r.InvalidateRecords([]uint64{goodRecord})
+			}
+		})
+		expect(t, r, "good", "allowed", time.Millisecond)
 	})
 }

@@ -49,10 +49,11 @@ type question struct {
 func (w *view) current() (result Result, good bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.snapshot == nil {
+	now := w.views.clock.Now()
+	// An expired token may not have even an old view.
+	if expires := time.Duration(w.last.GetTokenExpires()); w.snapshot == nil || expires != 0 && now >= expires {
 		return Result{}, false
 	}
-	now := w.views.clock.Now()
 	result = Result{
 		Snapshot: w.snapshot, Mode: Stale, KnownLeader: w.last.KnownLeader, LastContact: time.Duration(w.last.LastContact),
 	}

@@ -29,9 +29,10 @@ type servers struct {
 	goodFor  time.Duration
 	down     bool
 	// lastContact above 0 makes a follower answer stale reads.
-	lastContact time.Duration
-	leaderless  bool
-	fetches     int
+	lastContact  time.Duration
+	leaderless   bool
+	fetches      int
+	tokenExpires time.Duration
 }
 
 func (s *servers) set(change func()) {
@@ -47,7 +48,7 @@ func (s *servers) Fetch(_ context.Context, query *pb.Query, _ bool) (*pb.Answer,
 	down, now := s.down || s.leaderless && !stale, testClock.Now()
 	answer := &pb.Answer{
 		Cursor: &pb.Cursor{Feed: uint64(s.fetches)}, Whole: true, Epoch: 1, Index: s.index, Applied: s.index, Overlaid: s.overlaid,
-		AsOf: int64(now), GoodUntil: int64(now + s.goodFor), KnownLeader: !s.leaderless,
+		AsOf: int64(now), GoodUntil: int64(now + s.goodFor), KnownLeader: !s.leaderless, TokenExpires: int64(s.tokenExpires),
 		Entries: []*pb.Entry{{Key: "web", Checks: []*pb.Check{{Type: pb.CheckType_HTTP, Status: s.status}}}},
 	}
 	if stale {
@@ -174,4 +175,19 @@ func TestAnswerToADefaultReadIsNotServedAgainAfterNewsCouldHaveBeenMissed(t *tes
 			}
 		})
 	}
+}
+
+func TestExpiredTokenGetsNoViewEvenOnError(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *servers, v *views.Views) {
+		s.set(func() { s.tokenExpires = testClock.Now() + time.Minute })
+		request := views.Request{Topic: web, Mode: views.Cached, StaleIfError: time.Hour}
+		read(t, v, request)
+		s.set(func() { s.down = true })
+		time.Sleep(50 * time.Second)
+		read(t, v, request)
+		time.Sleep(10 * time.Second)
+		if _, err := v.Read(t.Context(), request); err == nil {
+			t.Error("the view was served after its token expired")
+		}
+	})
 }

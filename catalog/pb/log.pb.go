@@ -36,6 +36,7 @@ type Command struct {
 	//	*Command_Departures
 	//	*Command_Acl
 	//	*Command_Drain
+	//	*Command_Level
 	Change isCommand_Change `protobuf_oneof:"change"`
 	// By the leader's clock. It only dates the history.
 	Time          int64 `protobuf:"varint,8,opt,name=time,proto3" json:"time,omitempty"`
@@ -152,6 +153,15 @@ func (x *Command) GetDrain() *DrainChange {
 	return nil
 }
 
+func (x *Command) GetLevel() uint32 {
+	if x != nil {
+		if x, ok := x.Change.(*Command_Level); ok {
+			return x.Level
+		}
+	}
+	return 0
+}
+
 func (x *Command) GetTime() int64 {
 	if x != nil {
 		return x.Time
@@ -195,6 +205,11 @@ type Command_Drain struct {
 	Drain *DrainChange `protobuf:"bytes,9,opt,name=drain,proto3,oneof"`
 }
 
+type Command_Level struct {
+	// Raises the feature level to this.
+	Level uint32 `protobuf:"varint,10,opt,name=level,proto3,oneof"`
+}
+
 func (*Command_Genesis) isCommand_Change() {}
 
 func (*Command_Sync) isCommand_Change() {}
@@ -210,6 +225,8 @@ func (*Command_Departures) isCommand_Change() {}
 func (*Command_Acl) isCommand_Change() {}
 
 func (*Command_Drain) isCommand_Change() {}
+
+func (*Command_Level) isCommand_Change() {}
 
 // Genesis gives a catalog its epoch, unless it has one.
 type Genesis struct {
@@ -1481,6 +1498,7 @@ type SnapshotHeader struct {
 	Epoch          uint64                 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	AclIndex       uint64                 `protobuf:"varint,3,opt,name=acl_index,json=aclIndex,proto3" json:"acl_index,omitempty"`
 	BootstrapIndex uint64                 `protobuf:"varint,4,opt,name=bootstrap_index,json=bootstrapIndex,proto3" json:"bootstrap_index,omitempty"`
+	Level          uint32                 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -1543,11 +1561,18 @@ func (x *SnapshotHeader) GetBootstrapIndex() uint64 {
 	return 0
 }
 
+func (x *SnapshotHeader) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
 var File_log_proto protoreflect.FileDescriptor
 
 const file_log_proto_rawDesc = "" +
 	"\n" +
-	"\tlog.proto\x12\x06muster\x1a\tacl.proto\x1a\rrecords.proto\"\x9e\x03\n" +
+	"\tlog.proto\x12\x06muster\x1a\tacl.proto\x1a\rrecords.proto\"\xb6\x03\n" +
 	"\aCommand\x12+\n" +
 	"\agenesis\x18\x01 \x01(\v2\x0f.muster.GenesisH\x00R\agenesis\x12)\n" +
 	"\x04sync\x18\x02 \x01(\v2\x13.muster.SyncCommandH\x00R\x04sync\x122\n" +
@@ -1560,7 +1585,9 @@ const file_log_proto_rawDesc = "" +
 	"departures\x18\x06 \x01(\v2\x12.muster.DeparturesH\x00R\n" +
 	"departures\x12%\n" +
 	"\x03acl\x18\a \x01(\v2\x11.muster.ACLChangeH\x00R\x03acl\x12+\n" +
-	"\x05drain\x18\t \x01(\v2\x13.muster.DrainChangeH\x00R\x05drain\x12\x12\n" +
+	"\x05drain\x18\t \x01(\v2\x13.muster.DrainChangeH\x00R\x05drain\x12\x16\n" +
+	"\x05level\x18\n" +
+	" \x01(\rH\x00R\x05level\x12\x12\n" +
 	"\x04time\x18\b \x01(\x03R\x04timeB\b\n" +
 	"\x06change\"\x1f\n" +
 	"\aGenesis\x12\x14\n" +
@@ -1645,12 +1672,13 @@ const file_log_proto_rawDesc = "" +
 	"\n" +
 	"SavedCheck\x12#\n" +
 	"\x05check\x18\x01 \x01(\v2\r.muster.CheckR\x05check\x12,\n" +
-	"\ahistory\x18\x02 \x03(\v2\x12.muster.TransitionR\ahistory\"\x82\x01\n" +
+	"\ahistory\x18\x02 \x03(\v2\x12.muster.TransitionR\ahistory\"\x98\x01\n" +
 	"\x0eSnapshotHeader\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1b\n" +
 	"\tacl_index\x18\x03 \x01(\x04R\baclIndex\x12'\n" +
-	"\x0fbootstrap_index\x18\x04 \x01(\x04R\x0ebootstrapIndexB.Z,github.com/muster-registry/muster/catalog/pbb\x06proto3"
+	"\x0fbootstrap_index\x18\x04 \x01(\x04R\x0ebootstrapIndex\x12\x14\n" +
+	"\x05level\x18\x05 \x01(\rR\x05levelB.Z,github.com/muster-registry/muster/catalog/pbb\x06proto3"
 
 var (
 	file_log_proto_rawDescOnce sync.Once
@@ -1760,6 +1788,7 @@ func file_log_proto_init() {
 		(*Command_Departures)(nil),
 		(*Command_Acl)(nil),
 		(*Command_Drain)(nil),
+		(*Command_Level)(nil),
 	}
 	file_log_proto_msgTypes[3].OneofWrappers = []any{
 		(*Edit_Node)(nil),

@@ -33,6 +33,7 @@ const (
 	Operation_REMOVE_PEER     Operation = 3
 	Operation_TRANSFER_LEADER Operation = 4
 	Operation_LIST_DRAINS     Operation = 5
+	Operation_ADMIT_PEER      Operation = 6
 )
 
 // Enum value maps for Operation.
@@ -44,6 +45,7 @@ var (
 		3: "REMOVE_PEER",
 		4: "TRANSFER_LEADER",
 		5: "LIST_DRAINS",
+		6: "ADMIT_PEER",
 	}
 	Operation_value = map[string]int32{
 		"OPERATION_UNSET": 0,
@@ -52,6 +54,7 @@ var (
 		"REMOVE_PEER":     3,
 		"TRANSFER_LEADER": 4,
 		"LIST_DRAINS":     5,
+		"ADMIT_PEER":      6,
 	}
 )
 
@@ -332,7 +335,7 @@ type OperatorRequest struct {
 	Token     string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	Relayed   bool                   `protobuf:"varint,2,opt,name=relayed,proto3" json:"relayed,omitempty"`
 	Operation Operation              `protobuf:"varint,3,opt,name=operation,proto3,enum=muster.Operation" json:"operation,omitempty"`
-	// The server that REMOVE_PEER or TRANSFER_LEADER is about, by ID or by address.
+	// The server that REMOVE_PEER or TRANSFER_LEADER is about, by ID or by address. For ADMIT_PEER, an address.
 	Server        string `protobuf:"bytes,4,opt,name=server,proto3" json:"server,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -747,6 +750,158 @@ func (*RestoreReply) Descriptor() ([]byte, []int) {
 	return file_operate_proto_rawDescGZIP(), []int{8}
 }
 
+type SecretRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the tokens that the asker holds.
+	Fingerprints  [][]byte `protobuf:"bytes,1,rep,name=fingerprints,proto3" json:"fingerprints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretRequest) Reset() {
+	*x = SecretRequest{}
+	mi := &file_operate_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretRequest) ProtoMessage() {}
+
+func (x *SecretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operate_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretRequest.ProtoReflect.Descriptor instead.
+func (*SecretRequest) Descriptor() ([]byte, []int) {
+	return file_operate_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SecretRequest) GetFingerprints() [][]byte {
+	if x != nil {
+		return x.Fingerprints
+	}
+	return nil
+}
+
+// ServerSecret hands over the secret that the servers share.
+type ServerSecret struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the clear, unless it is sealed with the token that has this fingerprint.
+	Key         []byte `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Fingerprint []byte `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// The cluster has settled on it. Until then, each leader makes one for its term.
+	Required      bool   `protobuf:"varint,3,opt,name=required,proto3" json:"required,omitempty"`
+	Term          uint64 `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServerSecret) Reset() {
+	*x = ServerSecret{}
+	mi := &file_operate_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServerSecret) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServerSecret) ProtoMessage() {}
+
+func (x *ServerSecret) ProtoReflect() protoreflect.Message {
+	mi := &file_operate_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServerSecret.ProtoReflect.Descriptor instead.
+func (*ServerSecret) Descriptor() ([]byte, []int) {
+	return file_operate_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ServerSecret) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *ServerSecret) GetFingerprint() []byte {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return nil
+}
+
+func (x *ServerSecret) GetRequired() bool {
+	if x != nil {
+		return x.Required
+	}
+	return false
+}
+
+func (x *ServerSecret) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+type SecretStored struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretStored) Reset() {
+	*x = SecretStored{}
+	mi := &file_operate_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretStored) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretStored) ProtoMessage() {}
+
+func (x *SecretStored) ProtoReflect() protoreflect.Message {
+	mi := &file_operate_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretStored.ProtoReflect.Descriptor instead.
+func (*SecretStored) Descriptor() ([]byte, []int) {
+	return file_operate_proto_rawDescGZIP(), []int{11}
+}
+
 var File_operate_proto protoreflect.FileDescriptor
 
 const file_operate_proto_rawDesc = "" +
@@ -807,7 +962,15 @@ const file_operate_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x12\x14\n" +
 	"\x05index\x18\x03 \x01(\x04R\x05index\"\x0e\n" +
-	"\fRestoreReply*x\n" +
+	"\fRestoreReply\"3\n" +
+	"\rSecretRequest\x12\"\n" +
+	"\ffingerprints\x18\x01 \x03(\fR\ffingerprints\"r\n" +
+	"\fServerSecret\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12 \n" +
+	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x1a\n" +
+	"\brequired\x18\x03 \x01(\bR\brequired\x12\x12\n" +
+	"\x04term\x18\x04 \x01(\x04R\x04term\"\x0e\n" +
+	"\fSecretStored*\x88\x01\n" +
 	"\tOperation\x12\x13\n" +
 	"\x0fOPERATION_UNSET\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -815,7 +978,9 @@ const file_operate_proto_rawDesc = "" +
 	"\vPEER_HEALTH\x10\x02\x12\x0f\n" +
 	"\vREMOVE_PEER\x10\x03\x12\x13\n" +
 	"\x0fTRANSFER_LEADER\x10\x04\x12\x0f\n" +
-	"\vLIST_DRAINS\x10\x05B.Z,github.com/muster-registry/muster/catalog/pbb\x06proto3"
+	"\vLIST_DRAINS\x10\x05\x12\x0e\n" +
+	"\n" +
+	"ADMIT_PEER\x10\x06B.Z,github.com/muster-registry/muster/catalog/pbb\x06proto3"
 
 var (
 	file_operate_proto_rawDescOnce sync.Once
@@ -830,7 +995,7 @@ func file_operate_proto_rawDescGZIP() []byte {
 }
 
 var file_operate_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_operate_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_operate_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_operate_proto_goTypes = []any{
 	(Operation)(0),          // 0: muster.Operation
 	(*CheckDetail)(nil),     // 1: muster.CheckDetail
@@ -842,16 +1007,19 @@ var file_operate_proto_goTypes = []any{
 	(*SnapshotRequest)(nil), // 7: muster.SnapshotRequest
 	(*Chunk)(nil),           // 8: muster.Chunk
 	(*RestoreReply)(nil),    // 9: muster.RestoreReply
-	(*Expiry)(nil),          // 10: muster.Expiry
-	(*Transition)(nil),      // 11: muster.Transition
-	(*Drain)(nil),           // 12: muster.Drain
+	(*SecretRequest)(nil),   // 10: muster.SecretRequest
+	(*ServerSecret)(nil),    // 11: muster.ServerSecret
+	(*SecretStored)(nil),    // 12: muster.SecretStored
+	(*Expiry)(nil),          // 13: muster.Expiry
+	(*Transition)(nil),      // 14: muster.Transition
+	(*Drain)(nil),           // 15: muster.Drain
 }
 var file_operate_proto_depIdxs = []int32{
-	10, // 0: muster.CheckDetail.expiry:type_name -> muster.Expiry
-	11, // 1: muster.CheckDetail.history:type_name -> muster.Transition
+	13, // 0: muster.CheckDetail.expiry:type_name -> muster.Expiry
+	14, // 1: muster.CheckDetail.history:type_name -> muster.Transition
 	0,  // 2: muster.OperatorRequest.operation:type_name -> muster.Operation
 	6,  // 3: muster.OperatorReply.peers:type_name -> muster.PeerState
-	12, // 4: muster.OperatorReply.drains:type_name -> muster.Drain
+	15, // 4: muster.OperatorReply.drains:type_name -> muster.Drain
 	5,  // [5:5] is the sub-list for method output_type
 	5,  // [5:5] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
@@ -871,7 +1039,7 @@ func file_operate_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_operate_proto_rawDesc), len(file_operate_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

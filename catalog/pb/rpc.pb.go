@@ -740,9 +740,14 @@ type News struct {
 	// The drains of the agent's node and of its instances, without their reasons.
 	Drains []*Drain `protobuf:"bytes,12,rep,name=drains,proto3" json:"drains,omitempty"`
 	// The index of the catalog that the drains are from, or 0 if the server does not tell of drains.
-	DrainsIndex   uint64 `protobuf:"varint,13,opt,name=drains_index,json=drainsIndex,proto3" json:"drains_index,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DrainsIndex uint64 `protobuf:"varint,13,opt,name=drains_index,json=drainsIndex,proto3" json:"drains_index,omitempty"`
+	// Unset if anything about ACLs may have changed with acl_index.
+	AclChanges *ACLChanges `protobuf:"bytes,14,opt,name=acl_changes,json=aclChanges,proto3" json:"acl_changes,omitempty"`
+	// The server's own settings, which a reload can change.
+	AclsEnabled       bool `protobuf:"varint,15,opt,name=acls_enabled,json=aclsEnabled,proto3" json:"acls_enabled,omitempty"`
+	AclsDenyByDefault bool `protobuf:"varint,16,opt,name=acls_deny_by_default,json=aclsDenyByDefault,proto3" json:"acls_deny_by_default,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *News) Reset() {
@@ -866,6 +871,72 @@ func (x *News) GetDrainsIndex() uint64 {
 	return 0
 }
 
+func (x *News) GetAclChanges() *ACLChanges {
+	if x != nil {
+		return x.AclChanges
+	}
+	return nil
+}
+
+func (x *News) GetAclsEnabled() bool {
+	if x != nil {
+		return x.AclsEnabled
+	}
+	return false
+}
+
+func (x *News) GetAclsDenyByDefault() bool {
+	if x != nil {
+		return x.AclsDenyByDefault
+	}
+	return false
+}
+
+// ACLChanges are the tokens, policies and roles that have changed since the link's last news, by the hashes of their IDs.
+type ACLChanges struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Records       []uint64               `protobuf:"fixed64,1,rep,packed,name=records,proto3" json:"records,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ACLChanges) Reset() {
+	*x = ACLChanges{}
+	mi := &file_rpc_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ACLChanges) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ACLChanges) ProtoMessage() {}
+
+func (x *ACLChanges) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ACLChanges.ProtoReflect.Descriptor instead.
+func (*ACLChanges) Descriptor() ([]byte, []int) {
+	return file_rpc_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ACLChanges) GetRecords() []uint64 {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
 type Peer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -879,7 +950,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_rpc_proto_msgTypes[7]
+	mi := &file_rpc_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +962,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[7]
+	mi := &file_rpc_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +975,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{7}
+	return file_rpc_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Peer) GetId() string {
@@ -961,7 +1032,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_rpc_proto_msgTypes[8]
+	mi := &file_rpc_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1044,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[8]
+	mi := &file_rpc_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1057,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{8}
+	return file_rpc_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Batch) GetCredential() *Credential {
@@ -1052,14 +1123,16 @@ type Item struct {
 	// A service's checks, which must enter the catalog with it.
 	Checks []*Item `protobuf:"bytes,3,rep,name=checks,proto3" json:"checks,omitempty"`
 	// See LocalService.accessor_id. It is only ever shown.
-	AccessorId    string `protobuf:"bytes,4,opt,name=accessor_id,json=accessorId,proto3" json:"accessor_id,omitempty"`
+	AccessorId string `protobuf:"bytes,4,opt,name=accessor_id,json=accessorId,proto3" json:"accessor_id,omitempty"`
+	// The token is to be checked even if the catalog holds the item as it is.
+	CheckToken    bool `protobuf:"varint,5,opt,name=check_token,json=checkToken,proto3" json:"check_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Item) Reset() {
 	*x = Item{}
-	mi := &file_rpc_proto_msgTypes[9]
+	mi := &file_rpc_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1144,7 @@ func (x *Item) String() string {
 func (*Item) ProtoMessage() {}
 
 func (x *Item) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[9]
+	mi := &file_rpc_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1157,7 @@ func (x *Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Item.ProtoReflect.Descriptor instead.
 func (*Item) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{9}
+	return file_rpc_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Item) GetToken() string {
@@ -1115,6 +1188,13 @@ func (x *Item) GetAccessorId() string {
 	return ""
 }
 
+func (x *Item) GetCheckToken() bool {
+	if x != nil {
+		return x.CheckToken
+	}
+	return false
+}
+
 type SyncReply struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Result        *BatchResult           `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
@@ -1124,7 +1204,7 @@ type SyncReply struct {
 
 func (x *SyncReply) Reset() {
 	*x = SyncReply{}
-	mi := &file_rpc_proto_msgTypes[10]
+	mi := &file_rpc_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1136,7 +1216,7 @@ func (x *SyncReply) String() string {
 func (*SyncReply) ProtoMessage() {}
 
 func (x *SyncReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[10]
+	mi := &file_rpc_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1149,7 +1229,7 @@ func (x *SyncReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncReply.ProtoReflect.Descriptor instead.
 func (*SyncReply) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{10}
+	return file_rpc_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SyncReply) GetResult() *BatchResult {
@@ -1172,7 +1252,7 @@ type BatchResult struct {
 
 func (x *BatchResult) Reset() {
 	*x = BatchResult{}
-	mi := &file_rpc_proto_msgTypes[11]
+	mi := &file_rpc_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1264,7 @@ func (x *BatchResult) String() string {
 func (*BatchResult) ProtoMessage() {}
 
 func (x *BatchResult) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[11]
+	mi := &file_rpc_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1277,7 @@ func (x *BatchResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResult.ProtoReflect.Descriptor instead.
 func (*BatchResult) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{11}
+	return file_rpc_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *BatchResult) GetMismatch() bool {
@@ -1233,7 +1313,7 @@ type Digest struct {
 
 func (x *Digest) Reset() {
 	*x = Digest{}
-	mi := &file_rpc_proto_msgTypes[12]
+	mi := &file_rpc_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1325,7 @@ func (x *Digest) String() string {
 func (*Digest) ProtoMessage() {}
 
 func (x *Digest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[12]
+	mi := &file_rpc_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1338,7 @@ func (x *Digest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Digest.ProtoReflect.Descriptor instead.
 func (*Digest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{12}
+	return file_rpc_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Digest) GetCredential() *Credential {
@@ -1298,7 +1378,7 @@ type Comparison struct {
 
 func (x *Comparison) Reset() {
 	*x = Comparison{}
-	mi := &file_rpc_proto_msgTypes[13]
+	mi := &file_rpc_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1390,7 @@ func (x *Comparison) String() string {
 func (*Comparison) ProtoMessage() {}
 
 func (x *Comparison) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[13]
+	mi := &file_rpc_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1403,7 @@ func (x *Comparison) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Comparison.ProtoReflect.Descriptor instead.
 func (*Comparison) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{13}
+	return file_rpc_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Comparison) GetEpoch() uint64 {
@@ -1380,7 +1460,7 @@ type Held struct {
 
 func (x *Held) Reset() {
 	*x = Held{}
-	mi := &file_rpc_proto_msgTypes[14]
+	mi := &file_rpc_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1472,7 @@ func (x *Held) String() string {
 func (*Held) ProtoMessage() {}
 
 func (x *Held) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[14]
+	mi := &file_rpc_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1485,7 @@ func (x *Held) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Held.ProtoReflect.Descriptor instead.
 func (*Held) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{14}
+	return file_rpc_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Held) GetKind() ItemKind {
@@ -1448,7 +1528,7 @@ type Topic struct {
 
 func (x *Topic) Reset() {
 	*x = Topic{}
-	mi := &file_rpc_proto_msgTypes[15]
+	mi := &file_rpc_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1540,7 @@ func (x *Topic) String() string {
 func (*Topic) ProtoMessage() {}
 
 func (x *Topic) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[15]
+	mi := &file_rpc_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1553,7 @@ func (x *Topic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topic.ProtoReflect.Descriptor instead.
 func (*Topic) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{15}
+	return file_rpc_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Topic) GetKind() TopicKind {
@@ -1511,7 +1591,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_rpc_proto_msgTypes[16]
+	mi := &file_rpc_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1523,7 +1603,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[16]
+	mi := &file_rpc_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1536,7 +1616,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{16}
+	return file_rpc_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Cursor) GetFeed() uint64 {
@@ -1586,7 +1666,7 @@ type Query struct {
 
 func (x *Query) Reset() {
 	*x = Query{}
-	mi := &file_rpc_proto_msgTypes[17]
+	mi := &file_rpc_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1598,7 +1678,7 @@ func (x *Query) String() string {
 func (*Query) ProtoMessage() {}
 
 func (x *Query) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[17]
+	mi := &file_rpc_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1611,7 +1691,7 @@ func (x *Query) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Query.ProtoReflect.Descriptor instead.
 func (*Query) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{17}
+	return file_rpc_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Query) GetTopic() *Topic {
@@ -1682,7 +1762,7 @@ type Entry struct {
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_rpc_proto_msgTypes[18]
+	mi := &file_rpc_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +1774,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[18]
+	mi := &file_rpc_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +1787,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{18}
+	return file_rpc_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Entry) GetKey() string {
@@ -1762,14 +1842,16 @@ type Answer struct {
 	// The server has peers, and hears none of them.
 	Isolated bool `protobuf:"varint,15,opt,name=isolated,proto3" json:"isolated,omitempty"`
 	// The query's "since" is an index that this catalog never reached: the servers' disks came from a backup.
-	Rewound       bool `protobuf:"varint,16,opt,name=rewound,proto3" json:"rewound,omitempty"`
+	Rewound bool `protobuf:"varint,16,opt,name=rewound,proto3" json:"rewound,omitempty"`
+	// On the asker's clock: when its token expires, or 0 for never.
+	TokenExpires  int64 `protobuf:"varint,17,opt,name=token_expires,json=tokenExpires,proto3" json:"token_expires,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_rpc_proto_msgTypes[19]
+	mi := &file_rpc_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1781,7 +1863,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[19]
+	mi := &file_rpc_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1794,7 +1876,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{19}
+	return file_rpc_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Answer) GetCursor() *Cursor {
@@ -1909,6 +1991,13 @@ func (x *Answer) GetRewound() bool {
 	return false
 }
 
+func (x *Answer) GetTokenExpires() int64 {
+	if x != nil {
+		return x.TokenExpires
+	}
+	return 0
+}
+
 // Explanation is a topic's whole answer, and what led to it.
 type Explanation struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1925,7 +2014,7 @@ type Explanation struct {
 
 func (x *Explanation) Reset() {
 	*x = Explanation{}
-	mi := &file_rpc_proto_msgTypes[20]
+	mi := &file_rpc_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1937,7 +2026,7 @@ func (x *Explanation) String() string {
 func (*Explanation) ProtoMessage() {}
 
 func (x *Explanation) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[20]
+	mi := &file_rpc_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1950,7 +2039,7 @@ func (x *Explanation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
 func (*Explanation) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{20}
+	return file_rpc_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Explanation) GetAnswer() *Answer {
@@ -2000,7 +2089,7 @@ type FollowUp struct {
 
 func (x *FollowUp) Reset() {
 	*x = FollowUp{}
-	mi := &file_rpc_proto_msgTypes[21]
+	mi := &file_rpc_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2101,7 @@ func (x *FollowUp) String() string {
 func (*FollowUp) ProtoMessage() {}
 
 func (x *FollowUp) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[21]
+	mi := &file_rpc_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2114,7 @@ func (x *FollowUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowUp.ProtoReflect.Descriptor instead.
 func (*FollowUp) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{21}
+	return file_rpc_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FollowUp) GetClock() int64 {
@@ -2059,7 +2148,7 @@ type FollowDown struct {
 
 func (x *FollowDown) Reset() {
 	*x = FollowDown{}
-	mi := &file_rpc_proto_msgTypes[22]
+	mi := &file_rpc_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2160,7 @@ func (x *FollowDown) String() string {
 func (*FollowDown) ProtoMessage() {}
 
 func (x *FollowDown) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[22]
+	mi := &file_rpc_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2173,7 @@ func (x *FollowDown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowDown.ProtoReflect.Descriptor instead.
 func (*FollowDown) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{22}
+	return file_rpc_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *FollowDown) GetUpdates() []*Update {
@@ -2105,7 +2194,7 @@ type Update struct {
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_rpc_proto_msgTypes[23]
+	mi := &file_rpc_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2117,7 +2206,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[23]
+	mi := &file_rpc_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2130,7 +2219,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{23}
+	return file_rpc_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Update) GetSubscription() uint64 {
@@ -2165,7 +2254,7 @@ type WriteRequest struct {
 
 func (x *WriteRequest) Reset() {
 	*x = WriteRequest{}
-	mi := &file_rpc_proto_msgTypes[24]
+	mi := &file_rpc_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2177,7 +2266,7 @@ func (x *WriteRequest) String() string {
 func (*WriteRequest) ProtoMessage() {}
 
 func (x *WriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[24]
+	mi := &file_rpc_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2190,7 +2279,7 @@ func (x *WriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteRequest.ProtoReflect.Descriptor instead.
 func (*WriteRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{24}
+	return file_rpc_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WriteRequest) GetToken() string {
@@ -2310,7 +2399,7 @@ type ACLWrite struct {
 
 func (x *ACLWrite) Reset() {
 	*x = ACLWrite{}
-	mi := &file_rpc_proto_msgTypes[25]
+	mi := &file_rpc_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2322,7 +2411,7 @@ func (x *ACLWrite) String() string {
 func (*ACLWrite) ProtoMessage() {}
 
 func (x *ACLWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[25]
+	mi := &file_rpc_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2335,7 +2424,7 @@ func (x *ACLWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLWrite.ProtoReflect.Descriptor instead.
 func (*ACLWrite) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{25}
+	return file_rpc_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ACLWrite) GetChange() *ACLChange {
@@ -2377,7 +2466,7 @@ type WriteReply struct {
 
 func (x *WriteReply) Reset() {
 	*x = WriteReply{}
-	mi := &file_rpc_proto_msgTypes[26]
+	mi := &file_rpc_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2389,7 +2478,7 @@ func (x *WriteReply) String() string {
 func (*WriteReply) ProtoMessage() {}
 
 func (x *WriteReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[26]
+	mi := &file_rpc_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2402,7 +2491,7 @@ func (x *WriteReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteReply.ProtoReflect.Descriptor instead.
 func (*WriteReply) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{26}
+	return file_rpc_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WriteReply) GetRecords() *ACLRecords {
@@ -2429,7 +2518,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_rpc_proto_msgTypes[27]
+	mi := &file_rpc_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2441,7 +2530,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[27]
+	mi := &file_rpc_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2454,7 +2543,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{27}
+	return file_rpc_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ResolveRequest) GetToken() string {
@@ -2476,14 +2565,16 @@ type ResolveReply struct {
 	// Unset if the token does not exist.
 	Rights *Rights `protobuf:"bytes,1,opt,name=rights,proto3" json:"rights,omitempty"`
 	// How long the token has left, or 0 if it does not expire.
-	ExpiresIn     int64 `protobuf:"varint,2,opt,name=expires_in,json=expiresIn,proto3" json:"expires_in,omitempty"`
+	ExpiresIn int64 `protobuf:"varint,2,opt,name=expires_in,json=expiresIn,proto3" json:"expires_in,omitempty"`
+	// What the rights depend on, as in ACLChanges. Empty from a server that does not tell.
+	Records       []uint64 `protobuf:"fixed64,3,rep,packed,name=records,proto3" json:"records,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ResolveReply) Reset() {
 	*x = ResolveReply{}
-	mi := &file_rpc_proto_msgTypes[28]
+	mi := &file_rpc_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +2586,7 @@ func (x *ResolveReply) String() string {
 func (*ResolveReply) ProtoMessage() {}
 
 func (x *ResolveReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[28]
+	mi := &file_rpc_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +2599,7 @@ func (x *ResolveReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveReply.ProtoReflect.Descriptor instead.
 func (*ResolveReply) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{28}
+	return file_rpc_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ResolveReply) GetRights() *Rights {
@@ -2525,6 +2616,13 @@ func (x *ResolveReply) GetExpiresIn() int64 {
 	return 0
 }
 
+func (x *ResolveReply) GetRecords() []uint64 {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
 // ACLQuery lists the records of a kind, or finds one by ID or name.
 type ACLQuery struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2539,7 +2637,7 @@ type ACLQuery struct {
 
 func (x *ACLQuery) Reset() {
 	*x = ACLQuery{}
-	mi := &file_rpc_proto_msgTypes[29]
+	mi := &file_rpc_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2551,7 +2649,7 @@ func (x *ACLQuery) String() string {
 func (*ACLQuery) ProtoMessage() {}
 
 func (x *ACLQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[29]
+	mi := &file_rpc_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2564,7 +2662,7 @@ func (x *ACLQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLQuery.ProtoReflect.Descriptor instead.
 func (*ACLQuery) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{29}
+	return file_rpc_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ACLQuery) GetToken() string {
@@ -2614,7 +2712,7 @@ type ACLRecords struct {
 
 func (x *ACLRecords) Reset() {
 	*x = ACLRecords{}
-	mi := &file_rpc_proto_msgTypes[30]
+	mi := &file_rpc_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2626,7 +2724,7 @@ func (x *ACLRecords) String() string {
 func (*ACLRecords) ProtoMessage() {}
 
 func (x *ACLRecords) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[30]
+	mi := &file_rpc_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2639,7 +2737,7 @@ func (x *ACLRecords) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLRecords.ProtoReflect.Descriptor instead.
 func (*ACLRecords) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{30}
+	return file_rpc_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ACLRecords) GetTokens() []*Token {
@@ -2678,7 +2776,7 @@ type PingRequest struct {
 
 func (x *PingRequest) Reset() {
 	*x = PingRequest{}
-	mi := &file_rpc_proto_msgTypes[31]
+	mi := &file_rpc_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2690,7 +2788,7 @@ func (x *PingRequest) String() string {
 func (*PingRequest) ProtoMessage() {}
 
 func (x *PingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[31]
+	mi := &file_rpc_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2703,7 +2801,7 @@ func (x *PingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingRequest.ProtoReflect.Descriptor instead.
 func (*PingRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{31}
+	return file_rpc_proto_rawDescGZIP(), []int{32}
 }
 
 type Pong struct {
@@ -2715,14 +2813,18 @@ type Pong struct {
 	// Whether the server belongs to a Raft cluster.
 	Bootstrapped bool `protobuf:"varint,4,opt,name=bootstrapped,proto3" json:"bootstrapped,omitempty"`
 	// The index of the server's catalog if it is the leader and has taken office, and otherwise 0.
-	LeadingAt     uint64 `protobuf:"varint,5,opt,name=leading_at,json=leadingAt,proto3" json:"leading_at,omitempty"`
+	LeadingAt uint64 `protobuf:"varint,5,opt,name=leading_at,json=leadingAt,proto3" json:"leading_at,omitempty"`
+	// The highest feature level that the server's release understands.
+	MaxLevel uint32 `protobuf:"varint,6,opt,name=max_level,json=maxLevel,proto3" json:"max_level,omitempty"`
+	// It is leaving the cluster, and wants to be taken out of Raft.
+	Leaving       bool `protobuf:"varint,7,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pong) Reset() {
 	*x = Pong{}
-	mi := &file_rpc_proto_msgTypes[32]
+	mi := &file_rpc_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2734,7 +2836,7 @@ func (x *Pong) String() string {
 func (*Pong) ProtoMessage() {}
 
 func (x *Pong) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[32]
+	mi := &file_rpc_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2747,7 +2849,7 @@ func (x *Pong) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pong.ProtoReflect.Descriptor instead.
 func (*Pong) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{32}
+	return file_rpc_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Pong) GetTerm() uint64 {
@@ -2785,6 +2887,20 @@ func (x *Pong) GetLeadingAt() uint64 {
 	return 0
 }
 
+func (x *Pong) GetMaxLevel() uint32 {
+	if x != nil {
+		return x.MaxLevel
+	}
+	return 0
+}
+
+func (x *Pong) GetLeaving() bool {
+	if x != nil {
+		return x.Leaving
+	}
+	return false
+}
+
 type LeaseQuestion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The asker's clock.
@@ -2799,7 +2915,7 @@ type LeaseQuestion struct {
 
 func (x *LeaseQuestion) Reset() {
 	*x = LeaseQuestion{}
-	mi := &file_rpc_proto_msgTypes[33]
+	mi := &file_rpc_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2811,7 +2927,7 @@ func (x *LeaseQuestion) String() string {
 func (*LeaseQuestion) ProtoMessage() {}
 
 func (x *LeaseQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[33]
+	mi := &file_rpc_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2824,7 +2940,7 @@ func (x *LeaseQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseQuestion.ProtoReflect.Descriptor instead.
 func (*LeaseQuestion) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{33}
+	return file_rpc_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *LeaseQuestion) GetClock() int64 {
@@ -2858,7 +2974,7 @@ type KnownInventory struct {
 
 func (x *KnownInventory) Reset() {
 	*x = KnownInventory{}
-	mi := &file_rpc_proto_msgTypes[34]
+	mi := &file_rpc_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2870,7 +2986,7 @@ func (x *KnownInventory) String() string {
 func (*KnownInventory) ProtoMessage() {}
 
 func (x *KnownInventory) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[34]
+	mi := &file_rpc_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2883,7 +2999,7 @@ func (x *KnownInventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KnownInventory.ProtoReflect.Descriptor instead.
 func (*KnownInventory) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{34}
+	return file_rpc_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *KnownInventory) GetVersion() uint64 {
@@ -2913,7 +3029,7 @@ type LeaseAnswer struct {
 
 func (x *LeaseAnswer) Reset() {
 	*x = LeaseAnswer{}
-	mi := &file_rpc_proto_msgTypes[35]
+	mi := &file_rpc_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2925,7 +3041,7 @@ func (x *LeaseAnswer) String() string {
 func (*LeaseAnswer) ProtoMessage() {}
 
 func (x *LeaseAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[35]
+	mi := &file_rpc_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2938,7 +3054,7 @@ func (x *LeaseAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseAnswer.ProtoReflect.Descriptor instead.
 func (*LeaseAnswer) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{35}
+	return file_rpc_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *LeaseAnswer) GetSettled() bool {
@@ -2978,7 +3094,7 @@ type LeaseReport struct {
 
 func (x *LeaseReport) Reset() {
 	*x = LeaseReport{}
-	mi := &file_rpc_proto_msgTypes[36]
+	mi := &file_rpc_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2990,7 +3106,7 @@ func (x *LeaseReport) String() string {
 func (*LeaseReport) ProtoMessage() {}
 
 func (x *LeaseReport) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[36]
+	mi := &file_rpc_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3003,7 +3119,7 @@ func (x *LeaseReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseReport.ProtoReflect.Descriptor instead.
 func (*LeaseReport) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{36}
+	return file_rpc_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LeaseReport) GetHolder() string {
@@ -3092,7 +3208,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12 \n" +
 	"\x04news\x18\x02 \x01(\v2\f.muster.NewsR\x04news\x12\x14\n" +
 	"\x05slack\x18\x03 \x01(\x03R\x05slack\x12'\n" +
-	"\x0fwants_inventory\x18\x04 \x01(\bR\x0ewantsInventory\"\x9b\x03\n" +
+	"\x0fwants_inventory\x18\x04 \x01(\bR\x0ewantsInventory\"\xa4\x04\n" +
 	"\x04News\x12$\n" +
 	"\x06server\x18\x01 \x01(\v2\f.muster.PeerR\x06server\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x16\n" +
@@ -3110,7 +3226,14 @@ const file_rpc_proto_rawDesc = "" +
 	"\vgossiped_at\x18\v \x01(\tR\n" +
 	"gossipedAt\x12%\n" +
 	"\x06drains\x18\f \x03(\v2\r.muster.DrainR\x06drains\x12!\n" +
-	"\fdrains_index\x18\r \x01(\x04R\vdrainsIndex\"\x81\x01\n" +
+	"\fdrains_index\x18\r \x01(\x04R\vdrainsIndex\x123\n" +
+	"\vacl_changes\x18\x0e \x01(\v2\x12.muster.ACLChangesR\n" +
+	"aclChanges\x12!\n" +
+	"\facls_enabled\x18\x0f \x01(\bR\vaclsEnabled\x12/\n" +
+	"\x14acls_deny_by_default\x18\x10 \x01(\bR\x11aclsDenyByDefault\"&\n" +
+	"\n" +
+	"ACLChanges\x12\x18\n" +
+	"\arecords\x18\x01 \x03(\x06R\arecords\"\x81\x01\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -3127,13 +3250,15 @@ const file_rpc_proto_rawDesc = "" +
 	"\x05items\x18\x05 \x03(\v2\f.muster.ItemR\x05items\x12\x18\n" +
 	"\arecover\x18\x06 \x01(\bR\arecover\x12\x14\n" +
 	"\x05leave\x18\a \x01(\bR\x05leave\x12\x18\n" +
-	"\arelayed\x18\b \x01(\bR\arelayed\"\x85\x01\n" +
+	"\arelayed\x18\b \x01(\bR\arelayed\"\xa6\x01\n" +
 	"\x04Item\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12 \n" +
 	"\x04edit\x18\x02 \x01(\v2\f.muster.EditR\x04edit\x12$\n" +
 	"\x06checks\x18\x03 \x03(\v2\f.muster.ItemR\x06checks\x12\x1f\n" +
 	"\vaccessor_id\x18\x04 \x01(\tR\n" +
-	"accessorId\"8\n" +
+	"accessorId\x12\x1f\n" +
+	"\vcheck_token\x18\x05 \x01(\bR\n" +
+	"checkToken\"8\n" +
 	"\tSyncReply\x12+\n" +
 	"\x06result\x18\x01 \x01(\v2\x13.muster.BatchResultR\x06result\"u\n" +
 	"\vBatchResult\x12\x1a\n" +
@@ -3183,7 +3308,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12 \n" +
 	"\x04node\x18\x02 \x01(\v2\f.muster.NodeR\x04node\x12)\n" +
 	"\aservice\x18\x03 \x01(\v2\x0f.muster.ServiceR\aservice\x12%\n" +
-	"\x06checks\x18\x04 \x03(\v2\r.muster.CheckR\x06checks\"\xcb\x03\n" +
+	"\x06checks\x18\x04 \x03(\v2\r.muster.CheckR\x06checks\"\xf0\x03\n" +
 	"\x06Answer\x12&\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x0e.muster.CursorR\x06cursor\x12\x14\n" +
 	"\x05whole\x18\x02 \x01(\bR\x05whole\x12\x12\n" +
@@ -3202,7 +3327,8 @@ const file_rpc_proto_rawDesc = "" +
 	"\fknown_leader\x18\r \x01(\bR\vknownLeader\x12!\n" +
 	"\flast_contact\x18\x0e \x01(\x03R\vlastContact\x12\x1a\n" +
 	"\bisolated\x18\x0f \x01(\bR\bisolated\x12\x18\n" +
-	"\arewound\x18\x10 \x01(\bR\arewound\"\xe6\x01\n" +
+	"\arewound\x18\x10 \x01(\bR\arewound\x12#\n" +
+	"\rtoken_expires\x18\x11 \x01(\x03R\ftokenExpires\"\xe6\x01\n" +
 	"\vExplanation\x12&\n" +
 	"\x06answer\x18\x01 \x01(\v2\x0e.muster.AnswerR\x06answer\x12-\n" +
 	"\adetails\x18\x02 \x03(\v2\x13.muster.CheckDetailR\adetails\x12%\n" +
@@ -3245,11 +3371,12 @@ const file_rpc_proto_rawDesc = "" +
 	"\x05drain\x18\x02 \x01(\v2\r.muster.DrainR\x05drain\"@\n" +
 	"\x0eResolveRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
-	"\arelayed\x18\x02 \x01(\bR\arelayed\"U\n" +
+	"\arelayed\x18\x02 \x01(\bR\arelayed\"o\n" +
 	"\fResolveReply\x12&\n" +
 	"\x06rights\x18\x01 \x01(\v2\x0e.muster.RightsR\x06rights\x12\x1d\n" +
 	"\n" +
-	"expires_in\x18\x02 \x01(\x03R\texpiresIn\"\x83\x01\n" +
+	"expires_in\x18\x02 \x01(\x03R\texpiresIn\x12\x18\n" +
+	"\arecords\x18\x03 \x03(\x06R\arecords\"\x83\x01\n" +
 	"\bACLQuery\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12#\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x0f.muster.ACLKindR\x04kind\x12\x0e\n" +
@@ -3262,7 +3389,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\bpolicies\x18\x02 \x03(\v2\x0e.muster.PolicyR\bpolicies\x12\"\n" +
 	"\x05roles\x18\x03 \x03(\v2\f.muster.RoleR\x05roles\x12\x14\n" +
 	"\x05index\x18\x04 \x01(\x04R\x05index\"\r\n" +
-	"\vPingRequest\"\x9f\x01\n" +
+	"\vPingRequest\"\xd6\x01\n" +
 	"\x04Pong\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x1d\n" +
 	"\n" +
@@ -3270,7 +3397,9 @@ const file_rpc_proto_rawDesc = "" +
 	"\flast_contact\x18\x03 \x01(\x03R\vlastContact\x12\"\n" +
 	"\fbootstrapped\x18\x04 \x01(\bR\fbootstrapped\x12\x1d\n" +
 	"\n" +
-	"leading_at\x18\x05 \x01(\x04R\tleadingAt\"\xc1\x02\n" +
+	"leading_at\x18\x05 \x01(\x04R\tleadingAt\x12\x1b\n" +
+	"\tmax_level\x18\x06 \x01(\rR\bmaxLevel\x12\x18\n" +
+	"\aleaving\x18\a \x01(\bR\aleaving\"\xc1\x02\n" +
 	"\rLeaseQuestion\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12<\n" +
 	"\aholders\x18\x02 \x03(\v2\".muster.LeaseQuestion.HoldersEntryR\aholders\x12H\n" +
@@ -3316,7 +3445,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\x06TOKENS\x10\x01\x12\f\n" +
 	"\bPOLICIES\x10\x02\x12\t\n" +
 	"\x05ROLES\x10\x03\x12\b\n" +
-	"\x04SELF\x10\x042\xc8\x05\n" +
+	"\x04SELF\x10\x042\xeb\x06\n" +
 	"\bRegistry\x12,\n" +
 	"\x04Link\x12\x0e.muster.LinkUp\x1a\x10.muster.LinkDown(\x010\x01\x12*\n" +
 	"\x04Sync\x12\r.muster.Batch\x1a\x11.muster.SyncReply0\x01\x12-\n" +
@@ -3331,7 +3460,11 @@ const file_rpc_proto_rawDesc = "" +
 	"\fSaveSnapshot\x12\x17.muster.SnapshotRequest\x1a\r.muster.Chunk0\x01\x128\n" +
 	"\x0fRestoreSnapshot\x12\r.muster.Chunk\x1a\x14.muster.RestoreReply(\x01\x12)\n" +
 	"\x04Ping\x12\x13.muster.PingRequest\x1a\f.muster.Pong\x121\n" +
-	"\x03Ask\x12\x15.muster.LeaseQuestion\x1a\x13.muster.LeaseAnswerB.Z,github.com/muster-registry/muster/catalog/pbb\x06proto3"
+	"\x03Ask\x12\x15.muster.LeaseQuestion\x1a\x13.muster.LeaseAnswer\x12)\n" +
+	"\x05Prove\x12\r.muster.Chunk\x1a\r.muster.Chunk(\x010\x01\x12<\n" +
+	"\rRequestSecret\x12\x15.muster.SecretRequest\x1a\x14.muster.ServerSecret\x128\n" +
+	"\n" +
+	"GiveSecret\x12\x14.muster.ServerSecret\x1a\x14.muster.SecretStoredB.Z,github.com/muster-registry/muster/catalog/pbb\x06proto3"
 
 var (
 	file_rpc_proto_rawDescOnce sync.Once
@@ -3346,7 +3479,7 @@ func file_rpc_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_rpc_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_rpc_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_rpc_proto_goTypes = []any{
 	(TopicKind)(0),          // 0: muster.TopicKind
 	(Consistency)(0),        // 1: muster.Consistency
@@ -3358,155 +3491,166 @@ var file_rpc_proto_goTypes = []any{
 	(*LinkUp)(nil),          // 7: muster.LinkUp
 	(*LinkDown)(nil),        // 8: muster.LinkDown
 	(*News)(nil),            // 9: muster.News
-	(*Peer)(nil),            // 10: muster.Peer
-	(*Batch)(nil),           // 11: muster.Batch
-	(*Item)(nil),            // 12: muster.Item
-	(*SyncReply)(nil),       // 13: muster.SyncReply
-	(*BatchResult)(nil),     // 14: muster.BatchResult
-	(*Digest)(nil),          // 15: muster.Digest
-	(*Comparison)(nil),      // 16: muster.Comparison
-	(*Held)(nil),            // 17: muster.Held
-	(*Topic)(nil),           // 18: muster.Topic
-	(*Cursor)(nil),          // 19: muster.Cursor
-	(*Query)(nil),           // 20: muster.Query
-	(*Entry)(nil),           // 21: muster.Entry
-	(*Answer)(nil),          // 22: muster.Answer
-	(*Explanation)(nil),     // 23: muster.Explanation
-	(*FollowUp)(nil),        // 24: muster.FollowUp
-	(*FollowDown)(nil),      // 25: muster.FollowDown
-	(*Update)(nil),          // 26: muster.Update
-	(*WriteRequest)(nil),    // 27: muster.WriteRequest
-	(*ACLWrite)(nil),        // 28: muster.ACLWrite
-	(*WriteReply)(nil),      // 29: muster.WriteReply
-	(*ResolveRequest)(nil),  // 30: muster.ResolveRequest
-	(*ResolveReply)(nil),    // 31: muster.ResolveReply
-	(*ACLQuery)(nil),        // 32: muster.ACLQuery
-	(*ACLRecords)(nil),      // 33: muster.ACLRecords
-	(*PingRequest)(nil),     // 34: muster.PingRequest
-	(*Pong)(nil),            // 35: muster.Pong
-	(*LeaseQuestion)(nil),   // 36: muster.LeaseQuestion
-	(*KnownInventory)(nil),  // 37: muster.KnownInventory
-	(*LeaseAnswer)(nil),     // 38: muster.LeaseAnswer
-	(*LeaseReport)(nil),     // 39: muster.LeaseReport
-	nil,                     // 40: muster.FollowUp.SubscribeEntry
-	nil,                     // 41: muster.LeaseQuestion.HoldersEntry
-	nil,                     // 42: muster.LeaseQuestion.InventoriesEntry
-	(Status)(0),             // 43: muster.Status
-	(ItemKind)(0),           // 44: muster.ItemKind
-	(*Drain)(nil),           // 45: muster.Drain
-	(*Edit)(nil),            // 46: muster.Edit
-	(*Refusal)(nil),         // 47: muster.Refusal
-	(*Node)(nil),            // 48: muster.Node
-	(*Service)(nil),         // 49: muster.Service
-	(*Check)(nil),           // 50: muster.Check
-	(*CheckDetail)(nil),     // 51: muster.CheckDetail
-	(*Stuck)(nil),           // 52: muster.Stuck
-	(*Withdrawal)(nil),      // 53: muster.Withdrawal
-	(*Registration)(nil),    // 54: muster.Registration
-	(*Deregistration)(nil),  // 55: muster.Deregistration
-	(*DrainChange)(nil),     // 56: muster.DrainChange
-	(*ACLChange)(nil),       // 57: muster.ACLChange
-	(*Rights)(nil),          // 58: muster.Rights
-	(*Token)(nil),           // 59: muster.Token
-	(*Policy)(nil),          // 60: muster.Policy
-	(*Role)(nil),            // 61: muster.Role
-	(*OperatorRequest)(nil), // 62: muster.OperatorRequest
-	(*SnapshotRequest)(nil), // 63: muster.SnapshotRequest
-	(*Chunk)(nil),           // 64: muster.Chunk
-	(*OperatorReply)(nil),   // 65: muster.OperatorReply
-	(*RestoreReply)(nil),    // 66: muster.RestoreReply
+	(*ACLChanges)(nil),      // 10: muster.ACLChanges
+	(*Peer)(nil),            // 11: muster.Peer
+	(*Batch)(nil),           // 12: muster.Batch
+	(*Item)(nil),            // 13: muster.Item
+	(*SyncReply)(nil),       // 14: muster.SyncReply
+	(*BatchResult)(nil),     // 15: muster.BatchResult
+	(*Digest)(nil),          // 16: muster.Digest
+	(*Comparison)(nil),      // 17: muster.Comparison
+	(*Held)(nil),            // 18: muster.Held
+	(*Topic)(nil),           // 19: muster.Topic
+	(*Cursor)(nil),          // 20: muster.Cursor
+	(*Query)(nil),           // 21: muster.Query
+	(*Entry)(nil),           // 22: muster.Entry
+	(*Answer)(nil),          // 23: muster.Answer
+	(*Explanation)(nil),     // 24: muster.Explanation
+	(*FollowUp)(nil),        // 25: muster.FollowUp
+	(*FollowDown)(nil),      // 26: muster.FollowDown
+	(*Update)(nil),          // 27: muster.Update
+	(*WriteRequest)(nil),    // 28: muster.WriteRequest
+	(*ACLWrite)(nil),        // 29: muster.ACLWrite
+	(*WriteReply)(nil),      // 30: muster.WriteReply
+	(*ResolveRequest)(nil),  // 31: muster.ResolveRequest
+	(*ResolveReply)(nil),    // 32: muster.ResolveReply
+	(*ACLQuery)(nil),        // 33: muster.ACLQuery
+	(*ACLRecords)(nil),      // 34: muster.ACLRecords
+	(*PingRequest)(nil),     // 35: muster.PingRequest
+	(*Pong)(nil),            // 36: muster.Pong
+	(*LeaseQuestion)(nil),   // 37: muster.LeaseQuestion
+	(*KnownInventory)(nil),  // 38: muster.KnownInventory
+	(*LeaseAnswer)(nil),     // 39: muster.LeaseAnswer
+	(*LeaseReport)(nil),     // 40: muster.LeaseReport
+	nil,                     // 41: muster.FollowUp.SubscribeEntry
+	nil,                     // 42: muster.LeaseQuestion.HoldersEntry
+	nil,                     // 43: muster.LeaseQuestion.InventoriesEntry
+	(Status)(0),             // 44: muster.Status
+	(ItemKind)(0),           // 45: muster.ItemKind
+	(*Drain)(nil),           // 46: muster.Drain
+	(*Edit)(nil),            // 47: muster.Edit
+	(*Refusal)(nil),         // 48: muster.Refusal
+	(*Node)(nil),            // 49: muster.Node
+	(*Service)(nil),         // 50: muster.Service
+	(*Check)(nil),           // 51: muster.Check
+	(*CheckDetail)(nil),     // 52: muster.CheckDetail
+	(*Stuck)(nil),           // 53: muster.Stuck
+	(*Withdrawal)(nil),      // 54: muster.Withdrawal
+	(*Registration)(nil),    // 55: muster.Registration
+	(*Deregistration)(nil),  // 56: muster.Deregistration
+	(*DrainChange)(nil),     // 57: muster.DrainChange
+	(*ACLChange)(nil),       // 58: muster.ACLChange
+	(*Rights)(nil),          // 59: muster.Rights
+	(*Token)(nil),           // 60: muster.Token
+	(*Policy)(nil),          // 61: muster.Policy
+	(*Role)(nil),            // 62: muster.Role
+	(*OperatorRequest)(nil), // 63: muster.OperatorRequest
+	(*SnapshotRequest)(nil), // 64: muster.SnapshotRequest
+	(*Chunk)(nil),           // 65: muster.Chunk
+	(*SecretRequest)(nil),   // 66: muster.SecretRequest
+	(*ServerSecret)(nil),    // 67: muster.ServerSecret
+	(*OperatorReply)(nil),   // 68: muster.OperatorReply
+	(*RestoreReply)(nil),    // 69: muster.RestoreReply
+	(*SecretStored)(nil),    // 70: muster.SecretStored
 }
 var file_rpc_proto_depIdxs = []int32{
-	43, // 0: muster.Lease.status:type_name -> muster.Status
+	44, // 0: muster.Lease.status:type_name -> muster.Status
 	6,  // 1: muster.NodeLease.items:type_name -> muster.ItemSummary
-	44, // 2: muster.ItemSummary.kind:type_name -> muster.ItemKind
-	43, // 3: muster.ItemSummary.status:type_name -> muster.Status
+	45, // 2: muster.ItemSummary.kind:type_name -> muster.ItemKind
+	44, // 3: muster.ItemSummary.status:type_name -> muster.Status
 	3,  // 4: muster.LinkUp.credential:type_name -> muster.Credential
 	4,  // 5: muster.LinkUp.leases:type_name -> muster.Lease
 	5,  // 6: muster.LinkUp.node:type_name -> muster.NodeLease
 	9,  // 7: muster.LinkDown.news:type_name -> muster.News
-	10, // 8: muster.News.server:type_name -> muster.Peer
-	10, // 9: muster.News.servers:type_name -> muster.Peer
-	45, // 10: muster.News.drains:type_name -> muster.Drain
-	3,  // 11: muster.Batch.credential:type_name -> muster.Credential
-	12, // 12: muster.Batch.items:type_name -> muster.Item
-	46, // 13: muster.Item.edit:type_name -> muster.Edit
-	12, // 14: muster.Item.checks:type_name -> muster.Item
-	14, // 15: muster.SyncReply.result:type_name -> muster.BatchResult
-	47, // 16: muster.BatchResult.refusals:type_name -> muster.Refusal
-	3,  // 17: muster.Digest.credential:type_name -> muster.Credential
-	17, // 18: muster.Comparison.held:type_name -> muster.Held
-	44, // 19: muster.Held.kind:type_name -> muster.ItemKind
-	43, // 20: muster.Held.status:type_name -> muster.Status
-	0,  // 21: muster.Topic.kind:type_name -> muster.TopicKind
-	18, // 22: muster.Query.topic:type_name -> muster.Topic
-	1,  // 23: muster.Query.consistency:type_name -> muster.Consistency
-	19, // 24: muster.Query.cursor:type_name -> muster.Cursor
-	48, // 25: muster.Entry.node:type_name -> muster.Node
-	49, // 26: muster.Entry.service:type_name -> muster.Service
-	50, // 27: muster.Entry.checks:type_name -> muster.Check
-	19, // 28: muster.Answer.cursor:type_name -> muster.Cursor
-	21, // 29: muster.Answer.entries:type_name -> muster.Entry
-	22, // 30: muster.Explanation.answer:type_name -> muster.Answer
-	51, // 31: muster.Explanation.details:type_name -> muster.CheckDetail
-	45, // 32: muster.Explanation.drains:type_name -> muster.Drain
-	52, // 33: muster.Explanation.stuck:type_name -> muster.Stuck
-	53, // 34: muster.Explanation.withdrawals:type_name -> muster.Withdrawal
-	40, // 35: muster.FollowUp.subscribe:type_name -> muster.FollowUp.SubscribeEntry
-	26, // 36: muster.FollowDown.updates:type_name -> muster.Update
-	22, // 37: muster.Update.answer:type_name -> muster.Answer
-	54, // 38: muster.WriteRequest.register:type_name -> muster.Registration
-	55, // 39: muster.WriteRequest.deregister:type_name -> muster.Deregistration
-	28, // 40: muster.WriteRequest.acl:type_name -> muster.ACLWrite
-	56, // 41: muster.WriteRequest.drain:type_name -> muster.DrainChange
-	57, // 42: muster.ACLWrite.change:type_name -> muster.ACLChange
-	33, // 43: muster.WriteReply.records:type_name -> muster.ACLRecords
-	45, // 44: muster.WriteReply.drain:type_name -> muster.Drain
-	58, // 45: muster.ResolveReply.rights:type_name -> muster.Rights
-	2,  // 46: muster.ACLQuery.kind:type_name -> muster.ACLKind
-	59, // 47: muster.ACLRecords.tokens:type_name -> muster.Token
-	60, // 48: muster.ACLRecords.policies:type_name -> muster.Policy
-	61, // 49: muster.ACLRecords.roles:type_name -> muster.Role
-	41, // 50: muster.LeaseQuestion.holders:type_name -> muster.LeaseQuestion.HoldersEntry
-	42, // 51: muster.LeaseQuestion.inventories:type_name -> muster.LeaseQuestion.InventoriesEntry
-	39, // 52: muster.LeaseAnswer.reports:type_name -> muster.LeaseReport
-	4,  // 53: muster.LeaseReport.leases:type_name -> muster.Lease
-	5,  // 54: muster.LeaseReport.node:type_name -> muster.NodeLease
-	20, // 55: muster.FollowUp.SubscribeEntry.value:type_name -> muster.Query
-	37, // 56: muster.LeaseQuestion.InventoriesEntry.value:type_name -> muster.KnownInventory
-	7,  // 57: muster.Registry.Link:input_type -> muster.LinkUp
-	11, // 58: muster.Registry.Sync:input_type -> muster.Batch
-	15, // 59: muster.Registry.Compare:input_type -> muster.Digest
-	20, // 60: muster.Registry.Fetch:input_type -> muster.Query
-	24, // 61: muster.Registry.Follow:input_type -> muster.FollowUp
-	27, // 62: muster.Registry.Write:input_type -> muster.WriteRequest
-	30, // 63: muster.Registry.Resolve:input_type -> muster.ResolveRequest
-	32, // 64: muster.Registry.ReadACL:input_type -> muster.ACLQuery
-	20, // 65: muster.Registry.Explain:input_type -> muster.Query
-	62, // 66: muster.Registry.Operate:input_type -> muster.OperatorRequest
-	63, // 67: muster.Registry.SaveSnapshot:input_type -> muster.SnapshotRequest
-	64, // 68: muster.Registry.RestoreSnapshot:input_type -> muster.Chunk
-	34, // 69: muster.Registry.Ping:input_type -> muster.PingRequest
-	36, // 70: muster.Registry.Ask:input_type -> muster.LeaseQuestion
-	8,  // 71: muster.Registry.Link:output_type -> muster.LinkDown
-	13, // 72: muster.Registry.Sync:output_type -> muster.SyncReply
-	16, // 73: muster.Registry.Compare:output_type -> muster.Comparison
-	22, // 74: muster.Registry.Fetch:output_type -> muster.Answer
-	25, // 75: muster.Registry.Follow:output_type -> muster.FollowDown
-	29, // 76: muster.Registry.Write:output_type -> muster.WriteReply
-	31, // 77: muster.Registry.Resolve:output_type -> muster.ResolveReply
-	33, // 78: muster.Registry.ReadACL:output_type -> muster.ACLRecords
-	23, // 79: muster.Registry.Explain:output_type -> muster.Explanation
-	65, // 80: muster.Registry.Operate:output_type -> muster.OperatorReply
-	64, // 81: muster.Registry.SaveSnapshot:output_type -> muster.Chunk
-	66, // 82: muster.Registry.RestoreSnapshot:output_type -> muster.RestoreReply
-	35, // 83: muster.Registry.Ping:output_type -> muster.Pong
-	38, // 84: muster.Registry.Ask:output_type -> muster.LeaseAnswer
-	71, // [71:85] is the sub-list for method output_type
-	57, // [57:71] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	11, // 8: muster.News.server:type_name -> muster.Peer
+	11, // 9: muster.News.servers:type_name -> muster.Peer
+	46, // 10: muster.News.drains:type_name -> muster.Drain
+	10, // 11: muster.News.acl_changes:type_name -> muster.ACLChanges
+	3,  // 12: muster.Batch.credential:type_name -> muster.Credential
+	13, // 13: muster.Batch.items:type_name -> muster.Item
+	47, // 14: muster.Item.edit:type_name -> muster.Edit
+	13, // 15: muster.Item.checks:type_name -> muster.Item
+	15, // 16: muster.SyncReply.result:type_name -> muster.BatchResult
+	48, // 17: muster.BatchResult.refusals:type_name -> muster.Refusal
+	3,  // 18: muster.Digest.credential:type_name -> muster.Credential
+	18, // 19: muster.Comparison.held:type_name -> muster.Held
+	45, // 20: muster.Held.kind:type_name -> muster.ItemKind
+	44, // 21: muster.Held.status:type_name -> muster.Status
+	0,  // 22: muster.Topic.kind:type_name -> muster.TopicKind
+	19, // 23: muster.Query.topic:type_name -> muster.Topic
+	1,  // 24: muster.Query.consistency:type_name -> muster.Consistency
+	20, // 25: muster.Query.cursor:type_name -> muster.Cursor
+	49, // 26: muster.Entry.node:type_name -> muster.Node
+	50, // 27: muster.Entry.service:type_name -> muster.Service
+	51, // 28: muster.Entry.checks:type_name -> muster.Check
+	20, // 29: muster.Answer.cursor:type_name -> muster.Cursor
+	22, // 30: muster.Answer.entries:type_name -> muster.Entry
+	23, // 31: muster.Explanation.answer:type_name -> muster.Answer
+	52, // 32: muster.Explanation.details:type_name -> muster.CheckDetail
+	46, // 33: muster.Explanation.drains:type_name -> muster.Drain
+	53, // 34: muster.Explanation.stuck:type_name -> muster.Stuck
+	54, // 35: muster.Explanation.withdrawals:type_name -> muster.Withdrawal
+	41, // 36: muster.FollowUp.subscribe:type_name -> muster.FollowUp.SubscribeEntry
+	27, // 37: muster.FollowDown.updates:type_name -> muster.Update
+	23, // 38: muster.Update.answer:type_name -> muster.Answer
+	55, // 39: muster.WriteRequest.register:type_name -> muster.Registration
+	56, // 40: muster.WriteRequest.deregister:type_name -> muster.Deregistration
+	29, // 41: muster.WriteRequest.acl:type_name -> muster.ACLWrite
+	57, // 42: muster.WriteRequest.drain:type_name -> muster.DrainChange
+	58, // 43: muster.ACLWrite.change:type_name -> muster.ACLChange
+	34, // 44: muster.WriteReply.records:type_name -> muster.ACLRecords
+	46, // 45: muster.WriteReply.drain:type_name -> muster.Drain
+	59, // 46: muster.ResolveReply.rights:type_name -> muster.Rights
+	2,  // 47: muster.ACLQuery.kind:type_name -> muster.ACLKind
+	60, // 48: muster.ACLRecords.tokens:type_name -> muster.Token
+	61, // 49: muster.ACLRecords.policies:type_name -> muster.Policy
+	62, // 50: muster.ACLRecords.roles:type_name -> muster.Role
+	42, // 51: muster.LeaseQuestion.holders:type_name -> muster.LeaseQuestion.HoldersEntry
+	43, // 52: muster.LeaseQuestion.inventories:type_name -> muster.LeaseQuestion.InventoriesEntry
+	40, // 53: muster.LeaseAnswer.reports:type_name -> muster.LeaseReport
+	4,  // 54: muster.LeaseReport.leases:type_name -> muster.Lease
+	5,  // 55: muster.LeaseReport.node:type_name -> muster.NodeLease
+	21, // 56: muster.FollowUp.SubscribeEntry.value:type_name -> muster.Query
+	38, // 57: muster.LeaseQuestion.InventoriesEntry.value:type_name -> muster.KnownInventory
+	7,  // 58: muster.Registry.Link:input_type -> muster.LinkUp
+	12, // 59: muster.Registry.Sync:input_type -> muster.Batch
+	16, // 60: muster.Registry.Compare:input_type -> muster.Digest
+	21, // 61: muster.Registry.Fetch:input_type -> muster.Query
+	25, // 62: muster.Registry.Follow:input_type -> muster.FollowUp
+	28, // 63: muster.Registry.Write:input_type -> muster.WriteRequest
+	31, // 64: muster.Registry.Resolve:input_type -> muster.ResolveRequest
+	33, // 65: muster.Registry.ReadACL:input_type -> muster.ACLQuery
+	21, // 66: muster.Registry.Explain:input_type -> muster.Query
+	63, // 67: muster.Registry.Operate:input_type -> muster.OperatorRequest
+	64, // 68: muster.Registry.SaveSnapshot:input_type -> muster.SnapshotRequest
+	65, // 69: muster.Registry.RestoreSnapshot:input_type -> muster.Chunk
+	35, // 70: muster.Registry.Ping:input_type -> muster.PingRequest
+	37, // 71: muster.Registry.Ask:input_type -> muster.LeaseQuestion
+	65, // 72: muster.Registry.Prove:input_type -> muster.Chunk
+	66, // 73: muster.Registry.RequestSecret:input_type -> muster.SecretRequest
+	67, // 74: muster.Registry.GiveSecret:input_type -> muster.ServerSecret
+	8,  // 75: muster.Registry.Link:output_type -> muster.LinkDown
+	14, // 76: muster.Registry.Sync:output_type -> muster.SyncReply
+	17, // 77: muster.Registry.Compare:output_type -> muster.Comparison
+	23, // 78: muster.Registry.Fetch:output_type -> muster.Answer
+	26, // 79: muster.Registry.Follow:output_type -> muster.FollowDown
+	30, // 80: muster.Registry.Write:output_type -> muster.WriteReply
+	32, // 81: muster.Registry.Resolve:output_type -> muster.ResolveReply
+	34, // 82: muster.Registry.ReadACL:output_type -> muster.ACLRecords
+	24, // 83: muster.Registry.Explain:output_type -> muster.Explanation
+	68, // 84: muster.Registry.Operate:output_type -> muster.OperatorReply
+	65, // 85: muster.Registry.SaveSnapshot:output_type -> muster.Chunk
+	69, // 86: muster.Registry.RestoreSnapshot:output_type -> muster.RestoreReply
+	36, // 87: muster.Registry.Ping:output_type -> muster.Pong
+	39, // 88: muster.Registry.Ask:output_type -> muster.LeaseAnswer
+	65, // 89: muster.Registry.Prove:output_type -> muster.Chunk
+	67, // 90: muster.Registry.RequestSecret:output_type -> muster.ServerSecret
+	70, // 91: muster.Registry.GiveSecret:output_type -> muster.SecretStored
+	75, // [75:92] is the sub-list for method output_type
+	58, // [58:75] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_rpc_proto_init() }
@@ -3518,7 +3662,7 @@ func file_rpc_proto_init() {
 	file_log_proto_init()
 	file_operate_proto_init()
 	file_records_proto_init()
-	file_rpc_proto_msgTypes[24].OneofWrappers = []any{
+	file_rpc_proto_msgTypes[25].OneofWrappers = []any{
 		(*WriteRequest_Register)(nil),
 		(*WriteRequest_Deregister)(nil),
 		(*WriteRequest_ForceLeave)(nil),
@@ -3531,7 +3675,7 @@ func file_rpc_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_proto_rawDesc), len(file_rpc_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   40,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

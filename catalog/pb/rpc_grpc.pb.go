@@ -37,6 +37,9 @@ const (
 	Registry_RestoreSnapshot_FullMethodName = "/muster.Registry/RestoreSnapshot"
 	Registry_Ping_FullMethodName            = "/muster.Registry/Ping"
 	Registry_Ask_FullMethodName             = "/muster.Registry/Ask"
+	Registry_Prove_FullMethodName           = "/muster.Registry/Prove"
+	Registry_RequestSecret_FullMethodName   = "/muster.Registry/RequestSecret"
+	Registry_GiveSecret_FullMethodName      = "/muster.Registry/GiveSecret"
 )
 
 // RegistryClient is the client API for Registry service.
@@ -62,6 +65,12 @@ type RegistryClient interface {
 	Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*Pong, error)
 	// Ask is for servers only.
 	Ask(ctx context.Context, in *LeaseQuestion, opts ...grpc.CallOption) (*LeaseAnswer, error)
+	// Prove carries the handshake by which two servers show each other their secret. It holds for the connection.
+	Prove(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Chunk, Chunk], error)
+	// RequestSecret is how a new server asks to be admitted.
+	RequestSecret(ctx context.Context, in *SecretRequest, opts ...grpc.CallOption) (*ServerSecret, error)
+	// GiveSecret is the leader's call to a server that is in Raft already, or that an operator has admitted.
+	GiveSecret(ctx context.Context, in *ServerSecret, opts ...grpc.CallOption) (*SecretStored, error)
 }
 
 type registryClient struct {
@@ -239,6 +248,39 @@ func (c *registryClient) Ask(ctx context.Context, in *LeaseQuestion, opts ...grp
 	return out, nil
 }
 
+func (c *registryClient) Prove(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Chunk, Chunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Registry_ServiceDesc.Streams[5], Registry_Prove_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Chunk, Chunk]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Registry_ProveClient = grpc.BidiStreamingClient[Chunk, Chunk]
+
+func (c *registryClient) RequestSecret(ctx context.Context, in *SecretRequest, opts ...grpc.CallOption) (*ServerSecret, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ServerSecret)
+	err := c.cc.Invoke(ctx, Registry_RequestSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *registryClient) GiveSecret(ctx context.Context, in *ServerSecret, opts ...grpc.CallOption) (*SecretStored, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SecretStored)
+	err := c.cc.Invoke(ctx, Registry_GiveSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // RegistryServer is the server API for Registry service.
 // All implementations must embed UnimplementedRegistryServer
 // for forward compatibility.
@@ -262,6 +304,12 @@ type RegistryServer interface {
 	Ping(context.Context, *PingRequest) (*Pong, error)
 	// Ask is for servers only.
 	Ask(context.Context, *LeaseQuestion) (*LeaseAnswer, error)
+	// Prove carries the handshake by which two servers show each other their secret. It holds for the connection.
+	Prove(grpc.BidiStreamingServer[Chunk, Chunk]) error
+	// RequestSecret is how a new server asks to be admitted.
+	RequestSecret(context.Context, *SecretRequest) (*ServerSecret, error)
+	// GiveSecret is the leader's call to a server that is in Raft already, or that an operator has admitted.
+	GiveSecret(context.Context, *ServerSecret) (*SecretStored, error)
 	mustEmbedUnimplementedRegistryServer()
 }
 
@@ -313,6 +361,15 @@ func (UnimplementedRegistryServer) Ping(context.Context, *PingRequest) (*Pong, e
 }
 func (UnimplementedRegistryServer) Ask(context.Context, *LeaseQuestion) (*LeaseAnswer, error) {
 	return nil, status.Error(codes.Unimplemented, "method Ask not implemented")
+}
+func (UnimplementedRegistryServer) Prove(grpc.BidiStreamingServer[Chunk, Chunk]) error {
+	return status.Error(codes.Unimplemented, "method Prove not implemented")
+}
+func (UnimplementedRegistryServer) RequestSecret(context.Context, *SecretRequest) (*ServerSecret, error) {
+	return nil, status.Error(codes.Unimplemented, "method RequestSecret not implemented")
+}
+func (UnimplementedRegistryServer) GiveSecret(context.Context, *ServerSecret) (*SecretStored, error) {
+	return nil, status.Error(codes.Unimplemented, "method GiveSecret not implemented")
 }
 func (UnimplementedRegistryServer) mustEmbedUnimplementedRegistryServer() {}
 func (UnimplementedRegistryServer) testEmbeddedByValue()                  {}
@@ -540,6 +597,49 @@ func _Registry_Ask_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Registry_Prove_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RegistryServer).Prove(&grpc.GenericServerStream[Chunk, Chunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Registry_ProveServer = grpc.BidiStreamingServer[Chunk, Chunk]
+
+func _Registry_RequestSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RegistryServer).RequestSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Registry_RequestSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RegistryServer).RequestSecret(ctx, req.(*SecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Registry_GiveSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ServerSecret)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RegistryServer).GiveSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Registry_GiveSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RegistryServer).GiveSecret(ctx, req.(*ServerSecret))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Registry_ServiceDesc is the grpc.ServiceDesc for Registry service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -583,6 +683,14 @@ var Registry_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Ask",
 			Handler:    _Registry_Ask_Handler,
 		},
+		{
+			MethodName: "RequestSecret",
+			Handler:    _Registry_RequestSecret_Handler,
+		},
+		{
+			MethodName: "GiveSecret",
+			Handler:    _Registry_GiveSecret_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -610,6 +718,12 @@ var Registry_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "RestoreSnapshot",
 			Handler:       _Registry_RestoreSnapshot_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Prove",
+			Handler:       _Registry_Prove_Handler,
+			ServerStreams: true,
 			ClientStreams: true,
 		},
 	},

@@ -57,7 +57,8 @@ func TestWhyNamesEachKindOfReason(t *testing.T) {
 		`failing on client-1: NOT served\n  check service:failing is critical` + since + `; last heartbeat .*\n    out of memory\n    \\u001b\[2Jagain\n`,
 		`fine on client-1: served\n`,
 		`resting on client-1: NOT served\n  in maintenance \(_service_maintenance:resting\)` + since + `\n    new disk\n`,
-		`stuck on client-1: NOT served\n  check service:stuck is critical.*\n  the servers refuse to sync service:stuck` + since + `; token ` + token.AccessorID + `\n    ACL not found\n`,
+		`stuck on client-1: NOT served\n  check service:stuck is critical.*\n  the servers refuse to sync service:stuck` + since + `; token ` + token.AccessorID + `\n    ACL not found\n` +
+			`  the servers refuse to sync it.*\n    its token no longer works.*ACL not found\n`,
 		`orphan on client-2: NOT served\n  its node has failed` + since + `\n.*\n`,
 		`silent on client-2: NOT served\n  its node has failed.*\n.*\n  check service:silent was expired by server server-1` + since + `; last heartbeat .* ago\n.*\n$`,
 	}, `\n`), "why", root, "web")

@@ -14,7 +14,7 @@ func forceLeaveCommand() *cli.Command {
 		Name:      "force-leave",
 		Usage:     "Remove a failed node that will not return",
 		ArgsUsage: "NODE",
-		Description: `A node that is in fact alive joins again by itself.
+		Description: `A node that is in fact alive is left alone. A server is also taken out of Raft.
 
 Examples:
   muster force-leave web-7

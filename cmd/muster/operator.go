@@ -20,11 +20,16 @@ func operatorCommand() *cli.Command {
 		Description: `Examples:
   muster operator raft list-peers
   muster operator raft transfer-leader -id=server-2
+  muster operator raft admit-peer -address=10.0.0.4:8300
   muster operator raft remove-peer -address=10.0.0.3:8300
   muster operator autopilot health`,
 		Commands: []*cli.Command{
 			{Name: "raft", Usage: "Work on Raft's members", Commands: []*cli.Command{
 				{Name: "list-peers", Usage: "List the servers; needs no leader", Flags: queryFlags(), ArgValidator: noArguments, Action: withClient(listPeers)},
+				{
+					Name: "admit-peer", Usage: "Let a running server join that has no certificate or token for that", ArgValidator: noArguments, Action: withClient(admitPeer),
+					Flags: clientFlags(&cli.StringFlag{Name: "address", Usage: "the server's Raft `ADDRESS`, with its port"}),
+				},
 				{
 					Name: "remove-peer", Usage: "Remove a server that is gone for good", ArgValidator: noArguments, Action: withClient(removePeer),
 					Flags: clientFlags(id(), &cli.StringFlag{Name: "address", Usage: "the server's Raft `ADDRESS`, with its port"}),
@@ -52,6 +57,17 @@ func listPeers(ctx context.Context, cmd *cli.Command, client *api.Client) error 
 		rows = append(rows, []string{server.Node, server.ID, server.Address, state, strconv.FormatBool(server.Voter), server.ProtocolVersion})
 	}
 	return printTable(cmd, rows)
+}
+
+func admitPeer(ctx context.Context, cmd *cli.Command, client *api.Client) error {
+	address := cmd.String("address")
+	if address == "" {
+		return usageError(cmd, "name the server with -address")
+	}
+	if err := client.Operator().AdmitPeer(ctx, address); err != nil {
+		return fmt.Errorf("admit the peer: %w", err)
+	}
+	return say(cmd, "Admitted peer %q; it gets a vote once it is stable", address)
 }
 
 func removePeer(ctx context.Context, cmd *cli.Command, client *api.Client) error {

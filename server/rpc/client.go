@@ -14,6 +14,7 @@ import (
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/internal/serverauth"
 	"github.com/muster-registry/muster/server/lease"
 )
 
@@ -22,6 +23,7 @@ type Client struct {
 	clock  clock.Clock
 	dialer Dialer
 	logger *slog.Logger
+	secret *serverauth.Secret // nil on a client
 
 	// Set by Run, before there is any link.
 	credential *pb.Credential
@@ -34,7 +36,8 @@ type Client struct {
 	mu       sync.Mutex
 	issuer   *lease.Issuer
 	gossiped []string   // addresses of servers, as gossip has them
-	told     []*pb.Peer // and as the best-informed server last had them
+	doubted  []string   // those for which gossip's word is not enough
+	told     []*pb.Peer // the servers, as the best-informed one last had them
 	links    map[*Link]struct{}
 	stats    Stats
 	leader   string // the last one heard of
@@ -76,17 +79,33 @@ func (c *Client) Run(ctx context.Context, credential *pb.Credential, onNews func
 	}
 }
 
-// ACLsChanged reports whether a link's news means that a token, role or policy may have changed.
+// ACLsChanged reports whether a link's news means that some token's rights may have changed.
 func ACLsChanged(old, news *pb.News) bool {
-	return news.Ready && (old.GetEpoch() != news.Epoch || old.GetAclIndex() != news.AclIndex)
+	return news.Ready && (old.GetAclIndex() != news.AclIndex || !sameACLSystem(old, news))
+}
+
+// ChangedACLRecords lists the tokens, policies and roles that a link's news is about. With all, anything may have changed.
+func ChangedACLRecords(old, news *pb.News) (records []uint64, all bool) {
+	return news.AclChanges.GetRecords(), news.AclChanges == nil || !sameACLSystem(old, news)
+}
+
+func sameACLSystem(old, news *pb.News) bool {
+	return old.GetEpoch() == news.Epoch && old.GetAclsEnabled() == news.AclsEnabled && old.GetAclsDenyByDefault() == news.AclsDenyByDefault
 }
 
 // SetServers gives the RPC addresses of the servers that gossip knows. Linked servers name the rest.
-func (c *Client) SetServers(addresses []string) {
+// A doubted one is linked to only once one of those names it, or it proves the servers' secret.
+func (c *Client) SetServers(addresses []string, doubted ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.gossiped = addresses
+	c.gossiped, c.doubted = addresses, doubted
 	c.wakeDialer.Wake()
+}
+
+func (c *Client) trusts(address string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Contains(c.gossiped, address) || slices.ContainsFunc(c.told, func(peer *pb.Peer) bool { return peer.Address == address })
 }
 
 func (c *Client) addresses() map[string]bool {
@@ -98,6 +117,11 @@ func (c *Client) addresses() map[string]bool {
 	}
 	for _, peer := range c.told {
 		wanted[peer.Address] = true
+	}
+	if c.secret != nil {
+		for _, address := range c.doubted {
+			wanted[address] = true
+		}
 	}
 	return wanted
 }

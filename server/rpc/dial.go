@@ -21,6 +21,8 @@ type Security interface {
 	Incoming() (config *tls.Config, required bool)
 	// IsServer reports whether a peer may act as a server. The state is nil for a connection in the clear.
 	IsServer(*tls.ConnectionState) bool
+	// VerifiesServers reports whether IsServer can tell, and whether the servers that are dialled are checked too.
+	VerifiesServers() bool
 }
 
 // Dialer connects to server ports.

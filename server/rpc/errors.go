@@ -3,7 +3,9 @@ package rpc
 import (
 	"context"
 	"errors"
+	"fmt"
 
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -18,6 +20,8 @@ var (
 	ErrUncertain = errors.New("the write may or may not have been made")
 	// ErrNotFound marks a request for a record that does not exist.
 	ErrNotFound = errors.New("not found")
+	// ErrLevel refuses a feature that not every server has yet. Nothing was changed.
+	ErrLevel = fmt.Errorf("%w until every server is upgraded", ErrUnavailable)
 
 	// ErrNotLeader is a server's word that it proposed nothing, and that another try may work.
 	ErrNotLeader = errors.New("this server is not the leader")
@@ -33,7 +37,6 @@ var crossing = []struct {
 }{
 	{acl.ErrNotFound, codes.Unauthenticated, true},
 	{acl.ErrPermissionDenied, codes.PermissionDenied, true},
-	{acl.ErrDisabled, codes.Unimplemented, true},
 	{catalog.ErrInvalid, codes.InvalidArgument, true},
 	{catalog.ErrBootstrapped, codes.AlreadyExists, true},
 	{catalog.ErrOutOfTurn, codes.Aborted, true},
@@ -41,6 +44,9 @@ var crossing = []struct {
 	{ErrNotLeader, codes.FailedPrecondition, false},
 	{ErrOverloaded, codes.OutOfRange, false}, // gRPC itself uses ResourceExhausted, also after a write
 }
+
+// reasons are final errors that have no code to themselves. They go as invalid arguments, which is what the first release sees.
+var reasons = map[string]error{"ACLS_DISABLED": acl.ErrDisabled, "FEATURE_LEVEL": ErrLevel}
 
 // remoteError has the server's text, and is of the kind that it was there.
 type remoteError struct {
@@ -56,6 +62,11 @@ func encode(err error) error {
 	if err == nil {
 		return nil
 	}
+	for reason, kind := range reasons {
+		if errors.Is(err, kind) {
+			return withReason(err, reason)
+		}
+	}
 	for _, c := range crossing {
 		if errors.Is(err, c.kind) {
 			return status.Error(c.code, err.Error())
@@ -67,10 +78,23 @@ func encode(err error) error {
 	return status.Error(codes.Unavailable, err.Error())
 }
 
+func withReason(err error, reason string) error {
+	detailed, detailErr := status.New(codes.InvalidArgument, err.Error()).WithDetails(&errdetails.ErrorInfo{Reason: reason})
+	if detailErr != nil {
+		return status.Error(codes.Internal, errors.Join(err, detailErr).Error())
+	}
+	return detailed.Err()
+}
+
 func decode(err error) error {
 	s, ok := status.FromError(err)
 	if err == nil || !ok {
 		return err
+	}
+	for _, detail := range s.Details() {
+		if info, ok := detail.(*errdetails.ErrorInfo); ok && reasons[info.Reason] != nil {
+			return remoteError{reasons[info.Reason], s.Message(), true}
+		}
 	}
 	for _, c := range crossing {
 		if s.Code() == c.code {

@@ -4,7 +4,6 @@ package rpc
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog/pb"
 )
 
@@ -68,14 +66,6 @@ func originOf(ctx context.Context) (from origin) {
 		from, _ = caller.Addr.(origin)
 	}
 	return from
-}
-
-// RequireServer refuses a call whose connection did not come with a server's certificate, where those are checked.
-func RequireServer(ctx context.Context) error {
-	if originOf(ctx).server {
-		return nil
-	}
-	return fmt.Errorf("%w: only a server may make this call", acl.ErrPermissionDenied)
 }
 
 // overConn speaks gRPC on a connection that is already made, and never makes another:

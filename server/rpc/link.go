@@ -6,10 +6,12 @@ import (
 	"io"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/internal/serverauth"
 	"github.com/muster-registry/muster/server/lease"
 )
 
@@ -36,6 +38,8 @@ type Link struct {
 	Server *pb.Peer
 
 	client     *Client
+	address    string // as dialled
+	proof      atomic.Pointer[serverauth.Proof]
 	order      uint64 // random, so that agents spread over servers that are equally good
 	wakeSender wake.One
 	watchdog   *time.Timer
@@ -81,7 +85,7 @@ func (c *Client) link(ctx context.Context, address string, patience time.Duratio
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	l := &Link{client: c, order: rand.Uint64(), wakeSender: wake.NewOne()}
+	l := &Link{client: c, address: address, order: rand.Uint64(), wakeSender: wake.NewOne()}
 	l.watchdog = time.AfterFunc(patience, func() { cancel(errSilent) })
 	defer l.watchdog.Stop()
 	defer func() {
@@ -110,6 +114,11 @@ func (c *Client) link(ctx context.Context, address string, patience time.Duratio
 	defer func() { err = errors.Join(decode(err), cc.Close()) }()
 	l.RegistryClient = pb.NewRegistryClient(cc)
 
+	if c.secret != nil {
+		if err := l.authenticate(ctx); err != nil {
+			return false, err
+		}
+	}
 	stream, hello, err := l.greet(ctx)
 	if err != nil {
 		return false, err
@@ -119,6 +128,9 @@ func (c *Client) link(ctx context.Context, address string, patience time.Duratio
 	c.logger.Info("linked to a server", "server", l.Server.Name, "address", address)
 	l.receive(hello)
 	var receiving sync.WaitGroup
+	if c.secret != nil {
+		receiving.Go(func() { cancel(l.keepAuthenticating(ctx)) })
+	}
 	receiving.Go(func() {
 		down, err := stream.Recv()
 		for ; err == nil; down, err = stream.Recv() {
@@ -245,6 +257,9 @@ func (l *Link) receive(down *pb.LinkDown) {
 func (l *Link) suspectLocked(now time.Duration) bool {
 	return l.missedTick || l.owedSince != 0 && now-l.owedSince > suspectAfter
 }
+
+// Address is the one that the link was dialled at.
+func (l *Link) Address() string { return l.address }
 
 // News is the last that the server sent.
 func (l *Link) News() *pb.News {

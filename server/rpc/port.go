@@ -11,11 +11,13 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/muster-registry/muster/internal/connlimit"
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/internal/serverauth"
 )
 
 // The first byte of a connection, after any knock, says what it speaks.
@@ -31,6 +33,7 @@ type PortOptions struct {
 	Advertise net.Addr
 	// Security may be nil.
 	Security         Security
+	Secret           *serverauth.Secret
 	HandshakeTimeout time.Duration
 	// MaxConnsPerClient is 0 for no limit.
 	MaxConnsPerClient int
@@ -121,26 +124,34 @@ func (p *Port) sort(ctx context.Context, raw net.Conn, linked wake.One) error {
 		return err
 	}
 
-	switch conn.from.linked = linked; {
+	switch {
 	case conn.first == grpcByte:
+		conn.from.linked, conn.from.secret, conn.from.proof = linked, p.options.Secret, &atomic.Pointer[serverauth.Proof]{}
+		conn.from.proof.Store(&serverauth.Proof{})
 		return p.grpc.deliver(ctx, conn)
-	case conn.first > lastRaftByte:
+	case conn.first > lastRaftByte && conn.first != proofByte:
 		return fmt.Errorf("it speaks neither Raft nor gRPC (first byte %#x)", conn.first)
-	case !conn.from.server:
-		return errors.New("only a server's certificate may speak Raft")
-	default:
-		return p.raft.deliver(ctx, conn)
 	}
+	guarded, err := p.acceptRaft(ctx, conn)
+	if err != nil {
+		return err
+	}
+	return p.raft.deliver(ctx, guarded)
 }
 
 // open starts the time for a handshake, and reads the first byte.
 func (p *Port) open(raw net.Conn) (*sorted, error) {
-	if timeout := p.options.HandshakeTimeout; timeout > 0 {
-		if err := raw.SetDeadline(time.Now().Add(timeout)); err != nil {
-			return nil, err
-		}
+	if err := p.limitHandshake(raw); err != nil {
+		return nil, err
 	}
 	return peek(raw)
+}
+
+func (p *Port) limitHandshake(conn net.Conn) error {
+	if timeout := p.options.HandshakeTimeout; timeout > 0 {
+		return conn.SetDeadline(time.Now().Add(timeout))
+	}
+	return nil
 }
 
 // secure does the TLS handshake, if there is one, and reads the first byte after it.
@@ -173,8 +184,10 @@ func (p *Port) secure(ctx context.Context, conn *sorted) (*sorted, error) {
 // origin is a remote address that carries what the port knows of a connection to the calls on it.
 type origin struct {
 	net.Addr
-	server bool     // the peer may act as one
-	linked wake.One // ends its turn at the door
+	server bool // its certificate does not rule that out
+	secret *serverauth.Secret
+	proof  *atomic.Pointer[serverauth.Proof] // of the secret, by the peer
+	linked wake.One                          // ends its turn at the door
 }
 
 // sorted is a connection whose first byte has been looked at.

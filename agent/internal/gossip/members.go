@@ -74,14 +74,14 @@ func describe(m *serf.Member) server.Member {
 	return member
 }
 
-// Members lists the pool, and the RPC addresses at which there may be servers.
-func (p *Pool) Members() (members []server.Member, servers []string) {
+// Members lists the pool, and the servers that there may be, some of them at two addresses.
+func (p *Pool) Members() (members, servers []server.Member) {
 	settled := map[string]netip.AddrPort{}
 	for _, m := range p.serf.Members() {
 		member := describe(&m)
 		if members = append(members, member); member.ServerPort != 0 {
 			if settled[member.Name] = member.ServerAddress(); member.Status != server.Left {
-				servers = append(servers, member.ServerAddress().String())
+				servers = append(servers, member)
 			}
 		}
 	}
@@ -91,7 +91,7 @@ func (p *Pool) Members() (members []server.Member, servers []string) {
 		if known, found := settled[seen.member.Name]; known == address || time.Since(seen.at) > sightingLife {
 			delete(p.sightings, address)
 		} else if found {
-			servers = append(servers, address.String())
+			servers = append(servers, seen.member)
 		}
 	}
 	return members, servers

@@ -134,20 +134,6 @@ func (p *Pool) Stats() map[string]string { return p.serf.Stats() }
 // Leave tells the other members that this one is going for good.
 func (p *Pool) Leave() error { return p.serf.Leave() }
 
-// ForceLeave marks a failed member as left and, with prune, forgets it. An unknown name is no error.
-func (p *Pool) ForceLeave(name string, prune bool) error {
-	for _, member := range p.serf.Members() {
-		switch {
-		case member.Name != name:
-		case prune:
-			return p.serf.RemoveFailedNodePrune(name)
-		default:
-			return p.serf.RemoveFailedNode(name)
-		}
-	}
-	return nil
-}
-
 // Close stops gossiping, and cuts short the joins in flight.
 func (p *Pool) Close() error {
 	p.cancel()

@@ -1,0 +1,8 @@
+package httpapi
+
+import "github.com/muster-registry/muster/catalog/pb"
+
+func (c *call) admitPeer() error {
+	_, err := c.operate(pb.Operation_ADMIT_PEER, c.query.Get("address"))
+	return err
+}
