@@ -6,12 +6,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"runtime/debug"
 	"time"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/muster-registry/muster/internal/durable"
 )
 
 // ErrInUse means that another process has the file open.
@@ -48,14 +49,10 @@ func create(path string, initialise func(*bbolt.Tx) error) error {
 	if err := errors.Join(db.Update(initialise), db.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(draft, path); err != nil || runtime.GOOS == "windows" {
+	if err := os.Rename(draft, path); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.SyncDir(filepath.Dir(path))
 }
 
 func inspect(path string, read func(*bbolt.Tx) error) (err error) {
