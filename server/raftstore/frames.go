@@ -34,7 +34,22 @@ func WriteSnapshot(to io.Writer, state *catalog.State) error {
 
 // ReadSnapshot is the inverse of WriteSnapshot.
 func ReadSnapshot(from io.Reader) (*catalog.State, error) {
-	f := &frames{from: bufio.NewReader(from)}
+	return (&frames{from: bufio.NewReader(from)}).restore()
+}
+
+// SnapshotBytes is how much WriteSnapshot writes for a catalog.
+func SnapshotBytes(state *catalog.State) (int64, error) {
+	counter := &countingWriter{to: io.Discard}
+	err := WriteSnapshot(counter, state)
+	return counter.count, err
+}
+
+type frames struct {
+	from  *bufio.Reader
+	frame bytes.Buffer // grows with what arrives, not with what a length claims
+}
+
+func (f *frames) restore() (*catalog.State, error) {
 	state, err := catalog.Restore(func(yield func(*pb.SnapshotRecord, error) bool) {
 		for yield(f.next()) {
 		}
@@ -43,11 +58,6 @@ func ReadSnapshot(from io.Reader) (*catalog.State, error) {
 		return nil, fmt.Errorf("read a snapshot: %w", err)
 	}
 	return state, nil
-}
-
-type frames struct {
-	from  *bufio.Reader
-	frame bytes.Buffer // grows with what arrives, not with what a length claims
 }
 
 func (f *frames) next() (*pb.SnapshotRecord, error) {
