@@ -151,34 +151,42 @@ func (c *Client) send(ctx context.Context, r request) error {
 }
 
 func (c *Client) exchange(ctx context.Context, r request) (http.Header, []byte, error) {
-	req, err := c.build(ctx, r)
+	resp, err := c.open(ctx, r)
 	if err != nil {
 		return nil, nil, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the answer from the agent at %s: %w", c.name, err)
+	}
+	return resp.Header, body, nil
+}
+
+// open returns an answer whose body the caller must close. A refusal is an error.
+func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
+	req, err := c.build(ctx, r)
+	if err != nil {
+		return nil, err
 	}
 	resp, err := c.http.Do(req)
 	if err != nil {
 		if wrapper, ok := errors.AsType[*url.Error](err); ok {
 			err = wrapper.Err // the URL adds only length
 		}
-		return nil, nil, fmt.Errorf("no answer from the agent at %s: %w", c.name, err)
+		return nil, fmt.Errorf("no answer from the agent at %s: %w", c.name, err)
+	}
+	isJSON := strings.HasPrefix(resp.Header.Get("Content-Type"), "application/json")
+	if resp.StatusCode == http.StatusOK || isJSON && slices.Contains(r.accept, resp.StatusCode) {
+		return resp, nil
 	}
 	defer resp.Body.Close()
-
-	isJSON := strings.HasPrefix(resp.Header.Get("Content-Type"), "application/json")
-	answered := resp.StatusCode == http.StatusOK || isJSON && slices.Contains(r.accept, resp.StatusCode)
-	if !answered {
-		text, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
-		refusal := &StatusError{Code: resp.StatusCode, Message: strings.Join(strings.Fields(string(text)), " ")}
-		if err != nil {
-			return nil, nil, fmt.Errorf("%w, cut short: %w", refusal, err)
-		}
-		return nil, nil, refusal
-	}
-	body, err := io.ReadAll(resp.Body)
+	text, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
+	refusal := &StatusError{Code: resp.StatusCode, Message: strings.Join(strings.Fields(string(text)), " ")}
 	if err != nil {
-		return nil, nil, fmt.Errorf("read the answer from the agent at %s: %w", c.name, err)
+		return nil, fmt.Errorf("%w, cut short: %w", refusal, err)
 	}
-	return resp.Header, body, nil
+	return nil, refusal
 }
 
 func (c *Client) build(ctx context.Context, r request) (*http.Request, error) {

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"net/url"
 	"time"
@@ -63,15 +62,4 @@ func (o Operator) AutopilotHealth(ctx context.Context, q Query) (AutopilotHealth
 		method: http.MethodGet, path: "operator/autopilot/health", query: q, accept: []int{http.StatusTooManyRequests},
 	})
 	return health, err
-}
-
-// SaveSnapshot returns an archive of the whole catalog, tokens' secrets included. With Query.Stale it needs no leader.
-func (o Operator) SaveSnapshot(ctx context.Context, q Query) ([]byte, error) {
-	_, archive, err := o.c.exchange(ctx, request{method: http.MethodGet, path: "snapshot", query: q})
-	return archive, err
-}
-
-// RestoreSnapshot replaces the catalog with an archive. A damaged one changes nothing.
-func (o Operator) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
-	return o.c.send(ctx, request{method: http.MethodPut, path: "snapshot", stream: archive})
 }

@@ -2,11 +2,8 @@ package server
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"math/rand/v2"
-
-	"github.com/hashicorp/raft"
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
@@ -46,34 +43,46 @@ func (s *service) SaveSnapshot(request *pb.SnapshotRequest, stream pb.Registry_S
 
 // RestoreSnapshot replaces the catalog. Nothing is touched until the whole archive has been read and checked.
 func (s *service) RestoreSnapshot(stream pb.Registry_RestoreSnapshotServer) error {
+	saved, err := s.receiveArchive(stream)
+	if err != nil {
+		return notRestored(err)
+	}
+	s.logger.Warn("replacing the catalog with a snapshot", "saved_at_index", saved.Index)
+	// A new epoch makes every agent compare its node with the catalog, and repair the difference.
+	state := saved.Reborn(rand.Uint64()|1, s.raft.LastIndex())
+	if err := s.restore(state); err != nil {
+		s.logger.Error("a restore failed", "error", err) // its caller may be gone
+		return err
+	}
+	s.logger.Info("replaced the catalog with a snapshot")
+	return stream.SendAndClose(&pb.RestoreReply{})
+}
+
+func (s *Server) receiveArchive(stream pb.Registry_RestoreSnapshotServer) (*catalog.State, error) {
 	first, err := stream.Recv()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if s.inOffice() == nil {
-		return rpc.ErrNotLeader
+		return nil, rpc.ErrNotLeader
 	}
 	if err := s.mayBackUp(first.Token); err != nil {
-		return err
+		return nil, err
 	}
 	saved, err := raftstore.ReadArchive(rpc.ChunkReader(stream.Recv))
 	if err != nil {
-		return catalog.Invalidf("nothing was restored: %w", err)
+		return nil, catalog.Invalidf("%w", err)
 	}
+	return saved, nil
+}
 
-	// A new epoch makes every agent compare its node with the catalog, and repair the difference.
-	state := saved.Reborn(rand.Uint64()|1, s.raft.LastIndex())
-	var encoded bytes.Buffer
-	if err := raftstore.WriteSnapshot(&encoded, state); err != nil {
-		return err
-	}
-	s.logger.Warn("replacing the catalog with a snapshot", "saved_at_index", saved.Index)
-	meta := &raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: state.Index, Size: int64(encoded.Len())}
-	if err := s.raft.Restore(meta, &encoded, rpc.Patience); err != nil {
+// restore goes on when its caller has left, so that the new catalog is not left without its built-in ACL records.
+func (s *Server) restore(state *catalog.State) error {
+	if err := replaceCatalog(s.ctx, s.raft.Restore, state); err != nil {
 		return err
 	}
 	if err := s.createBuiltInACLs(); err != nil {
-		return err
+		return unsure("the catalog was replaced, and was to get its built-in ACL records", err)
 	}
-	return stream.SendAndClose(&pb.RestoreReply{})
+	return nil
 }

@@ -2,9 +2,7 @@ package httpapi
 
 import (
 	"cmp"
-	"io"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/muster-registry/muster/agent/views"
@@ -69,19 +67,3 @@ func (c *call) autopilotHealth() error {
 	}
 	return c.reply(health)
 }
-
-func (c *call) saveSnapshot() error {
-	archive, index, err := c.Servers.SaveSnapshot(c.ctx, &pb.SnapshotRequest{Token: c.token(), Stale: c.query.Has("stale")})
-	if err != nil {
-		return err
-	}
-	c.w.Header().Set(headerIndex, strconv.FormatUint(views.PublicIndex(index), 10))
-	c.w.Header().Set("Content-Type", "application/x-gzip")
-	if _, err := io.Copy(c.w, archive); err != nil {
-		c.Logger.Warn("a snapshot was cut short", "error", err)
-		panic(http.ErrAbortHandler) // the 200 has left, so only a broken connection can tell the client
-	}
-	return nil
-}
-
-func (c *call) restoreSnapshot() error { return c.Servers.RestoreSnapshot(c.ctx, c.token(), c.r.Body) }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
 )
 
@@ -41,6 +42,7 @@ var crossing = []struct {
 	{catalog.ErrBootstrapped, codes.AlreadyExists, true},
 	{catalog.ErrOutOfTurn, codes.Aborted, true},
 	{ErrNotFound, codes.NotFound, true},
+	{api.ErrNotRestored, codes.DataLoss, true}, // a code that gRPC itself never gives
 	{ErrNotLeader, codes.FailedPrecondition, false},
 	{ErrOverloaded, codes.OutOfRange, false}, // gRPC itself uses ResourceExhausted, also after a write
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
+	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
 )
@@ -72,25 +74,57 @@ func (c *Client) SaveSnapshot(ctx context.Context, request *pb.SnapshotRequest) 
 }
 
 // RestoreSnapshot has the leader replace the catalog with an archive.
+// Its error is an api.ErrNotRestored or an api.ErrMaybeRestored, and begins with that one's words.
 func (c *Client) RestoreSnapshot(ctx context.Context, token string, archive io.Reader) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	l, err := c.direct(ctx, false)
 	if err != nil {
-		return err
+		return notRestored(err)
 	}
 	stream, err := l.RestoreSnapshot(ctx)
-	if err == nil {
-		err = stream.Send(&pb.Chunk{Token: token})
+	if err != nil {
+		return refusedRestore(l.Server.Name, decode(err))
 	}
+	return upload(stream, l.Server.Name, token, archive)
+}
+
+// upload relies on a server acting only once the stream has been closed.
+func upload(stream pb.Registry_RestoreSnapshotClient, server, token string, archive io.Reader) error {
+	err := stream.Send(&pb.Chunk{Token: token})
 	if err == nil {
 		_, err = io.Copy(ChunkWriter(stream.Send), archive)
 	}
-	// Send says only EOF when the server has refused: the reason comes as its answer.
-	if err == nil || errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) {
+		// Send says no more than that when the call is over: the reason comes as its answer.
 		_, err = stream.CloseAndRecv()
+		return refusedRestore(server, decode(err))
+	} else if err != nil {
+		return notRestored(err)
 	}
-	return decode(err)
+	_, err = stream.CloseAndRecv()
+	switch err = decode(err); {
+	case err == nil:
+		return nil
+	case Final(err):
+		return refusedRestore(server, err)
+	default:
+		return fmt.Errorf("%w: %s: %s; it is safe to restore again", api.ErrMaybeRestored, server, err.Error())
+	}
+}
+
+// refusedRestore is for a failure at a server, or on the way to it, that surely changed nothing.
+func refusedRestore(server string, cause error) error {
+	if Final(cause) && !errors.Is(cause, api.ErrNotRestored) {
+		return notRestored(cause) // the token or the archive is at fault
+	}
+	return remoteError{kind: errors.Join(api.ErrNotRestored, ErrUnavailable), text: fmt.Sprintf("%v (server %s)", notRestored(cause), server)}
+}
+
+// notRestored says so once, whether or not a server already has.
+func notRestored(cause error) error {
+	words := api.ErrNotRestored.Error() + ": "
+	return remoteError{kind: errors.Join(api.ErrNotRestored, cause), text: words + strings.TrimPrefix(fmt.Sprint(cause), words)}
 }
 
 // ChunkWriter sends what is written to it as chunks.
