@@ -22,10 +22,10 @@ type fsm struct {
 	leases   *leases
 	bulletin *bulletin
 
-	applied  wake.All
-	logBytes atomic.Int64 // applied since the last snapshot
-	cause    atomic.Pointer[error]
-	halted   chan error
+	applied wake.All
+	backlog backlog
+	cause   atomic.Pointer[error]
+	halted  chan error
 }
 
 var _ raft.BatchingFSM = (*fsm)(nil)
@@ -91,7 +91,7 @@ func (f *fsm) apply(txn *catalog.Txn, entry *raft.Log) error {
 		txn.Skip(entry.Index)
 		return nil
 	}
-	f.logBytes.Add(int64(len(entry.Data)))
+	f.backlog.add(len(entry.Data))
 	command := &pb.Command{}
 	if err := raftstore.Format.Open(nil, entry.Data, command); err != nil {
 		f.haltAt(fmt.Sprint("apply Raft entry ", entry.Index), err)
@@ -106,8 +106,7 @@ func (f *fsm) apply(txn *catalog.Txn, entry *raft.Log) error {
 
 // Snapshot costs nothing: a State never changes, so it is written out while later entries apply.
 func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
-	f.logBytes.Store(0)
-	return snapshot{f.hub.State()}, f.failure()
+	return &snapshot{state: f.hub.State(), backlog: &f.backlog, position: f.backlog.position()}, f.failure()
 }
 
 func (f *fsm) Restore(from io.ReadCloser) error {
@@ -116,6 +115,7 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 		f.haltAt("load Raft's snapshot", err)
 		return err
 	}
+	f.backlog.saved(f.backlog.position())
 	f.leases.replace(state)
 	f.applied.Wake()
 	f.bulletin.outdated.Wake()
@@ -123,13 +123,28 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 	return nil
 }
 
-type snapshot struct{ state *catalog.State }
+type snapshot struct {
+	state     *catalog.State
+	backlog   *backlog
+	position  int64
+	persisted bool
+}
 
-func (s snapshot) Persist(sink raft.SnapshotSink) error {
+func (s *snapshot) Persist(sink raft.SnapshotSink) error {
 	if err := raftstore.WriteSnapshot(sink, s.state); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
-	return sink.Close()
+	if err := sink.Close(); err != nil {
+		return err
+	}
+	s.persisted = true
+	s.backlog.saved(s.position)
+	return nil
 }
 
-func (snapshot) Release() {}
+// Release is the only call that follows a snapshot whose files Raft could not create.
+func (s *snapshot) Release() {
+	if !s.persisted {
+		s.backlog.failed()
+	}
+}

@@ -111,7 +111,7 @@ func (s *Server) snapshotBytes() (int64, error) {
 
 // snapshotIfDue goes by the bytes in the log, where Raft only counts entries.
 func (s *Server) snapshotIfDue() error {
-	logged := s.fsm.logBytes.Load()
+	logged := s.fsm.backlog.due()
 	if logged < minLogBytes {
 		return nil
 	}
