@@ -1,6 +1,7 @@
 package raftstore
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -16,14 +17,24 @@ type Disk interface {
 	raft.StableStore
 }
 
-// Fuse is a Disk that blows when a term cannot be saved, where Raft would panic. Raft is told that the term was saved,
-// but from then on can store no vote and no entry, and so promises nothing that a restart would forget.
+// Fuse is a Disk that keeps what Raft believes of it true when a write fails. Where it cannot, it blows:
+// from then on Raft can store no vote and no entry, and so promises nothing that a restart would forget.
 type Fuse struct {
 	Disk
 	// Blown is called once, and must have the server stopped.
 	Blown func(error)
 
 	cause atomic.Pointer[error]
+	// truncated is set from the deletion of the log's end until entries have taken its place.
+	// Raft moves its own last index only then, and would otherwise look for the deleted entries for ever.
+	truncated atomic.Bool
+}
+
+func (f *Fuse) blow(step string, err error) {
+	cause := fmt.Errorf("cannot %s; free some space or mend the disk, and start this server again: %w", step, err)
+	if f.cause.CompareAndSwap(nil, &cause) {
+		f.Blown(cause)
+	}
 }
 
 func (f *Fuse) write(do func() error) error {
@@ -33,16 +44,13 @@ func (f *Fuse) write(do func() error) error {
 	return do()
 }
 
-// SetUint64 never fails for the term.
+// SetUint64 never fails for the term, where Raft would panic.
 func (f *Fuse) SetUint64(key []byte, value uint64) error {
 	err := f.write(func() error { return f.Disk.SetUint64(key, value) })
 	if err == nil || string(key) != termKey {
 		return err
 	}
-	cause := fmt.Errorf("cannot save Raft's term; free some space or mend the disk, and start this server again: %w", err)
-	if f.cause.CompareAndSwap(nil, &cause) {
-		f.Blown(cause)
-	}
+	f.blow("save Raft's term", err)
 	return nil
 }
 
@@ -54,12 +62,48 @@ func (f *Fuse) Set(key, value []byte) error {
 // StoreLog is like StoreLogs.
 func (f *Fuse) StoreLog(entry *raft.Log) error { return f.StoreLogs([]*raft.Log{entry}) }
 
-// StoreLogs fails once the Fuse has blown.
+// StoreLogs leaves none of the entries in the log if it fails.
 func (f *Fuse) StoreLogs(entries []*raft.Log) error {
-	return f.write(func() error { return f.Disk.StoreLogs(entries) })
+	return f.write(func() error {
+		replacing := f.truncated.Swap(false)
+		err := f.Disk.StoreLogs(entries)
+		if err == nil || len(entries) == 0 {
+			return err
+		}
+		if replacing {
+			f.blow("replace the end of Raft's log", err)
+		} else if undoErr := f.removeFrom(entries[0].Index); undoErr != nil {
+			f.blow("take back a failed write to Raft's log", errors.Join(err, undoErr))
+		}
+		return err
+	})
 }
 
-// DeleteRange fails once the Fuse has blown.
+// removeFrom undoes a write that stands though its last flush failed. Raft would overwrite only some of
+// those entries, and after a restart would take the rest for the end of its log.
+func (f *Fuse) removeFrom(first uint64) error {
+	last, err := f.LastIndex()
+	if err != nil || last < first {
+		return err
+	}
+	return f.Disk.DeleteRange(first, last)
+}
+
+// DeleteRange blows the Fuse if it fails at the end of the log, since the entries may be gone all the same.
 func (f *Fuse) DeleteRange(first, last uint64) error {
-	return f.write(func() error { return f.Disk.DeleteRange(first, last) })
+	return f.write(func() error {
+		end, err := f.LastIndex()
+		if err != nil {
+			return err
+		}
+		if last < end {
+			return f.Disk.DeleteRange(first, last)
+		}
+		f.truncated.Store(true)
+		if err := f.Disk.DeleteRange(first, last); err != nil {
+			f.blow("replace the end of Raft's log", err)
+			return err
+		}
+		return nil
+	})
 }

@@ -119,8 +119,15 @@ func (s *Store) TrimLog(maxBytes int) error {
 	if err != nil || len(names) == 0 || names[0].index == s.trimmedAt {
 		return err
 	}
+	if err := s.trimBehind(names[0].index, maxBytes); err != nil {
+		return err
+	}
 	s.trimmedAt = names[0].index
-	for index := s.trimmedAt; index > 0; index-- {
+	return nil
+}
+
+func (s *Store) trimBehind(covered uint64, maxBytes int) error {
+	for index := covered; index > 0; index-- {
 		var entry raft.Log
 		if err := s.GetLog(index, &entry); errors.Is(err, raft.ErrLogNotFound) {
 			return nil

@@ -72,5 +72,25 @@ func open(dir string, logger hclog.Logger) (*Store, error) {
 	if err := snapshots.removeLeftovers(); err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
-	return &Store{BoltStore: log, Snapshots: snapshots}, nil
+	store := &Store{BoltStore: log, Snapshots: snapshots}
+	if err := store.undoUnfinishedBootstrap(); err != nil {
+		return nil, errors.Join(fmt.Errorf("open %s: %w", path, err), log.Close())
+	}
+	return store, nil
+}
+
+// undoUnfinishedBootstrap lets a server form its cluster after all. Raft saves term 1 and then the first entry,
+// and refuses to begin again if it finds only the term. No election is held in term 1, so no vote is forgotten.
+func (s *Store) undoUnfinishedBootstrap() error {
+	last, err := s.LastIndex()
+	if err != nil || last > 0 {
+		return err
+	}
+	term, err := s.GetUint64([]byte(termKey))
+	if errors.Is(err, raftboltdb.ErrKeyNotFound) {
+		return nil
+	} else if err != nil || term != 1 {
+		return err
+	}
+	return s.SetUint64([]byte(termKey), 0)
 }

@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
@@ -33,8 +33,9 @@ var errSpareSnapshot = errors.New("a later snapshot is sound, so only move this 
 // Snapshots is Raft's file store, made private and strict. Raft alone leaves the mode of files that hold tokens
 // to the umask, believes whatever meta.json says, and falls back on an older snapshot if it cannot read the newest.
 type Snapshots struct {
-	files *raft.FileSnapshotStore
-	dir   string
+	files  *raft.FileSnapshotStore
+	dir    string
+	logger hclog.Logger
 }
 
 func openSnapshots(raftDir string, logger hclog.Logger) (*Snapshots, error) {
@@ -42,16 +43,17 @@ func openSnapshots(raftDir string, logger hclog.Logger) (*Snapshots, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	files, err := raft.NewFileSnapshotStoreWithLogger(raftDir, snapshotsKept, logger)
+	// Raft deletes none. It would report a snapshot as failed for an old one that it cannot delete.
+	files, err := raft.NewFileSnapshotStoreWithLogger(raftDir, math.MaxInt, logger)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	}
-	return &Snapshots{files, dir}, nil
+	return &Snapshots{files, dir, logger}, nil
 }
 
 // Create narrows the modes of a new snapshot's files while they are still empty.
 func (s *Snapshots) Create(version raft.SnapshotVersion, index, term uint64, members raft.Configuration, membersIndex uint64, transport raft.Transport) (raft.SnapshotSink, error) {
-	sink, err := s.files.Create(version, index, term, members, membersIndex, transport)
+	created, err := s.files.Create(version, index, term, members, membersIndex, transport)
 	if err != nil {
 		drafts, globErr := fs.Glob(os.DirFS(s.dir), fmt.Sprintf("%d-%d-*%s", term, index, draftSuffix))
 		for _, name := range drafts {
@@ -59,8 +61,8 @@ func (s *Snapshots) Create(version raft.SnapshotVersion, index, term uint64, mem
 		}
 		return nil, errors.Join(err, globErr)
 	}
-	draft := filepath.Join(s.dir, sink.ID()+draftSuffix)
-	sink = tidySink{sink, draft}
+	sink := &sink{SnapshotSink: created, snapshots: s}
+	draft := sink.path() + draftSuffix
 	meta := &raft.SnapshotMeta{Version: version, ID: sink.ID(), Index: index, Term: term, Configuration: members, ConfigurationIndex: membersIndex}
 	err = errors.Join(
 		os.Chmod(draft, 0o700), os.Chmod(filepath.Join(draft, stateFile), 0o600), os.Chmod(filepath.Join(draft, metaFile), 0o600),
@@ -71,15 +73,6 @@ func (s *Snapshots) Create(version raft.SnapshotVersion, index, term uint64, mem
 	}
 	return sink, nil
 }
-
-// tidySink leaves no draft behind. Raft's own does when it cannot write, which is when the room is most needed.
-type tidySink struct {
-	raft.SnapshotSink
-	draft string
-}
-
-func (s tidySink) Cancel() error { return errors.Join(s.SnapshotSink.Cancel(), os.RemoveAll(s.draft)) }
-func (s tidySink) Close() error  { return errors.Join(s.SnapshotSink.Close(), os.RemoveAll(s.draft)) }
 
 // describe is the text that a meta.sum is the checksum of. It is part of the format.
 func describe(meta *raft.SnapshotMeta) []byte {
@@ -182,7 +175,7 @@ func (s *Snapshots) check() (uint64, error) {
 	if _, err := (&frames{from: bufio.NewReader(content)}).next(); err != nil {
 		return 0, fmt.Errorf("open %s: %w", filepath.Join(s.dir, meta.ID, stateFile), err)
 	}
-	// Raft goes by each meta.json when it chooses which snapshots to delete.
+	// The older one is what an operator falls back on, so damage to it must not go unnoticed.
 	for _, spare := range names[1:min(len(names), snapshotsKept)] {
 		if _, err := s.readMeta(spare.id); err != nil {
 			return 0, fmt.Errorf("%w; %w", err, errSpareSnapshot)
@@ -191,16 +184,23 @@ func (s *Snapshots) check() (uint64, error) {
 	return meta.Index, nil
 }
 
-// removeLeftovers removes what a crash left half written or half deleted, which Raft would keep for ever.
+// removeLeftovers removes what a crash left half written or half deleted.
 func (s *Snapshots) removeLeftovers() error {
-	names, namesErr := s.names()
-	entries, err := os.ReadDir(s.dir)
-	err = errors.Join(namesErr, err)
-	for _, entry := range entries {
-		age := slices.IndexFunc(names, func(name snapshotName) bool { return name.id == entry.Name() })
-		if age >= snapshotsKept || strings.HasSuffix(entry.Name(), draftSuffix) {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir, entry.Name())))
-		}
+	drafts, err := fs.Glob(os.DirFS(s.dir), "*"+draftSuffix)
+	for _, name := range drafts {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir, name)))
+	}
+	return errors.Join(err, s.removeOld())
+}
+
+// removeOld removes all but the newest snapshots.
+func (s *Snapshots) removeOld() error {
+	names, err := s.names()
+	if err != nil {
+		return err
+	}
+	for _, name := range names[min(len(names), snapshotsKept):] {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir, name.id)))
 	}
 	return err
 }
