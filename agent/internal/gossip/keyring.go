@@ -2,7 +2,6 @@ package gossip
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,21 +10,17 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/hashicorp/memberlist"
 	"github.com/hashicorp/serf/serf"
 
 	"github.com/muster-registry/muster/agent/config"
-	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/internal/durable"
 )
 
-// Serf empties its keyring file before it writes to it, and tells nobody when. So that a full
+// Serf empties its keyring file before it writes to it, flushes nothing, and tells nobody. So that a full
 // disk or a crash cannot lose the keys, a spare copy follows them, and is only ever replaced whole.
-const (
-	spareSuffix = ".spare"
-	spareEvery  = 500 * time.Millisecond
-)
+const spareSuffix = ".spare"
 
 var errNotKeys = errors.New("it is not a list of keys; remove it to start again from the encrypt key")
 
@@ -84,34 +79,6 @@ func readKeyring(path string) (keys [][]byte, err error) {
 	return keys, err
 }
 
-// keepSpareKeyring copies each whole keyring that Serf writes, until ctx ends.
-func keepSpareKeyring(ctx context.Context, path string, logger *slog.Logger) {
-	failing := false
-	for running := true; ; running = wake.Wait(ctx, nil, spareEvery) {
-		err := copyToSpare(path)
-		if err != nil && !failing {
-			logger.Warn("cannot bring the spare copy of the gossip keyring up to date", "keyring", path, "error", err)
-		}
-		failing = err != nil
-		if !running {
-			return
-		}
-	}
-}
-
-func copyToSpare(path string) error {
-	keys, err := readKeyring(path)
-	if errors.Is(err, errNotKeys) {
-		return nil // Serf is writing it, or has said why it could not
-	} else if err != nil {
-		return err
-	}
-	if spare, err := readKeyring(path + spareSuffix); err == nil && slices.EqualFunc(keys, spare, bytes.Equal) {
-		return nil
-	}
-	return saveKeyring(path+spareSuffix, keys)
-}
-
 // saveKeyring replaces a file whole, or not at all.
 func saveKeyring(path string, keys [][]byte) error {
 	text, err := json.Marshal(keys)
@@ -129,7 +96,10 @@ func saveKeyring(path string, keys [][]byte) error {
 	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), path)
+	if err := os.Rename(draft.Name(), path); err != nil {
+		return err
+	}
+	return durable.SyncDir(filepath.Dir(path))
 }
 
 // Keys manages the gossip keys of every member. It is nil while gossip is not encrypted.

@@ -65,7 +65,8 @@ func Start(c *config.Config, dataDir, nodeID string, serverPort uint16, logger *
 		return nil, err
 	}
 	p.cancel, p.address = cancel, netip.AddrPortFrom(c.AdvertiseAddr, uint16(ports.GetAutoBindPort()))
-	settings.MemberlistConfig.Transport = ports
+	spare := &spareKeyring{path: settings.KeyringFile, logger: logger}
+	settings.MemberlistConfig.Transport = spare.guard(ports, settings)
 	settings.MemberlistConfig.BindPort, settings.MemberlistConfig.AdvertisePort = int(p.address.Port()), int(p.address.Port())
 
 	// Serf blocks on a full channel while it holds its member lock, so events are only a signal to look again.
@@ -87,7 +88,7 @@ func Start(c *config.Config, dataDir, nodeID string, serverPort uint16, logger *
 		}
 	})
 	if p.serf.EncryptionEnabled() && settings.KeyringFile != "" {
-		p.tasks.Go(func() { keepSpareKeyring(ctx, settings.KeyringFile, logger) })
+		p.tasks.Go(func() { spare.keep(ctx) })
 	}
 	p.Changed.Wake()
 	return p, nil
