@@ -100,9 +100,9 @@ func (t *transport) followsSnapshot(request *raft.AppendEntriesRequest) bool {
 	return len(list) > 0 && list[0].Index == request.PrevLogEntry && list[0].Term == request.PrevLogTerm
 }
 
-// AppendEntries keeps trying a follower that is down, or whose disk is full. If Raft saw the failures it would back off
+// appendPart keeps trying a follower that is down, or whose disk is full. If Raft saw the failures it would back off
 // for up to ten seconds, during which the returned follower would serve an old catalog.
-func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+func (t *transport) appendPart(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
 	heartbeat := request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0 && len(request.Entries) == 0
 	for {
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
