@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/google/uuid"
@@ -206,9 +207,10 @@ func (s *store) write(bucket *bbolt.Bucket, changes writes, before map[string][]
 			return err
 		}
 	}
-	for key, value := range changes {
+	// bbolt splits a page only at the commit, so many keys in no order would take quadratic time.
+	for _, key := range slices.Sorted(maps.Keys(changes)) {
 		var sealed []byte
-		if value != nil {
+		if value := changes[key]; value != nil {
 			if sealed, err = format.Seal([]byte(key), value); err != nil {
 				return err
 			}
