@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -18,75 +17,66 @@ import (
 	"github.com/muster-registry/muster/lab/internal/rig"
 )
 
-// underFault runs a scenario's action while strace is attached to the target.
-func (t *trial) underFault(ctx context.Context, s scenario, inject injection) (trace, error) {
+// injection says which system call fails.
+type injection struct {
+	call string
+	nth  int
+}
+
+// underFault runs a scenario's action, in which one call fails.
+func (t *trial) underFault(ctx context.Context, s scenario, inject injection) (*fault, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if inject.call == "write" && s.writesSnapshot {
-		return t.underSnapshotFault(ctx, s, inject)
-	}
-	var paths []string
-	if inject.call == "write" { // which also serves sockets and the log
-		for _, name := range []string{"node-id", "serf/local.keyring", "serf/local.keyring.new", "serf/local.keyring.spare.new"} {
-			paths = append(paths, filepath.Join(t.target.DataDir, name))
-		}
-	}
-	tracer, err := t.attach(ctx, inject.options(paths))
-	if err != nil {
-		return trace{}, err
-	}
-	err = t.target.Signal(syscall.SIGCONT)
-	if err == nil {
-		err = s.act(t, ctx)
-	}
-	log, detachErr := tracer.detach()
-	return parseTrace(log, inject.call), errors.Join(err, detachErr)
-}
-
-// underSnapshotFault is for the files of a snapshot, whose paths hold the time. One strace stops
-// the node as it makes their directory, and a second, which is given the paths, takes over.
-func (t *trial) underSnapshotFault(ctx context.Context, s scenario, inject injection) (trace, error) {
-	stopper, err := t.attach(ctx, []string{"-e", "trace=mkdirat", "-e", "inject=mkdirat:signal=STOP"})
-	if err != nil {
-		return trace{}, err
-	}
-	var acting errgroup.Group
-	acting.Go(func() error { return s.act(t, ctx) })
-	tracer, err := t.takeOver(ctx, stopper, inject)
-	err = errors.Join(err, t.target.Signal(syscall.SIGCONT))
-	err = errors.Join(err, acting.Wait())
-	if tracer == nil {
-		return trace{}, err
-	}
-	log, detachErr := tracer.detach()
-	return parseTrace(log, inject.call), errors.Join(err, detachErr)
-}
-
-func (t *trial) takeOver(ctx context.Context, stopper *tracer, inject injection) (*tracer, error) {
-	err := rig.Await(ctx, "a snapshot to begin", patience, func(context.Context) error {
-		log, err := stopper.log()
-		if err == nil && !strings.Contains(log, "stopped by SIGSTOP") {
-			return errors.New("the node has made no directory")
-		}
-		return err
-	})
-	_, detachErr := stopper.detach()
-	drafts, globErr := filepath.Glob(filepath.Join(t.target.DataDir, "raft", "snapshots", "*.tmp"))
-	if err := errors.Join(err, detachErr, globErr); err != nil {
+	if err := t.target.Signal(syscall.SIGSTOP); err != nil {
 		return nil, err
 	}
-	if len(drafts) != 1 {
-		return nil, fmt.Errorf("%d snapshots are being written, not one", len(drafts))
+	if err := t.awaitStopped(ctx); err != nil {
+		return nil, err
 	}
-	var paths []string
-	for _, name := range []string{"state.bin", "meta.json", "meta.sum"} {
-		paths = append(paths, filepath.Join(drafts[0], name))
-	}
-	return t.attach(ctx, inject.options(paths))
+	acted := make(chan struct{})
+	var acting errgroup.Group
+	acting.Go(func() error {
+		defer close(acted)
+		return s.act(t, ctx)
+	})
+	made, err := t.inject(ctx, stepper{t.target, filepath.Join(t.cluster.Dir, "strace.log"), acted}, s, inject)
+	err = errors.Join(err, t.target.Signal(syscall.SIGCONT))
+	return made, errors.Join(err, acting.Wait())
 }
 
-func (t *trial) attach(ctx context.Context, options []string) (*tracer, error) {
-	return attach(ctx, t.target.PID(), filepath.Join(t.cluster.Dir, "strace.log"), options)
+// inject returns no fault if the action ends before it has made that many calls.
+func (t *trial) inject(ctx context.Context, steps stepper, s scenario, inject injection) (*fault, error) {
+	var paths []string
+	if inject.call == "write" { // which also serves sockets and the log
+		var err error
+		if paths, err = t.writtenFiles(ctx, steps, s); err != nil {
+			return nil, err
+		}
+	}
+	if err := steps.pass(ctx, inject.call, paths, inject.nth-1); err != nil {
+		return nil, err
+	}
+	return steps.fail(ctx, inject.call, paths)
+}
+
+// writtenFiles lets a snapshot begin, since the paths of its files hold the time.
+func (t *trial) writtenFiles(ctx context.Context, steps stepper, s scenario) ([]string, error) {
+	dir, names := t.target.DataDir, []string{"node-id", "serf/local.keyring", "serf/local.keyring.new", "serf/local.keyring.spare.new"}
+	if s.writesSnapshot {
+		if err := steps.pass(ctx, "mkdirat", nil, 1); err != nil {
+			return nil, err
+		}
+		drafts, err := filepath.Glob(filepath.Join(dir, "raft", "snapshots", "*.tmp"))
+		if err != nil || len(drafts) != 1 {
+			return nil, errors.Join(fmt.Errorf("%d snapshots are being written, not one", len(drafts)), err)
+		}
+		dir, names = drafts[0], []string{"state.bin", "meta.json", "meta.sum"}
+	}
+	var paths []string
+	for _, name := range names {
+		paths = append(paths, filepath.Join(dir, name))
+	}
+	return paths, nil
 }
 
 // launchStopped starts the target as a shell that stops itself, so that strace can attach before Muster's first call.
@@ -104,7 +94,11 @@ func (t *trial) launchStopped(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return rig.Await(ctx, "the shell to stop", patience, func(context.Context) error {
+	return t.awaitStopped(ctx)
+}
+
+func (t *trial) awaitStopped(ctx context.Context) error {
+	return rig.Await(ctx, "the process to stop", patience, func(context.Context) error {
 		process, err := procfs.NewProc(t.target.PID())
 		if err != nil {
 			return err

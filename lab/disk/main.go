@@ -19,9 +19,6 @@ import (
 	"github.com/muster-registry/muster/lab/internal/rig"
 )
 
-// strace counts calls for each thread, and a goroutine can change threads. So the nth call may be missed, and is tried this often.
-const triesForEachCall = 3
-
 func main() {
 	only := flag.String("only", "", "run only the sweeps whose `SCENARIO/CALL` matches this regular expression")
 	rig.Main(func(ctx context.Context, dir, binary string) error {
@@ -51,7 +48,7 @@ type sweeper struct {
 func (s *sweeper) run(ctx context.Context, chosen *regexp.Regexp) error {
 	for _, scenario := range scenarios {
 		for _, call := range scenario.calls {
-			if chosen.MatchString(scenario.name + "/" + call) {
+			if ctx.Err() == nil && chosen.MatchString(scenario.name+"/"+call) {
 				s.sweep(ctx, scenario, call)
 			}
 		}
@@ -64,42 +61,23 @@ func (s *sweeper) run(ctx context.Context, chosen *regexp.Regexp) error {
 
 // sweep fails the first call of a kind, then the second, and so on until the scenario makes no more.
 func (s *sweeper) sweep(ctx context.Context, scenario scenario, call string) {
-	failuresBefore, reached := len(s.failures), map[int]bool{}
-	var last trace
+	trialsBefore, failuresBefore := s.trials, len(s.failures)
 	for nth := 1; ctx.Err() == nil; nth++ {
-		last = s.failCall(ctx, scenario, injection{call: call, nth: nth})
-		if last.first == 0 {
-			break
-		}
-		reached[last.first] = true
-	}
-	s.say("%-30s %2d of %2d calls reached, %d failures", scenario.name+"/"+call, len(reached), max(last.calls, len(reached)), len(s.failures)-failuresBefore)
-}
-
-// failCall returns a trace with no fault if no thread makes that many calls.
-func (s *sweeper) failCall(ctx context.Context, scenario scenario, inject injection) (seen trace) {
-	for range triesForEachCall {
-		var err error
-		seen, err = runTrial(ctx, s.dir, s.binary, scenario, inject)
+		made, err := runTrial(ctx, s.dir, s.binary, scenario, injection{call, nth})
 		if err != nil {
-			s.failures = append(s.failures, fmt.Errorf("%s/%s, call %d %v: %w", scenario.name, inject.call, inject.nth, seen.faults, err))
+			s.failures = append(s.failures, fmt.Errorf("%s/%s, call %d: %w", scenario.name, call, nth, err))
 		}
-		for _, fault := range seen.faults {
-			s.faults[fault]++
-		}
-		if seen.first > 0 {
-			s.trials++
+		if made == nil {
 			break
 		}
-		if err != nil || seen.calls < inject.nth {
-			break
-		}
+		s.trials++
+		s.faults[*made]++
 	}
-	return seen
+	s.say("%-30s %3d faults, %d failures", scenario.name+"/"+call, s.trials-trialsBefore, len(s.failures)-failuresBefore)
 }
 
 func (s *sweeper) report() {
-	s.say("\n%d trials with a fault, of which %d failed", s.trials, len(s.failures))
+	s.say("\n%d faults, %d failures", s.trials, len(s.failures))
 	lines := map[string]int{}
 	for fault, count := range s.faults {
 		lines[fault.String()] = count

@@ -4,7 +4,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,56 +17,6 @@ import (
 
 // straceTimeout bounds the life of one strace.
 const straceTimeout = 2 * time.Minute
-
-// injection says which system call fails.
-type injection struct {
-	call string
-	nth  int
-}
-
-// options are strace's. Given paths, it counts only the calls on them.
-func (i injection) options(paths []string) []string {
-	options := []string{"-e", "trace=" + i.call, "-e", fmt.Sprintf("inject=%s:error=EIO:when=%d", i.call, i.nth)}
-	for _, path := range paths {
-		options = append(options, "-P", path)
-	}
-	return options
-}
-
-// fault is a call that was made to fail.
-type fault struct{ file, call string }
-
-func (f fault) String() string { return f.file + " " + f.call }
-
-// trace is what strace saw.
-type trace struct {
-	calls  int
-	faults []fault
-	first  int // the place of the first fault among the calls, or 0
-}
-
-func parseTrace(log, call string) trace {
-	var seen trace
-	for line := range strings.Lines(log) {
-		if strings.Contains(line, " "+call+"(") {
-			seen.calls++
-		}
-		if strings.Contains(line, "(INJECTED)") {
-			seen.first = cmp.Or(seen.first, seen.calls)
-			seen.faults = append(seen.faults, fault{fileOf(line), call})
-		}
-	}
-	return seen
-}
-
-func fileOf(line string) string {
-	for _, file := range []string{"agent.db", "raft.db", "snapshots", "serf", "node-id"} {
-		if strings.Contains(line, "/"+file) {
-			return file
-		}
-	}
-	return "directories"
-}
 
 // tracer is a strace that is attached to a node.
 type tracer struct {

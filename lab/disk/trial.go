@@ -31,37 +31,37 @@ type trial struct {
 }
 
 // runTrial keeps the cluster's directory only if the trial fails.
-func runTrial(ctx context.Context, dir, binary string, s scenario, inject injection) (trace, error) {
+func runTrial(ctx context.Context, dir, binary string, s scenario, inject injection) (*fault, error) {
 	hcl := append([]string{fmt.Sprintf("encrypt = %q", gossipKey(0))}, s.hcl...)
 	cluster, err := rig.New(dir, rig.Options{Binary: binary, Servers: s.servers, Agents: s.agents, HCL: hcl})
 	if err != nil {
-		return trace{}, err
+		return nil, err
 	}
 	t := &trial{cluster: cluster, target: cluster.Nodes()[0], ledger: ledger{promises: map[string]promise{}}}
-	seen, err := t.run(ctx, s, inject)
+	made, err := t.run(ctx, s, inject)
 	if err := errors.Join(err, cluster.Close()); err != nil {
-		return seen, fmt.Errorf("%w (in %s)", err, filepath.Base(cluster.Dir))
+		return made, fmt.Errorf("%w (in %s)", err, filepath.Base(cluster.Dir))
 	}
-	return seen, os.RemoveAll(cluster.Dir)
+	return made, os.RemoveAll(cluster.Dir)
 }
 
-func (t *trial) run(ctx context.Context, s scenario, inject injection) (trace, error) {
+func (t *trial) run(ctx context.Context, s scenario, inject injection) (*fault, error) {
 	for _, prepare := range s.prepare {
 		if err := prepare(t, ctx); err != nil {
-			return trace{}, fmt.Errorf("before the fault: %w", err)
+			return nil, fmt.Errorf("before the fault: %w", err)
 		}
 	}
-	seen, err := t.underFault(ctx, s, inject)
-	if err != nil || len(seen.faults) == 0 {
-		return seen, err
+	made, err := t.underFault(ctx, s, inject)
+	if err != nil || made == nil {
+		return made, err
 	}
 	if err := t.goOn(ctx); err != nil {
-		return seen, fmt.Errorf("after the fault: %w", err)
+		return made, fmt.Errorf("after the fault: %w", err)
 	}
 	if err := t.restart(ctx); err != nil {
-		return seen, fmt.Errorf("after a restart: %w", err)
+		return made, fmt.Errorf("after a restart: %w", err)
 	}
-	return seen, nil
+	return made, nil
 }
 
 // goOn writes until that works, and checks what the nodes then show.
