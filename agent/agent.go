@@ -58,6 +58,7 @@ type Agent struct {
 	views    *views.Views
 	resolver *tokens.Resolver
 	local    *localstate.State
+	probes   *probes
 	pool     *gossip.Pool
 	server   *server.Server // nil on a client
 	joiner   *joiner
@@ -178,6 +179,7 @@ func (a *Agent) openState() (err error) {
 	a.views = views.New(a.client, a.clock, a.logger)
 	a.resolver = tokens.NewResolver(resolverOptions(c), &a.tokens, a.client, a.logger)
 	probes, formerID := newProbes(a), a.formerID()
+	a.probes = probes
 	a.local, err = localstate.Open(localstate.Options{
 		Path: filepath.Join(a.dataDir, "agent.db"), NodeName: c.NodeName, FormerID: formerID,
 		OutputLimit: c.CheckOutputMaxSize, OutputDelay: c.CheckUpdateInterval,

@@ -2,9 +2,11 @@ package agent
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-registry/muster/agent/views"
@@ -23,18 +25,26 @@ type probes struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
-	mu   sync.Mutex
-	stop map[string]context.CancelFunc
+	scriptPolicy atomic.Pointer[scriptPolicy]
+
+	mu      sync.Mutex
+	stop    map[string]context.CancelFunc
+	scripts map[string]*script
 }
 
 func newProbes(a *Agent) *probes {
-	options := checks.Options{OutputLimit: a.config.CheckOutputMaxSize}
-	if a.config.EnableAgentTLSForChecks {
-		options.TLS = a.certs.ForChecks()
-	}
-	p := &probes{agent: a, runner: checks.NewRunner(options), stop: map[string]context.CancelFunc{}}
+	runner := checks.NewRunner(checks.Options{OutputLimit: a.config.CheckOutputMaxSize, TLS: a.tlsForChecks})
+	p := &probes{agent: a, runner: runner, stop: map[string]context.CancelFunc{}, scripts: map[string]*script{}}
+	p.scriptPolicy.Store(new(scriptPolicyOf(a.config)))
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
+}
+
+func (a *Agent) tlsForChecks() *tls.Config {
+	if !a.latest.Load().EnableAgentTLSForChecks {
+		return nil
+	}
+	return a.certs.ForChecks()
 }
 
 func (p *probes) close() {
@@ -44,16 +54,17 @@ func (p *probes) close() {
 }
 
 func (p *probes) Start(check *pb.LocalCheck, from checks.Standing, report func(checks.Result)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.scripts, check.Id)
 	def, c := check.Definition, p.agent.config
 	var task func(context.Context)
 	switch {
-	case def.Type == pb.CheckType_SCRIPT && !scriptsAllowed(c, check.FromConfig):
-		// It was stored while they were allowed.
-		task = func(context.Context) {
-			report(checks.Result{Status: pb.Status_CRITICAL, Output: "Script checks are no longer enabled on this agent"})
-		}
+	case def.Type == pb.CheckType_SCRIPT:
+		p.startScriptLocked(&script{check: check, report: report}, from)
+		return
 	case def.Type != pb.CheckType_ALIAS:
-		p.replace(check.Id, nil)
+		p.replaceLocked(check.Id, nil)
 		p.runner.Start(check.Id, def, from, report)
 		return
 	case def.AliasNode == "" || catalog.Fold(def.AliasNode) == catalog.Fold(c.NodeName):
@@ -62,18 +73,19 @@ func (p *probes) Start(check *pb.LocalCheck, from checks.Standing, report func(c
 		task = func(ctx context.Context) { p.aliasElsewhere(ctx, check, onChange(report)) }
 	}
 	p.runner.Stop(check.Id)
-	p.replace(check.Id, task)
+	p.replaceLocked(check.Id, task)
 }
 
 func (p *probes) Stop(id string) {
-	p.runner.Stop(id)
-	p.replace(id, nil)
-}
-
-// replace ends the task under an ID, and starts another unless that is nil.
-func (p *probes) replace(id string, task func(context.Context)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	delete(p.scripts, id)
+	p.runner.Stop(id)
+	p.replaceLocked(id, nil)
+}
+
+// replaceLocked ends the task under an ID, and starts another unless that is nil.
+func (p *probes) replaceLocked(id string, task func(context.Context)) {
 	if stop := p.stop[id]; stop != nil {
 		stop()
 		delete(p.stop, id)

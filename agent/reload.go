@@ -3,10 +3,13 @@ package agent
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/muster-registry/muster/agent/certs"
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/agent/convert"
+	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/localstate"
@@ -29,13 +32,9 @@ func Validate(c *config.Config) error {
 	return err
 }
 
-func scriptsAllowed(c *config.Config, fromConfig bool) bool {
-	return c.EnableScriptChecks || fromConfig && c.EnableLocalScriptChecks
-}
-
 func definitions(c *config.Config) (services []localstate.Service, checks []localstate.Check, err error) {
 	source := func(token string) convert.Source {
-		return convert.Source{Token: token, FromConfig: true, AllowScripts: scriptsAllowed(c, true)}
+		return convert.Source{Token: token, FromConfig: true, AllowScripts: scriptPolicyOf(c).allows(true)}
 	}
 	serviceIDs, checkIDs := uniqueIDs{}, uniqueIDs{}
 	for _, defined := range c.Services {
@@ -83,49 +82,89 @@ func (a *Agent) define(ctx context.Context, c *config.Config) error {
 	return a.local.Reload(ctx, services, checks)
 }
 
-// Reload takes up the services, checks, watches, node meta, tokens, certificates and log level
-// of a new configuration. Checks keep their status and deadline. If it fails, nothing has changed.
+// Reload is ReloadAndReport for a caller to whom the log says enough.
 func (a *Agent) Reload(ctx context.Context) error {
+	_, err := a.ReloadAndReport(ctx)
+	return err
+}
+
+// ReloadAndReport takes up what it can of a new configuration, and names the changed keys that need a restart.
+// Checks keep their status and deadline. If it fails, nothing has changed.
+func (a *Agent) ReloadAndReport(ctx context.Context) (api.ReloadReport, error) {
 	a.admin.Lock()
 	defer a.admin.Unlock()
 	if a.stopped.Err() != nil {
-		return localstate.ErrClosed
+		return api.ReloadReport{}, localstate.ErrClosed
 	}
-	c, set, err := a.reread()
-	if err == nil {
-		err = a.define(context.WithoutCancel(ctx), c)
-	}
+	restartKeys, err := a.reload(context.WithoutCancel(ctx))
 	if err != nil {
 		a.logger.Error("the reload failed, and nothing has changed", "error", err)
-		return fmt.Errorf("reload: %w", err)
-	}
-	a.latest.Store(c)
-	a.certs.Store(set)
-	a.loadTokens(c)
-	a.local.SetNode(a.node(c))
-	a.local.RetryRefused()
-	if a.options.LogLevel != nil {
-		a.options.LogLevel.Set(c.Log.Level)
+		return api.ReloadReport{}, fmt.Errorf("reload: %w", err)
 	}
 	a.logger.Info("reloaded the configuration")
-	return a.restartWatches(c.Watches)
+	if len(restartKeys) > 0 {
+		a.logger.Warn("some changed keys take effect only after a restart", "keys", strings.Join(restartKeys, ","))
+	}
+	return api.ReloadReport{RestartRequired: restartKeys}, a.restartWatches(a.latest.Load().Watches)
 }
 
-func (a *Agent) reread() (*config.Config, *certs.Set, error) {
+func (a *Agent) reload(ctx context.Context) (restartKeys []string, err error) {
 	read := a.config
 	if a.options.Reload != nil {
-		var err error
 		if read, err = a.options.Reload(); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
-	// Everything else takes a restart.
-	c := *a.config
-	c.Services, c.Checks, c.Watches, c.NodeMeta, c.Log.Level = read.Services, read.Checks, read.Watches, read.NodeMeta, read.Log.Level
-	c.ACL.Tokens, c.RPCTLS, c.HTTPSTLS = read.ACL.Tokens, read.RPCTLS, read.HTTPSTLS
-	if err := Validate(&c); err != nil {
-		return nil, nil, err
+	running := a.latest.Load()
+	next, restartKeys := running.Reloaded(read)
+	if err := Validate(next); err != nil {
+		return nil, err
 	}
-	set, err := certs.Load(&c)
-	return &c, set, err
+	set, err := certs.Load(next)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.redefine(ctx, running, next); err != nil {
+		return nil, err
+	}
+	a.certs.Store(set)
+	a.takeUp(running, next)
+	return restartKeys, nil
+}
+
+// redefine is define for a running agent. It also puts the script keys into effect, unless it fails.
+func (a *Agent) redefine(ctx context.Context, running, next *config.Config) error {
+	// The scripts of the new files start as they are defined, and must not be refused under the old keys.
+	meanwhile := scriptPolicyOf(running)
+	meanwhile.files = meanwhile.files || scriptPolicyOf(next).allows(true)
+	a.probes.allowScripts(meanwhile)
+	if err := a.define(ctx, next); err != nil {
+		a.probes.allowScripts(scriptPolicyOf(running))
+		return err
+	}
+	a.probes.allowScripts(scriptPolicyOf(next))
+	return nil
+}
+
+// takeUp does the part of a reload that cannot fail.
+func (a *Agent) takeUp(running, next *config.Config) {
+	a.latest.Store(next)
+	a.loadTokens(next)
+	// Requests must carry their tokens before this node's server asks for them.
+	a.resolver.SetOptions(resolverOptions(next))
+	a.web.handler.Reload(next)
+	if a.server != nil {
+		a.server.SetACL(serverOptions(next).ACL)
+	}
+	if next.ACL.Enabled != running.ACL.Enabled || next.ACL.DefaultAllow != running.ACL.DefaultAllow {
+		a.resolver.Invalidate()
+	}
+	a.local.SetNode(a.node(next))
+	a.local.RetryRefused()
+	if a.options.LogLevel != nil {
+		a.options.LogLevel.Set(next.Log.Level)
+	}
+	if !slices.Equal(a.openings(running), a.openings(next)) {
+		a.warnIfOpen()
+	}
 }

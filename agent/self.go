@@ -33,7 +33,7 @@ func (a *Agent) Self() api.Self {
 func (a *Agent) stats() map[string]map[string]string {
 	services, checks := a.local.Count()
 	acls := "disabled"
-	if a.config.ACL.Enabled {
+	if a.latest.Load().ACL.Enabled {
 		acls = "enabled"
 	}
 	stats := map[string]map[string]string{
@@ -56,8 +56,10 @@ func (a *Agent) stats() map[string]map[string]string {
 	return stats
 }
 
+func (a *Agent) openings(c *config.Config) []string { return openings(c, a.pool.Keys() != nil) }
+
 func (a *Agent) warnIfOpen() {
-	if open := openings(a.config, a.pool.Keys() != nil); len(open) > 0 {
+	if open := a.openings(a.latest.Load()); len(open) > 0 {
 		a.logger.Warn("this agent is open to the network: " + strings.Join(open, "; "))
 	}
 }

@@ -31,7 +31,7 @@ const tooManyConnections = "HTTP/1.1 429 Too Many Requests\r\nContent-Type: text
 
 // web is the HTTP API's listeners.
 type web struct {
-	handler   http.Handler
+	handler   *httpapi.Handler
 	listeners []net.Listener
 	addresses []string
 }

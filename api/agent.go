@@ -2,6 +2,8 @@ package api
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -172,6 +174,25 @@ func (a Agent) ForceLeave(ctx context.Context, node string, prune bool) error {
 // Reload has the agent read its config files again.
 func (a Agent) Reload(ctx context.Context) error {
 	return a.c.put(ctx, "agent/reload", nil, nil)
+}
+
+// ReloadReport is what an agent says of a reload that succeeded.
+type ReloadReport struct {
+	// RestartRequired lists the config keys whose new values take effect only at the agent's next start.
+	RestartRequired []string
+}
+
+// ReloadAndReport is Reload, and also says what the agent could not take up. An agent that is too old to tell gives an empty report.
+func (a Agent) ReloadAndReport(ctx context.Context) (ReloadReport, error) {
+	var report ReloadReport
+	_, body, err := a.c.exchange(ctx, request{method: http.MethodPut, path: "agent/reload"})
+	if err != nil || len(body) == 0 {
+		return report, err
+	}
+	if err := json.Unmarshal(body, &report); err != nil {
+		return ReloadReport{}, fmt.Errorf("the answer from %s is not an agent's; check the address: %w", a.c.name, err)
+	}
+	return report, nil
 }
 
 // SetToken replaces one of the agent's own tokens. An empty secret clears it.

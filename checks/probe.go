@@ -66,7 +66,10 @@ func (r *Runner) runProbe(ctx context.Context, def *pb.CheckDefinition) outcome 
 // for the names of servers do not apply to services.
 func (r *Runner) tlsConfig(def *pb.CheckDefinition) *tls.Config {
 	config := &tls.Config{ServerName: def.GetTlsServerName(), InsecureSkipVerify: def.GetTlsSkipVerify()}
-	if agent := r.options.TLS; agent != nil {
+	if r.options.TLS == nil {
+		return config
+	}
+	if agent := r.options.TLS(); agent != nil {
 		config.RootCAs = agent.RootCAs
 		config.Certificates = agent.Certificates
 		config.GetClientCertificate = agent.GetClientCertificate

@@ -83,7 +83,7 @@ func tlsTarget(t *testing.T) (*httptest.Server, Options) {
 	t.Cleanup(server.Close)
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Certificate())
-	return server, Options{TLS: &tls.Config{RootCAs: roots, ServerName: "server.dc1.consul"}}
+	return server, Options{TLS: func() *tls.Config { return &tls.Config{RootCAs: roots, ServerName: "server.dc1.consul"} }}
 }
 
 func TestHTTP(t *testing.T) {

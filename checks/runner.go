@@ -23,8 +23,8 @@ type Options struct {
 	// OutputLimit is the most bytes of output that a check keeps. A definition
 	// may only lower it. Zero means DefaultOutputLimit.
 	OutputLimit int
-	// TLS, if set, gives probes the agent's CAs and client certificate.
-	TLS *tls.Config
+	// TLS, if set, gives probes the agent's CAs and client certificate, or nil. Each run asks, since they can be reloaded.
+	TLS func() *tls.Config
 }
 
 // Result is a check's state after one run.

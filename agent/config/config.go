@@ -47,6 +47,8 @@ type Config struct {
 	// SerfPort is the gossip port and ServerPort the one for Raft and RPC. 0 picks a free one.
 	SerfPort, ServerPort uint16
 
+	// ClientAddr is client_addr as it was written. It serves only to name that key when it changes.
+	ClientAddr string
 	// HTTPAddrs and HTTPSAddrs are where the API listens. Either may be empty.
 	HTTPAddrs, HTTPSAddrs []ListenAddr
 	UnixSockets           UnixSockets
@@ -143,6 +145,8 @@ type HTTP struct {
 	BlockEndpoints []string
 	// AllowWriteFrom, unless empty, lists the only networks that may use methods other than GET, HEAD and OPTIONS.
 	AllowWriteFrom []netip.Prefix
+	// AllowedHosts are names, in lower case, by which a browser may reach the API over plain HTTP. A leading "*" stands for any text.
+	AllowedHosts   []string
 	MaxHeaderBytes int
 	// ReadHeaderTimeout bounds the wait for a request's headers, ReadTimeout for its body unless it is 0,
 	// and IdleTimeout for the next request.

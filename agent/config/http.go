@@ -19,6 +19,7 @@ func (b *builder) listeners() {
 	httpPort, httpsPort := defaultHTTPPort, -1
 	set(&httpPort, k.Ports.HTTP)
 	set(&httpsPort, k.Ports.HTTPS)
+	c.ClientAddr = k.ClientAddr
 	c.HTTPAddrs = b.listenAddrs("http", k.Addresses.HTTP, httpPort)
 	c.HTTPSAddrs = b.listenAddrs("https", k.Addresses.HTTPS, httpsPort)
 	for _, addr := range c.HTTPSAddrs {
@@ -76,6 +77,7 @@ func (b *builder) http() {
 		}
 	}
 	h.AllowWriteFrom = b.networks("http_config.allow_write_http_from", given.AllowWriteHTTPFrom)
+	b.allowedHosts()
 	if given.MaxHeaderBytes > 0 {
 		h.MaxHeaderBytes = given.MaxHeaderBytes
 	}

@@ -90,6 +90,7 @@ type httpKeys struct {
 		ResponseHeaders    map[string]string `json:"response_headers"`
 		BlockEndpoints     []string          `json:"block_endpoints"`
 		AllowWriteHTTPFrom []netip.Prefix    `json:"allow_write_http_from"`
+		AllowedHosts       []string          `json:"allowed_hosts"`
 		MaxHeaderBytes     int               `json:"max_header_bytes"`
 		ReadHeaderTimeout  *time.Duration    `json:"read_header_timeout"`
 		ReadTimeout        *time.Duration    `json:"read_timeout"`

@@ -118,6 +118,7 @@ func TestKeys(t *testing.T) {
 		}},
 		"listeners": {`client_addr = "127.0.0.1 ::1", addresses { http = "unix:///run/m.sock 127.0.0.2" } ports { http = 80, https = 443 }
 			unix_sockets { mode = "0660", group = "g" } tls { https { cert_file = "c", key_file = "k" } }`, func(c *config.Config) {
+			c.ClientAddr = "127.0.0.1 ::1"
 			c.HTTPAddrs = []config.ListenAddr{{Socket: "/run/m.sock"}, tcp("127.0.0.2:80")}
 			c.HTTPSAddrs = []config.ListenAddr{tcp("127.0.0.1:443"), tcp("[::1]:443")}
 			c.UnixSockets, c.HTTPSTLS.CertFile, c.HTTPSTLS.KeyFile = config.UnixSockets{Group: "g", Mode: 0o660}, "c", "k"

@@ -67,7 +67,14 @@ func (c *call) forceLeave() error {
 	return c.Agent.ForceLeave(c.ctx, c.token(), c.subject, prune)
 }
 
-func (c *call) reload() error { return c.Agent.Reload(c.ctx) }
+func (c *call) reload() error {
+	report, err := c.Agent.ReloadAndReport(c.ctx)
+	if err != nil {
+		return err
+	}
+	report.RestartRequired = convert.List(report.RestartRequired)
+	return c.reply(report)
+}
 
 // slots holds the names that every Consul version has had for the agent's tokens.
 var slots = map[string]tokens.Slot{

@@ -16,12 +16,13 @@ type gate struct {
 	blocked     []string
 	writers     []netip.Prefix
 	crossOrigin *http.CrossOriginProtection
-	hosts       []string // besides addresses and localhost, the names that a browser may reach loopback by
+	hosts       []string // besides addresses and localhost, the names that a browser may use over plain HTTP
+	patterns    []string // and more of them, as http_config.allowed_hosts gives them
 }
 
 func newGate(cfg *config.Config) gate {
 	g := gate{
-		blocked: cfg.HTTP.BlockEndpoints, writers: cfg.HTTP.AllowWriteFrom,
+		blocked: cfg.HTTP.BlockEndpoints, writers: cfg.HTTP.AllowWriteFrom, patterns: cfg.HTTP.AllowedHosts,
 		crossOrigin: http.NewCrossOriginProtection(), hosts: []string{strings.ToLower(cfg.NodeName)},
 	}
 	for name, value := range cfg.HTTP.ResponseHeaders {
@@ -46,7 +47,7 @@ func (g *gate) admit(r *http.Request) error {
 	case g.crossOrigin.Check(r) != nil:
 		return statusf(http.StatusForbidden, "a web page on another origin may change nothing; to trust one, name it as Access-Control-Allow-Origin in http_config.response_headers")
 	case fromBrowser(r.Header) && g.rebound(r):
-		return statusf(http.StatusForbidden, "a browser may not reach this agent under the name %.64q; use localhost or an IP address", r.Host)
+		return statusf(http.StatusForbidden, "a browser may not reach this agent under the name %.64q; use an IP address, or list the name in http_config.allowed_hosts", r.Host)
 	}
 	return nil
 }
@@ -71,14 +72,21 @@ func fromBrowser(h http.Header) bool {
 	return h["Origin"] != nil || h["Sec-Fetch-Site"] != nil || h["Accept-Language"] != nil && h["Sec-Fetch-Mode"] == nil
 }
 
-// rebound reports whether a request reached loopback under a name that a stranger's DNS may have pointed there.
+// rebound reports whether a request reached the agent under a name that a stranger's DNS may have pointed there.
 // A page from that name would count as the agent's own origin. Under TLS, the certificate rules that out.
 func (g *gate) rebound(r *http.Request) bool {
-	local, tcp := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
-	if !tcp || !local.IP.IsLoopback() || r.TLS != nil {
+	_, tcp := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	if !tcp || r.TLS != nil {
 		return false
 	}
 	host := strings.ToLower(strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), "."))
-	_, notAddress := netip.ParseAddr(host)
-	return notAddress != nil && host != "localhost" && !strings.HasSuffix(host, ".localhost") && !slices.Contains(g.hosts, host)
+	if _, err := netip.ParseAddr(host); err == nil {
+		return false
+	}
+	matches := func(pattern string) bool {
+		suffix, wildcard := strings.CutPrefix(pattern, "*")
+		return host == pattern || wildcard && strings.HasSuffix(host, suffix)
+	}
+	meant := host == "localhost" || matches("*.localhost") || slices.Contains(g.hosts, host) || slices.ContainsFunc(g.patterns, matches)
+	return !meant
 }

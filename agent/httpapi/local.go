@@ -78,6 +78,9 @@ func (c *call) localService() error {
 			return c.reply(service)
 		}
 		wake.Wait(waiting, changed, rightsRecheck)
+		if err := c.ruledOut(); err != nil {
+			return err
+		}
 		if err := byItem(c); err != nil {
 			return err
 		}

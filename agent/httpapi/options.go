@@ -16,7 +16,7 @@ import (
 
 // Options are the parts of a running agent that the API serves.
 type Options struct {
-	// Config is as the agent started with it.
+	// Config holds until Handler.Reload.
 	Config  *config.Config
 	Agent   Agent
 	Local   *localstate.State
@@ -39,8 +39,8 @@ type Agent interface {
 	Leave(ctx context.Context) error
 	// ForceLeave removes a failed node from gossip and, with the caller's token, from the catalog.
 	ForceLeave(ctx context.Context, token, node string, prune bool) error
-	// Reload reads the configuration again. If it fails, nothing has changed.
-	Reload(ctx context.Context) error
+	// ReloadAndReport reads the configuration again. If it fails, nothing has changed.
+	ReloadAndReport(ctx context.Context) (api.ReloadReport, error)
 	SetToken(ctx context.Context, slot tokens.Slot, secret string) error
 	// Keyring acts on every member's gossip keys. The key is in base64, and KeyringList takes none.
 	Keyring(op KeyringOp, key string) (api.Keyring, error)

@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"strconv"
@@ -10,9 +11,6 @@ import (
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
 )
-
-// maxBlocked bounds the blocking queries in flight.
-const maxBlocked = 20_000
 
 // A shape makes a route's JSON from the entries that were picked, and the text of the filter.
 type shape func(entries []*views.Entry, filter string) ([]byte, error)
@@ -36,7 +34,7 @@ func (c *call) serveTopic(topic catalog.Topic, reads parameters, name string, en
 		defer c.unblock()
 	}
 	result, err := c.Views.Read(c.ctx, request)
-	if err != nil {
+	if err := cmp.Or(c.ruledOut(), err); err != nil {
 		return err
 	}
 
@@ -46,17 +44,6 @@ func (c *call) serveTopic(topic catalog.Topic, reads parameters, name string, en
 		func(form string, encode encoder) ([]byte, error) { return result.Body(form+variant, encode) },
 		func() ([]byte, error) { return encode(picked.entries(result.Snapshot), picked.filter) })
 }
-
-// block takes a place among the blocking queries, until unblock.
-func (s *server) block() error {
-	if s.blocked.Add(1) > maxBlocked {
-		s.unblock()
-		return statusf(http.StatusTooManyRequests, "this agent has %d blocking queries in flight, which is its limit", maxBlocked)
-	}
-	return nil
-}
-
-func (s *server) unblock() { s.blocked.Add(-1) }
 
 func (c *call) describe(asked views.Mode, result views.Result) {
 	consistency := "stale"

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/gorilla/mux"
@@ -14,17 +13,17 @@ import (
 	"github.com/muster-registry/muster/agent/views"
 )
 
+// server is the API under one configuration.
 type server struct {
 	Options
 	render  convert.Renderer
 	gate    gate
 	router  *mux.Router
-	headers http.Header  // of every reply
-	blocked atomic.Int64 // the blocking queries in flight
+	headers http.Header // of every reply
+	handler *Handler
 }
 
-// New returns the handler of the whole API.
-func New(options Options) http.Handler {
+func newServer(options Options, handler *Handler) *server {
 	cfg := options.Config
 	s := &server{
 		Options: options,
@@ -32,6 +31,7 @@ func New(options Options) http.Handler {
 		gate:    newGate(cfg),
 		router:  mux.NewRouter().SkipClean(true), // IDs may hold "//" and ".."
 		headers: http.Header{},
+		handler: handler,
 	}
 
 	policy := "allow"
@@ -131,7 +131,7 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			e.Metrics.NotImplemented(route.path)
 		}
 		// The route's pattern is logged, never the URL, which may hold a token.
-		if status == http.StatusInternalServerError && c.ctx.Err() == nil {
+		if status == http.StatusInternalServerError && r.Context().Err() == nil {
 			e.Logger.Error("request failed", "method", route.method, "route", route.path, "from", r.RemoteAddr, "error", err)
 		} else {
 			e.Logger.Debug("request refused", "method", route.method, "route", route.path, "from", r.RemoteAddr, "status", status, "error", err)

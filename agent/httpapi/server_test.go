@@ -23,23 +23,24 @@ import (
 // door is the API with no agent behind it, for requests that end before they need one.
 type door struct {
 	*server
-	log bytes.Buffer
+	address *net.TCPAddr
+	log     bytes.Buffer
 }
 
 func newDoor(t *testing.T, settings config.HTTP) *door {
-	d, cfg := &door{}, config.Dev()
+	d, cfg := &door{address: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 8500}}, config.Dev()
 	cfg.HTTP = settings
 	logger := slog.New(slog.NewTextHandler(&d.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	resolver := tokens.NewResolver(tokens.Options{}, &tokens.Store{}, nil, logger)
 	t.Cleanup(resolver.Close)
-	d.server = New(Options{Config: cfg, Tokens: resolver, Metrics: metrics.New(nil), Logger: logger}).(*server)
+	d.server = New(Options{Config: cfg, Tokens: resolver, Metrics: metrics.New(nil), Logger: logger}).current.Load()
 	return d
 }
 
-// send makes a request, such as "GET /path", as if to a loopback port. Headers are "Name: value".
+// send makes a request, such as "GET /path", as if to a TCP port. Headers are "Name: value".
 func (d *door) send(line string, body io.Reader, headers ...string) *httptest.ResponseRecorder {
 	method, target, _ := strings.Cut(line, " ")
-	ctx := context.WithValue(context.Background(), http.LocalAddrContextKey, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 8500})
+	ctx := context.WithValue(context.Background(), http.LocalAddrContextKey, d.address)
 	r, w := httptest.NewRequestWithContext(ctx, method, target, body), httptest.NewRecorder()
 	r.Host, r.RemoteAddr = "127.0.0.1:8500", "127.0.0.2:1234"
 	for _, header := range headers {
@@ -76,7 +77,9 @@ func TestNoRouteHidesAnother(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	d := newDoor(t, config.HTTP{BlockEndpoints: []string{"/v1/agent/self"}, ResponseHeaders: map[string]string{"x-team": "blue"}})
-	d.blocked.Store(maxBlocked)
+	for range maxBlocked {
+		d.handler.blocked[&call{}] = nil
+	}
 	for _, c := range []struct {
 		request string
 		status  int
@@ -108,8 +111,8 @@ func TestRefusals(t *testing.T) {
 			t.Errorf("%s: want the configured header and no token; got %v, %q and the log %q", c.request, w.Header(), w.Body, &d.log)
 		}
 	}
-	if d.blocked.Load() != maxBlocked {
-		t.Errorf("refused queries left %d in flight, want %d", d.blocked.Load(), maxBlocked)
+	if len(d.handler.blocked) != maxBlocked {
+		t.Errorf("refused queries left %d in flight, want %d", len(d.handler.blocked), maxBlocked)
 	}
 }
 
@@ -146,4 +149,20 @@ func TestWebPagesCannotDriveTheAgent(t *testing.T) {
 
 	d = newDoor(t, config.HTTP{ResponseHeaders: map[string]string{"access-control-allow-origin": "https://ops.test"}})
 	expect(t, d.send(write, nil, "Host: ops.test", "Origin: https://ops.test", "Sec-Fetch-Site: cross-site"), 400, "enable")
+}
+
+func TestBrowsersMustUseAMeantNameOnEveryAddress(t *testing.T) {
+	const read, browser = "GET /v1/catalog/datacenters", "Accept-Language: en"
+	for _, address := range []string{"127.0.0.1", "192.0.2.1", "2001:db8::1"} {
+		d := newDoor(t, config.HTTP{AllowedHosts: []string{"muster.test", "*.ops.test"}})
+		d.address.IP = net.ParseIP(address)
+		for _, host := range []string{"muster.test", "MUSTER.test.:8500", "a.b.ops.test", "dev:8500", "192.0.2.1:8500", "localhost"} {
+			expect(t, d.send(read, nil, "Host: "+host, browser), 200, "dc1")
+		}
+		for _, host := range []string{"other.test", "a.muster.test", "ops.test", "devops.test", "muster.test.other.test"} {
+			expect(t, d.send(read, nil, "Host: "+host, browser), 403, "http_config.allowed_hosts")
+			expect(t, d.send(read, nil, "Host: "+host), 200, "dc1")
+		}
+	}
+	expect(t, newDoor(t, config.HTTP{AllowedHosts: []string{"*"}}).send(read, nil, "Host: other.test", browser), 200, "dc1")
 }

@@ -152,7 +152,7 @@ func (s *stream) serve(first []*views.Snapshot) error {
 }
 
 func (s *stream) sendEnd(cause error) error {
-	if s.ctx.Err() != nil { // or else the reader has gone, and will not mind
+	if s.r.Context().Err() != nil { // or else the reader has gone, and will not mind
 		cause = statusf(http.StatusServiceUnavailable, "the agent is stopping")
 	}
 	return s.send(api.EventError, api.StatusError{Code: statusOf(cause), Message: oneLine(cause.Error())})

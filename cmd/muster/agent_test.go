@@ -221,6 +221,11 @@ func TestReloadKeepsStatusAndABadFileChangesNothing(t *testing.T) {
 	if after.Status != api.StatusPassing || after.Output != "fine" || after.ExpiresAt.Sub(before.ExpiresAt).Abs() > 10*time.Millisecond {
 		t.Errorf("reloads turned %+v into %+v", before, after)
 	}
+
+	p.configure(web + `node_ttl = "7s"`)
+	p.must(p.process.Process.Signal(syscall.SIGHUP))
+	awaitFile(t, p.output, "keys=node_ttl")
+	p.prints("Configuration reload triggered\nThese keys have changed, and take effect only after a restart: node_ttl\n", "reload")
 }
 
 func TestKilledAgentReturnsWithWhatWasLeftOfEachTTL(t *testing.T) {
