@@ -59,6 +59,7 @@ type Agent struct {
 	resolver *tokens.Resolver
 	local    *localstate.State
 	probes   *probes
+	limits   limits
 	pool     *gossip.Pool
 	server   *server.Server // nil on a client
 	joiner   *joiner
@@ -86,6 +87,7 @@ var errLeft = errors.New("left the cluster")
 func Start(c *config.Config, options Options) (*Agent, error) {
 	a := &Agent{config: c, options: options, logger: cmp.Or(options.Logger, slog.Default()), clock: clock.New(), stopWatches: func() {}}
 	a.latest.Store(c)
+	a.limits = newLimits(c, a.logger)
 	a.metrics = metrics.New(a.reading)
 	a.stopped, a.stop = context.WithCancelCause(context.Background())
 	a.close, a.setOverHTTP = sync.OnceValue(a.closeAll), map[tokens.Slot]bool{}

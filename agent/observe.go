@@ -27,6 +27,7 @@ func (a *Agent) reading() metrics.Reading {
 		ExpiredByAgent: local.Expiries, Ready: a.Ready() == nil, Links: len(a.client.Links()),
 		LeaderChanges: client.LeaderChanges, LostLinks: client.LostLinks, Hedges: client.Hedges,
 	}
+	reading.ConnectionsClosed, reading.ConnectionsRefused = a.limits.connections.Shed()
 	if a.server != nil {
 		_, reading.Leader = a.server.Leader()
 		reading.ExpiredByServer, reading.NodeFailures = a.server.Expiries(), a.server.NodeFailures()

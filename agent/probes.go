@@ -33,7 +33,7 @@ type probes struct {
 }
 
 func newProbes(a *Agent) *probes {
-	runner := checks.NewRunner(checks.Options{OutputLimit: a.config.CheckOutputMaxSize, TLS: a.tlsForChecks})
+	runner := checks.NewRunner(checks.Options{OutputLimit: a.config.CheckOutputMaxSize, OpenFiles: a.limits.files.Probes, TLS: a.tlsForChecks})
 	p := &probes{agent: a, runner: runner, stop: map[string]context.CancelFunc{}, scripts: map[string]*script{}}
 	p.scriptPolicy.Store(new(scriptPolicyOf(a.config)))
 	p.ctx, p.cancel = context.WithCancel(context.Background())

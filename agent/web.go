@@ -26,8 +26,7 @@ import (
 // drainTimeout is how long a stopping agent waits for its replies to be sent.
 const drainTimeout = 2 * time.Second
 
-const tooManyConnections = "HTTP/1.1 429 Too Many Requests\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n" +
-	"This client has too many connections open; see limits.http_max_conns_per_client\n"
+const tooManyRequests = "HTTP/1.1 429 Too Many Requests\r\nContent-Type: text/plain\r\nRetry-After: 1\r\nConnection: close\r\n\r\n"
 
 // web is the HTTP API's listeners.
 type web struct {
@@ -65,7 +64,7 @@ func (a *Agent) startWeb() error {
 	})
 	requests, endRequests := context.WithCancel(context.Background())
 	server := &http.Server{
-		Handler: a.web.handler, BaseContext: func(net.Listener) context.Context { return requests }, ConnContext: cork.ConnContext,
+		Handler: a.web.handler, BaseContext: func(net.Listener) context.Context { return requests }, ConnContext: connContext,
 		MaxHeaderBytes: c.HTTP.MaxHeaderBytes, ReadHeaderTimeout: c.HTTP.ReadHeaderTimeout, ReadTimeout: c.HTTP.ReadTimeout,
 		IdleTimeout: c.HTTP.IdleTimeout, ErrorLog: logs.Std(a.logger.With("part", "http")),
 	}
@@ -128,17 +127,26 @@ func (a *Agent) listen(address config.ListenAddr, secure bool) (listener net.Lis
 	}
 	a.web.addresses = append(a.web.addresses, scheme+"://"+listener.Addr().String())
 
-	listener = connlimit.Listen(listener, a.config.Limits.HTTPMaxConnsPerClient, func(conn net.Conn) {
-		var err error
-		if !secure {
-			_, err = io.WriteString(conn, tooManyConnections) // a new socket's buffer takes it without blocking
-		}
-		a.logger.Debug("refused a connection: limits.http_max_conns_per_client is reached", "from", conn.RemoteAddr().String(), "error", err)
-	})
+	limit := connlimit.Options{PerClient: a.config.Limits.HTTPMaxConnsPerClient, PerClientKey: "limits.http_max_conns_per_client"}
+	if !secure {
+		limit.Tell = a.tellRefusal
+	}
+	listener = a.limits.connections.Listen(listener, limit)
 	if listener = cork.Listen(listener); secure {
 		listener = tls.NewListener(listener, a.certs.HTTPS())
 	}
 	return listener, nil
+}
+
+func (a *Agent) tellRefusal(conn net.Conn, cause error) {
+	// A socket that has sent nothing takes this without blocking.
+	if _, err := io.WriteString(conn, tooManyRequests+cause.Error()); err != nil {
+		a.logger.Debug("cannot tell a client why its connection is closed", "from", conn.RemoteAddr().String(), "error", err)
+	}
+}
+
+func connContext(ctx context.Context, conn net.Conn) context.Context {
+	return httpapi.ConnContext(cork.ConnContext(ctx, conn), conn)
 }
 
 func listenUnix(path string, settings config.UnixSockets) (net.Listener, error) {

@@ -20,6 +20,7 @@ type outcome struct {
 	status pb.Status
 	output string
 	rest   rest
+	unseen bool // the probe could not run
 }
 
 func passed(format string, args ...any) outcome {

@@ -23,6 +23,8 @@ type Options struct {
 	// OutputLimit is the most bytes of output that a check keeps. A definition
 	// may only lower it. Zero means DefaultOutputLimit.
 	OutputLimit int
+	// OpenFiles is how many files the probes may hold in all. Zero means any number.
+	OpenFiles int
 	// TLS, if set, gives probes the agent's CAs and client certificate, or nil. Each run asks, since they can be reloaded.
 	TLS func() *tls.Config
 }
@@ -50,6 +52,7 @@ type Runner struct {
 	options Options
 	// probe is Runner.runProbe, except in tests of the schedule.
 	probe   func(context.Context, *pb.CheckDefinition) outcome
+	lanes   *lanes // nil with no limit on open files
 	running sync.WaitGroup
 
 	mu    sync.Mutex       // also guards each task's tally and report
@@ -61,6 +64,7 @@ type task struct {
 	cancel context.CancelFunc
 	tally  tally
 	report func(Result)
+	last   history
 }
 
 // NewRunner returns a runner with no checks. Close it when done.
@@ -70,6 +74,9 @@ func NewRunner(options Options) *Runner {
 	}
 	r := &Runner{options: options, tasks: map[string]*task{}}
 	r.probe = r.runProbe
+	if options.OpenFiles > 0 {
+		r.lanes = newLanes(options.OpenFiles)
+	}
 	return r
 }
 
@@ -98,6 +105,9 @@ func (r *Runner) Start(id string, def *pb.CheckDefinition, from Standing, report
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	t := &task{def: def, cancel: cancel, tally: newTally(def, from), report: report}
+	if r.lanes != nil {
+		t.last = r.lanes.historyFrom(from)
+	}
 	r.tasks[id] = t
 	r.running.Go(func() { r.run(ctx, t, from.Due) })
 }
@@ -137,12 +147,15 @@ func (r *Runner) run(ctx context.Context, t *task, firstDue time.Duration) {
 		case <-due.C:
 		}
 		due.Reset(gap)
-		seen := r.probe(ctx, t.def)
+		seen := r.probeWithinLimit(ctx, t)
 		if ctx.Err() != nil {
 			return // being stopped says nothing about the target
 		}
 
 		r.mu.Lock()
+		if seen.unseen {
+			t.tally.distrust()
+		}
 		remark := t.tally.add(seen.status)
 		status, report := t.tally.status, t.report
 		r.mu.Unlock()

@@ -24,10 +24,13 @@ func newTally(def *pb.CheckDefinition, from Standing) tally {
 		status:         from.Status,
 	}
 	if from.Overdue {
-		t.failures = t.beforeCritical // no run says that the target did not fail meanwhile
+		t.distrust()
 	}
 	return t
 }
+
+// distrust makes the next failure critical, when no run says that the target did not fail meanwhile.
+func (t *tally) distrust() { t.failures = t.beforeCritical }
 
 // add counts one run. If a threshold keeps the status from following it, add
 // returns a remark to put before the output.

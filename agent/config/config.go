@@ -247,10 +247,12 @@ type TLS struct {
 	VerifyServerHostname bool
 }
 
-// Limits bound what one peer can make an agent hold. A count of 0 means no limit.
+// Limits bound what one peer can make an agent hold. A count of connections of 0 means no limit.
 type Limits struct {
 	HTTPMaxConnsPerClient, RPCMaxConnsPerClient int
 	HTTPSHandshakeTimeout, RPCHandshakeTimeout  time.Duration
+	// OpenFiles is how many files the agent shares out among its parts, or 0 for as many as the process may open.
+	OpenFiles int
 }
 
 // LevelTrace is the log level below slog.LevelDebug.

@@ -14,6 +14,9 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
+// minOpenFiles is the fewest that leave every part a working share.
+const minOpenFiles = 256
+
 func (b *builder) listeners() {
 	c, k := b.config, &b.keys
 	httpPort, httpsPort := defaultHTTPPort, -1
@@ -99,4 +102,7 @@ func (b *builder) http() {
 	l.HTTPMaxConnsPerClient, l.RPCMaxConnsPerClient = max(l.HTTPMaxConnsPerClient, 0), max(l.RPCMaxConnsPerClient, 0)
 	setAtLeast(b, "limits.https_handshake_timeout", &l.HTTPSHandshakeTimeout, k.Limits.HTTPSHandshakeTimeout, time.Millisecond)
 	setAtLeast(b, "limits.rpc_handshake_timeout", &l.RPCHandshakeTimeout, k.Limits.RPCHandshakeTimeout, time.Millisecond)
+	if k.Limits.OpenFiles != 0 {
+		setAtLeast(b, "limits.open_files", &l.OpenFiles, &k.Limits.OpenFiles, minOpenFiles)
+	}
 }

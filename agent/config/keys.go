@@ -103,6 +103,7 @@ type httpKeys struct {
 		RPCMaxConnsPerClient  *int           `json:"rpc_max_conns_per_client"`
 		HTTPSHandshakeTimeout *time.Duration `json:"https_handshake_timeout"`
 		RPCHandshakeTimeout   *time.Duration `json:"rpc_handshake_timeout"`
+		OpenFiles             int            `json:"open_files"`
 	} `json:"limits"`
 }
 

@@ -69,6 +69,7 @@ func nodeChanges(a, b *Config) []change {
 		{"limits.rpc_max_conns_per_client", a.Limits.RPCMaxConnsPerClient != b.Limits.RPCMaxConnsPerClient},
 		{"limits.https_handshake_timeout", a.Limits.HTTPSHandshakeTimeout != b.Limits.HTTPSHandshakeTimeout},
 		{"limits.rpc_handshake_timeout", a.Limits.RPCHandshakeTimeout != b.Limits.RPCHandshakeTimeout},
+		{"limits.open_files", a.Limits.OpenFiles != b.Limits.OpenFiles},
 		{"log_json", a.Log.JSON != b.Log.JSON},
 		{"log_file", a.Log.File != b.Log.File},
 		{"log_rotate_duration", a.Log.RotateDuration != b.Log.RotateDuration},

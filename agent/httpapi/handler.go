@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/internal/connlimit"
 )
 
 // maxBlocked bounds the blocking queries in flight.
@@ -63,6 +64,9 @@ func (s *server) readmit(c *call) error {
 
 // block takes a place among the blocking queries, until unblock. A reload may then end c.ctx.
 func (c *call) block() error {
+	if err := slotOf(c.r).Use(connlimit.Wait); err != nil {
+		return err
+	}
 	h := c.handler
 	h.mu.Lock()
 	defer h.mu.Unlock()

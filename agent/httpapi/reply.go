@@ -16,6 +16,7 @@ import (
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/connlimit"
 	"github.com/muster-registry/muster/internal/cork"
 	"github.com/muster-registry/muster/localstate"
 	"github.com/muster-registry/muster/server/rpc"
@@ -63,6 +64,7 @@ var statuses = []struct {
 	{rpc.ErrNotFound, http.StatusNotFound},
 	{localstate.ErrConflict, http.StatusConflict},
 	{catalog.ErrOutOfTurn, http.StatusConflict},
+	{connlimit.ErrFull, http.StatusTooManyRequests},
 	{views.ErrTooMany, http.StatusTooManyRequests},
 	{rpc.ErrUnavailable, http.StatusServiceUnavailable},
 	{localstate.ErrClosed, http.StatusServiceUnavailable},
@@ -89,6 +91,9 @@ func writeError(w http.ResponseWriter, err error) int {
 	status := statusOf(err)
 	if status == http.StatusTooManyRequests {
 		w.Header().Set("Retry-After", "1")
+	}
+	if errors.Is(err, connlimit.ErrFull) {
+		w.Header().Set("Connection", "close") // a reader that tries again at once must not keep the place
 	}
 	write(w, status, typeText, []byte(oneLine(err.Error())))
 	return status

@@ -11,6 +11,7 @@ import (
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/agent/ui"
 	"github.com/muster-registry/muster/agent/views"
+	"github.com/muster-registry/muster/internal/connlimit"
 )
 
 // server is the API under one configuration.
@@ -94,11 +95,20 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for name, values := range s.headers {
 		header[name] = values
 	}
+	slot, use := slotOf(r), useOf(r)
+	if err := slot.Use(use); err != nil {
+		writeError(w, err)
+		return
+	}
+	defer slot.Idle()
+	if use != connlimit.Urgent && slot.Crowded() {
+		header.Set("Connection", "close")
+	}
 	if err := s.gate.admit(r); err != nil {
 		writeError(w, err)
 		return
 	}
-	s.router.ServeHTTP(w, r)
+	s.router.ServeHTTP(w, withIdleBody(r, slot))
 }
 
 // endpoint serves the routes that share a path.

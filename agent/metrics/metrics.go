@@ -19,6 +19,7 @@ type Reading struct {
 	ExpiredByAgent, ExpiredByServer           uint64
 	NodeFailures                              uint64
 	LeaderChanges, LostLinks, Hedges          uint64
+	ConnectionsClosed, ConnectionsRefused     uint64
 }
 
 // Metrics serves the scrapes. Every label's values come from a fixed set, never from a user's text.
@@ -73,6 +74,7 @@ func (read reader) Collect(out chan<- prometheus.Metric) {
 	}
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
 	const expiries = "TTLs that ran out: on this agent, or as committed by this server for a silent agent."
+	const shed = "Connections closed to make room, and connections or requests refused for the lack of it."
 	r := read()
 	emit(gauge, "ready", "Whether this agent has a link to a server that has a leader.", oneIf(r.Ready), nil)
 	emit(gauge, "raft_leader", "Whether this node is the leader.", oneIf(r.Leader), nil)
@@ -88,6 +90,8 @@ func (read reader) Collect(out chan<- prometheus.Metric) {
 	emit(counter, "leader_changes_total", "Times that this agent learnt of another leader.", float64(r.LeaderChanges), nil)
 	emit(counter, "server_links_lost_total", "Links to a server that ended.", float64(r.LostLinks), nil)
 	emit(counter, "rpc_hedges_total", "Calls that also went to another server because the first was silent.", float64(r.Hedges), nil)
+	emit(counter, "connections_shed_total", shed, float64(r.ConnectionsClosed), prometheus.Labels{"how": "closed"})
+	emit(counter, "connections_shed_total", shed, float64(r.ConnectionsRefused), prometheus.Labels{"how": "refused"})
 }
 
 func oneIf(holds bool) float64 {

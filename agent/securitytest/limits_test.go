@@ -114,23 +114,3 @@ func TestSilentConnectionsAreClosed(t *testing.T) {
 	untilClosed(t, connect(t, node.URL), request)
 	untilClosed(t, connect(t, node.URL), "PUT /v1/agent/service/register HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
 }
-
-func TestConnectionsPerClient(t *testing.T) {
-	t.Parallel()
-	node := agenttest.Start(t, agenttest.Options{}).Servers[0]
-	node.Stop()
-	node.Config.Limits = config.Limits{HTTPMaxConnsPerClient: 2, RPCMaxConnsPerClient: 4, RPCHandshakeTimeout: time.Hour}
-	node.Start()
-
-	first := connect(t, node.URL)
-	connect(t, node.URL)
-	reply{body: untilClosed(t, connect(t, node.URL), "")}.says(t, "429", "http_max_conns_per_client")
-	must(t, first.Close())
-	waitStatus(t, 200, node, "", "GET /v1/agent/version")
-
-	for range 4 {
-		connect(t, serverPort(node))
-	}
-	untilClosed(t, connect(t, serverPort(node)), "")
-	waitLogged(t, node, "rpc_max_conns_per_client")
-}

@@ -55,6 +55,9 @@ func (c *conn) Write(p []byte) (int, error) {
 	return max(int(written)-len(held), 0), err
 }
 
+// NetConn returns the wrapped connection.
+func (c *conn) NetConn() net.Conn { return c.Conn }
+
 // CloseWrite lets net/http end a connection without losing its last reply.
 func (c *conn) CloseWrite() error {
 	if inner, ok := c.Conn.(interface{ CloseWrite() error }); ok {

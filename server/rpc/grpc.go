@@ -42,7 +42,14 @@ func NewServer(service pb.RegistryServer) *grpc.Server {
 			reply, err := handle(ctx, request)
 			return reply, encode(err)
 		}),
-		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			if info.FullMethod == pb.Registry_Link_FullMethodName {
+				release, err := keepLink(stream.Context())
+				if err != nil {
+					return encode(err)
+				}
+				defer release()
+			}
 			return encode(handle(service, stream))
 		}),
 	)

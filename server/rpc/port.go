@@ -35,6 +35,8 @@ type PortOptions struct {
 	Security         Security
 	Secret           *serverauth.Secret
 	HandshakeTimeout time.Duration
+	// Connections may be nil, for no limit of any kind.
+	Connections *connlimit.Pool
 	// MaxConnsPerClient is 0 for no limit.
 	MaxConnsPerClient int
 	Logger            *slog.Logger
@@ -55,9 +57,7 @@ type Port struct {
 func NewPort(listener net.Listener, options PortOptions) *Port {
 	p := &Port{options: options, raft: newBranch(options.Advertise), grpc: newBranch(options.Advertise), door: newDoor()}
 	p.Raft, p.GRPC = p.raft, p.grpc
-	p.listener = connlimit.Listen(listener, options.MaxConnsPerClient, func(conn net.Conn) {
-		options.Logger.Warn("refused a connection: limits.rpc_max_conns_per_client is reached", "from", conn.RemoteAddr().String())
-	})
+	p.listener = options.Connections.Listen(listener, connlimit.Options{PerClient: options.MaxConnsPerClient, PerClientKey: "limits.rpc_max_conns_per_client"})
 	return p
 }
 
@@ -108,6 +108,7 @@ func hungUp(err error) bool {
 func (p *Port) sort(ctx context.Context, raw net.Conn, linked wake.One) error {
 	defer context.AfterFunc(ctx, func() { raw.Close() })()
 	conn, err := p.open(raw)
+	queued := err == nil && conn.first == knockByte
 	for knocks := 0; err == nil && conn.first == knockByte && knocks < maxKnocks; knocks++ {
 		if knocks > 0 {
 			linked.Wake()
@@ -124,6 +125,7 @@ func (p *Port) sort(ctx context.Context, raw net.Conn, linked wake.One) error {
 		return err
 	}
 
+	conn.from.slot, conn.from.queued = connlimit.SlotOf(raw), queued
 	switch {
 	case conn.first == grpcByte:
 		conn.from.linked, conn.from.secret, conn.from.proof = linked, p.options.Secret, &atomic.Pointer[serverauth.Proof]{}
@@ -136,7 +138,7 @@ func (p *Port) sort(ctx context.Context, raw net.Conn, linked wake.One) error {
 	if err != nil {
 		return err
 	}
-	return p.raft.deliver(ctx, guarded)
+	return p.raft.deliver(ctx, conn.from.slot.KeepOnceAnswered(guarded))
 }
 
 // open starts the time for a handshake, and reads the first byte.
@@ -188,6 +190,8 @@ type origin struct {
 	secret *serverauth.Secret
 	proof  *atomic.Pointer[serverauth.Proof] // of the secret, by the peer
 	linked wake.One                          // ends its turn at the door
+	queued bool                              // it asked to be let in, as servers do not
+	slot   *connlimit.Slot
 }
 
 // sorted is a connection whose first byte has been looked at.

@@ -16,7 +16,9 @@ import (
 	"github.com/hashicorp/serf/serf"
 
 	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/internal/connlimit"
 	"github.com/muster-registry/muster/internal/logs"
+	"github.com/muster-registry/muster/internal/openfiles"
 	"github.com/muster-registry/muster/internal/version"
 	"github.com/muster-registry/muster/internal/wake"
 )
@@ -59,7 +61,8 @@ func Start(c *config.Config, dataDir, nodeID string, serverPort uint16, logger *
 	}
 
 	ctx, cancel := context.WithCancel(context.Background())
-	ports, err := listen(ctx, netip.AddrPortFrom(c.BindAddr, c.SerfPort), settings.Logger)
+	streams := connlimit.NewPool(openfiles.Share(c.Limits.OpenFiles).Gossip, logger)
+	ports, err := listen(ctx, netip.AddrPortFrom(c.BindAddr, c.SerfPort), streams, settings.Logger)
 	if err != nil {
 		cancel()
 		return nil, err

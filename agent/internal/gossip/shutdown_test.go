@@ -3,16 +3,19 @@ package gossip
 import (
 	"io"
 	"log"
+	"log/slog"
 	"net"
 	"net/netip"
 	"testing"
+
+	"github.com/muster-registry/muster/internal/connlimit"
 )
 
 // A start that fails never admits anything. Were Shutdown to wait for a reader, the process would hang.
 func TestShutdownWhileGossipIsHeldBack(t *testing.T) {
 	t.Parallel()
 	loopback := netip.MustParseAddr("127.0.0.1")
-	ports, err := listen(t.Context(), netip.AddrPortFrom(loopback, 0), log.New(io.Discard, "", 0))
+	ports, err := listen(t.Context(), netip.AddrPortFrom(loopback, 0), connlimit.NewPool(16, slog.New(slog.DiscardHandler)), log.New(io.Discard, "", 0))
 	if err != nil {
 		t.Fatal(err)
 	}

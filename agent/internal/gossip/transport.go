@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"github.com/muster-registry/muster/internal/connlimit"
 	"github.com/muster-registry/muster/server/rpc"
 )
 
@@ -25,9 +26,12 @@ type transport struct {
 	dialer   rpc.Dialer
 	admitted <-chan struct{}
 	admit    func()
+
+	streams     chan net.Conn // those that the pool has room for
+	stopPassing func()
 }
 
-func listen(ctx context.Context, at netip.AddrPort, logger *log.Logger) (*transport, error) {
+func listen(ctx context.Context, at netip.AddrPort, pool *connlimit.Pool, logger *log.Logger) (*transport, error) {
 	settings := &memberlist.NetTransportConfig{BindAddrs: []string{at.Addr().String()}, BindPort: int(at.Port()), Logger: logger}
 	ports, err := memberlist.NewNetTransport(settings)
 	// A port that was picked as free for TCP may be taken for UDP.
@@ -38,7 +42,45 @@ func listen(ctx context.Context, at netip.AddrPort, logger *log.Logger) (*transp
 		return nil, fmt.Errorf("listen for gossip (ports.serf_lan): %w", err)
 	}
 	admitted := make(chan struct{})
-	return &transport{ports, ctx, rpc.Dialer{From: at.Addr()}, admitted, sync.OnceFunc(func() { close(admitted) })}, nil
+	t := &transport{
+		NetTransport: ports, ctx: ctx, dialer: rpc.Dialer{From: at.Addr()},
+		admitted: admitted, admit: sync.OnceFunc(func() { close(admitted) }), streams: make(chan net.Conn),
+	}
+	passing, cancel := context.WithCancel(context.Background())
+	var task sync.WaitGroup
+	task.Go(func() { t.passStreams(passing, pool) })
+	t.stopPassing = func() {
+		cancel()
+		task.Wait()
+	}
+	return t, nil
+}
+
+// passStreams puts each connection in the pool, where silent ones make room for those of members.
+func (t *transport) passStreams(ctx context.Context, pool *connlimit.Pool) {
+	select {
+	case <-t.admitted:
+	case <-ctx.Done():
+		return
+	}
+	for {
+		var accepted net.Conn
+		select {
+		case accepted = <-t.NetTransport.StreamCh():
+		case <-ctx.Done():
+			return
+		}
+		conn, ok := pool.Add(accepted)
+		if !ok {
+			continue
+		}
+		select {
+		case t.streams <- connlimit.SlotOf(conn).KeepOnceAnswered(conn):
+		case <-ctx.Done():
+			conn.Close()
+			return
+		}
+	}
 }
 
 func (t *transport) PacketCh() <-chan *memberlist.Packet {
@@ -46,10 +88,7 @@ func (t *transport) PacketCh() <-chan *memberlist.Packet {
 	return t.NetTransport.PacketCh()
 }
 
-func (t *transport) StreamCh() <-chan net.Conn {
-	<-t.admitted
-	return t.NetTransport.StreamCh()
-}
+func (t *transport) StreamCh() <-chan net.Conn { return t.streams }
 
 func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Duration) (net.Conn, error) {
 	conn, err := t.dialer.DialTCP(t.ctx, to.Addr, timeout)
@@ -62,6 +101,7 @@ func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Durat
 // Shutdown discards what is held back, as the listeners end only once it has been taken from them.
 func (t *transport) Shutdown() (err error) {
 	defer t.admit() // memberlist's readers look for its end only after they have their channel
+	t.stopPassing()
 	closed := make(chan error)
 	go func() { closed <- t.NetTransport.Shutdown() }()
 	for {

@@ -1,0 +1,121 @@
+package securitytest
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/muster-registry/muster/agent/agenttest"
+	"github.com/muster-registry/muster/agent/config"
+)
+
+// Under this limit, 75 connections may be open on the HTTP and server ports together, and 16 on the gossip port.
+const fewFiles, manyConnections = 256, 100
+
+// neverTimeOut leaves only the lack of room to close a connection.
+func neverTimeOut(c *config.Config) {
+	c.HTTP.ReadHeaderTimeout, c.HTTP.ReadTimeout, c.Limits.RPCHandshakeTimeout = time.Hour, time.Hour, time.Hour
+}
+
+// crowd opens many connections that each send text and then nothing, and returns the first.
+func crowd(t *testing.T, address, text string) (first net.Conn) {
+	t.Helper()
+	for i := range manyConnections {
+		conn := connect(t, address)
+		_, err := io.WriteString(conn, text)
+		must(t, err)
+		if i == 0 {
+			first = conn
+		}
+	}
+	return first
+}
+
+// afresh makes a request on a connection of its own.
+func afresh(t *testing.T, node *agenttest.Node, line, body string) reply {
+	t.Helper()
+	request := fmt.Sprintf("%s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", line, len(body), body)
+	return reply{body: untilClosed(t, connect(t, node.URL), request)}
+}
+
+func TestIdleConnectionsAndReadersKeepNoHeartbeatOut(t *testing.T) {
+	t.Parallel()
+	for cause, limit := range map[string]func(*config.Limits){
+		"open files":                func(l *config.Limits) { l.OpenFiles = fewFiles },
+		"http_max_conns_per_client": func(l *config.Limits) { l.HTTPMaxConnsPerClient = 40 },
+	} {
+		t.Run(cause, func(t *testing.T) {
+			node := agenttest.Start(t, agenttest.Options{Configure: func(c *config.Config) {
+				neverTimeOut(c)
+				limit(&c.Limits)
+			}}).Servers[0]
+			beat := func() {
+				t.Helper()
+				afresh(t, node, "PUT /v1/agent/check/register", `{"Name":"c","TTL":"1h"}`).says(t, "200 OK")
+				afresh(t, node, "PUT /v1/agent/check/pass/c", "").says(t, "200 OK")
+			}
+			silent := crowd(t, node.URL, "")
+			beat()
+			reply{body: untilClosed(t, silent, "")}.says(t, "429", cause)
+
+			for _, text := range []string{
+				"GET /v1/agent/version HTTP/1.1\r\nHost: localhost\r\n\r\n",
+				"PUT /v1/agent/service/register HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{",
+			} {
+				crowd(t, node.URL, text)
+				beat()
+			}
+
+			const blocking = "GET /v1/catalog/service/none?index=999999999"
+			crowd(t, node.URL, blocking+" HTTP/1.1\r\nHost: localhost\r\n\r\n")
+			var refused reply
+			agenttest.Eventually(t, "a reader is refused", func() bool {
+				refused = send(t.Context(), node, "", blocking+"&wait=1ms", "")
+				return refused.status == 429 && refused.header.Get("Retry-After") != ""
+			})
+			refused.says(t, cause)
+			beat()
+			waitStatus(t, 200, node, "", "GET /v1/catalog/nodes")
+			metrics := afresh(t, node, "GET /v1/agent/metrics?format=prometheus", "")
+			metrics.says(t, `muster_connections_shed_total{how="refused"}`)
+			if strings.Contains(metrics.body, `muster_connections_shed_total{how="closed"} 0`) {
+				t.Error("no closed connection was counted")
+			}
+		})
+	}
+}
+
+func TestSilentConnectionsKeepOutNoElectionLinkOrJoin(t *testing.T) {
+	t.Parallel()
+	cluster := agenttest.Start(t, agenttest.Options{Servers: 3, Configure: func(c *config.Config) {
+		neverTimeOut(c)
+		c.Limits.OpenFiles, c.Limits.RPCMaxConnsPerClient = fewFiles, 0
+	}})
+	leader := cluster.Leader()
+	for _, follower := range cluster.Followers() {
+		// Each stops at another stage: before the first byte, in Raft, in gRPC, and after asking to be let in.
+		for _, text := range []string{"", "\x00", "P", "K"} {
+			first := crowd(t, serverPort(follower), text)
+			untilClosed(t, first, "")
+		}
+		crowd(t, follower.GossipAddress(), "")
+	}
+	cluster.Isolate(leader)
+	leader.Stop()
+	client := cluster.Add(false)
+	client.Start()
+	client.WaitJoined()
+}
+
+func TestConnectionsPerClientOnTheServerPort(t *testing.T) {
+	t.Parallel()
+	node := agenttest.Start(t, agenttest.Options{Configure: func(c *config.Config) {
+		neverTimeOut(c)
+		c.Limits.RPCMaxConnsPerClient = 4
+	}}).Servers[0]
+	untilClosed(t, crowd(t, serverPort(node), ""), "")
+	waitLogged(t, node, "rpc_max_conns_per_client")
+}
