@@ -56,7 +56,7 @@ func (a *Agent) startServer() error {
 	options.ID, options.Dir, options.Address = a.nodeID, a.dataDir, netip.AddrPortFrom(c.AdvertiseAddr, a.serverPort)
 	options.Listener, options.Port.Security, options.Tokens = listener, &a.certs, a.admissionTokens
 	options.Peers, options.Clock, options.Logger, options.Committed = a.client, a.clock, a.logger, a.metrics.Committed
-	options.Port.Connections = a.limits.connections
+	options.Port.Connections, options.Rates = a.limits.connections, a.limits.rates
 	if a.server, err = server.Start(options); err != nil {
 		return err
 	}

@@ -27,6 +27,7 @@ func (a *Agent) reading() metrics.Reading {
 		ExpiredByAgent: local.Expiries, Ready: a.Ready() == nil, Links: len(a.client.Links()),
 		LeaderChanges: client.LeaderChanges, LostLinks: client.LostLinks, Hedges: client.Hedges,
 	}
+	reading.ReadsOverRate, reading.WritesOverRate = a.limits.rates.Excess()
 	reading.ConnectionsClosed, reading.ConnectionsRefused = a.limits.connections.Shed()
 	if a.server != nil {
 		_, reading.Leader = a.server.Leader()

@@ -159,6 +159,7 @@ func (a *Agent) takeUp(running, next *config.Config) {
 	if next.ACL.Enabled != running.ACL.Enabled || next.ACL.DefaultAllow != running.ACL.DefaultAllow {
 		a.resolver.Invalidate()
 	}
+	a.limits.rates.Set(rateLimits(next))
 	a.local.SetNode(a.node(next))
 	a.local.RetryRefused()
 	if a.options.LogLevel != nil {

@@ -46,6 +46,7 @@ type Options struct {
 	// ReconnectTimeout is how long a failed node stays in the catalog.
 	ReconnectTimeout time.Duration
 	ACL              ACLOptions
+	Rates            *rpc.RateLimiter
 	// Tokens gives the secrets, none of them empty, with which this server may ask to be admitted.
 	Tokens func() []string
 
@@ -141,7 +142,7 @@ func Start(options Options) (*Server, error) {
 		return nil, err
 	}
 	s.announce()
-	s.grpc = rpc.NewServer(&service{Server: s})
+	s.grpc = rpc.NewServer(&service{Server: s}, options.Rates)
 	s.port.Open()
 
 	s.tasks.Go(func() {

@@ -253,6 +253,7 @@ type Limits struct {
 	HTTPSHandshakeTimeout, RPCHandshakeTimeout  time.Duration
 	// OpenFiles is how many files the agent shares out among its parts, or 0 for as many as the process may open.
 	OpenFiles int
+	Requests  RequestLimits
 }
 
 // LevelTrace is the log level below slog.LevelDebug.

@@ -62,6 +62,7 @@ func Default() *Config {
 			RPCMaxConnsPerClient:  100,
 			HTTPSHandshakeTimeout: 5 * time.Second,
 			RPCHandshakeTimeout:   5 * time.Second,
+			Requests:              RequestLimits{Mode: LimitsDisabled, ReadRate: -1, WriteRate: -1},
 		},
 		CheckUpdateInterval: 5 * time.Minute,
 		CheckOutputMaxSize:  4096,

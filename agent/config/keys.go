@@ -104,6 +104,11 @@ type httpKeys struct {
 		HTTPSHandshakeTimeout *time.Duration `json:"https_handshake_timeout"`
 		RPCHandshakeTimeout   *time.Duration `json:"rpc_handshake_timeout"`
 		OpenFiles             int            `json:"open_files"`
+		RequestLimits         struct {
+			Mode      string   `json:"mode"`
+			ReadRate  *float64 `json:"read_rate"`
+			WriteRate *float64 `json:"write_rate"`
+		} `json:"request_limits"`
 	} `json:"limits"`
 }
 

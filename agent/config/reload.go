@@ -19,6 +19,7 @@ func (c *Config) Reloaded(read *Config) (next *Config, restartKeys []string) {
 	next.HTTP.ResponseHeaders, next.HTTP.BlockEndpoints = read.HTTP.ResponseHeaders, read.HTTP.BlockEndpoints
 	next.HTTP.AllowWriteFrom, next.HTTP.AllowedHosts = read.HTTP.AllowWriteFrom, read.HTTP.AllowedHosts
 	next.HTTP.DefaultQueryTime, next.HTTP.MaxQueryTime = read.HTTP.DefaultQueryTime, read.HTTP.MaxQueryTime
+	next.Limits.Requests = read.Limits.Requests
 	next.ACL = c.ACL.reloaded(read.ACL)
 
 	changed := slices.Concat(nodeChanges(next, read), addressChanges(next, read), clusterChanges(next, read), aclChanges(next.ACL, read.ACL))

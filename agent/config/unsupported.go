@@ -59,7 +59,7 @@ var unsupportedTable = []unsupportedKeys{
 	{keys: "discovery_max_stale", moot: isOneOf("", "0", "0s"), reason: "a read is stale only if it asks for ?stale"},
 	{keys: "http_config.use_cache", moot: isOneOf("true"), reason: "?cached reads are still answered from the agent's views"},
 	{keys: "http_config.write_timeout", reason: "replies get no such deadline, which would cut blocking queries short"},
-	{keys: "limits.rpc_rate limits.rpc_max_burst limits.request_limits", reason: "requests are not limited to a fixed rate"},
+	{keys: "limits.rpc_rate limits.rpc_max_burst", reason: "an agent does not limit its own calls; set limits.request_limits on the servers"},
 	{keys: "read_replica non_voting_server", reason: "this server will vote"},
 	{keys: "autopilot.redundancy_zone_tag autopilot.upgrade_version_tag autopilot.disable_upgrade_migration", reason: "voters are not chosen by zone or version"},
 	{keys: "advertise_reconnect_timeout", reason: "a failed node stays for the servers' reconnect_timeout"},

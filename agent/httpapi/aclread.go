@@ -10,6 +10,7 @@ import (
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/server/rpc"
 )
 
 // errNoToken names no ID, which may be a secret that was given in its place.
@@ -26,6 +27,8 @@ func (c *call) readACL(query *pb.ACLQuery) (*pb.ACLRecords, error) {
 			return nil, err
 		}
 		defer c.unblock()
+	} else {
+		c.ctx = rpc.Limitable(c.ctx)
 	}
 	waiting, cancel := context.WithTimeout(c.ctx, request.Wait)
 	defer cancel()

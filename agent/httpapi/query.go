@@ -10,6 +10,7 @@ import (
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/server/rpc"
 )
 
 // A shape makes a route's JSON from the entries that were picked, and the text of the filter.
@@ -32,6 +33,8 @@ func (c *call) serveTopic(topic catalog.Topic, reads parameters, name string, en
 			return err
 		}
 		defer c.unblock()
+	} else {
+		c.ctx = rpc.Limitable(c.ctx)
 	}
 	result, err := c.Views.Read(c.ctx, request)
 	if err := cmp.Or(c.ruledOut(), err); err != nil {

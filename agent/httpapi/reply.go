@@ -65,6 +65,7 @@ var statuses = []struct {
 	{localstate.ErrConflict, http.StatusConflict},
 	{catalog.ErrOutOfTurn, http.StatusConflict},
 	{connlimit.ErrFull, http.StatusTooManyRequests},
+	{rpc.ErrRateLimited, http.StatusTooManyRequests},
 	{views.ErrTooMany, http.StatusTooManyRequests},
 	{rpc.ErrUnavailable, http.StatusServiceUnavailable},
 	{localstate.ErrClosed, http.StatusServiceUnavailable},

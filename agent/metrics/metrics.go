@@ -9,6 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/muster-registry/muster/server/rpc"
 )
 
 // Reading is an agent's state at one scrape.
@@ -20,6 +22,7 @@ type Reading struct {
 	NodeFailures                              uint64
 	LeaderChanges, LostLinks, Hedges          uint64
 	ConnectionsClosed, ConnectionsRefused     uint64
+	ReadsOverRate, WritesOverRate             rpc.Excess
 }
 
 // Metrics serves the scrapes. Every label's values come from a fixed set, never from a user's text.
@@ -75,6 +78,7 @@ func (read reader) Collect(out chan<- prometheus.Metric) {
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
 	const expiries = "TTLs that ran out: on this agent, or as committed by this server for a silent agent."
 	const shed = "Connections closed to make room, and connections or requests refused for the lack of it."
+	const overRate = "Calls to this server that were over limits.request_limits."
 	r := read()
 	emit(gauge, "ready", "Whether this agent has a link to a server that has a leader.", oneIf(r.Ready), nil)
 	emit(gauge, "raft_leader", "Whether this node is the leader.", oneIf(r.Leader), nil)
@@ -92,6 +96,10 @@ func (read reader) Collect(out chan<- prometheus.Metric) {
 	emit(counter, "rpc_hedges_total", "Calls that also went to another server because the first was silent.", float64(r.Hedges), nil)
 	emit(counter, "connections_shed_total", shed, float64(r.ConnectionsClosed), prometheus.Labels{"how": "closed"})
 	emit(counter, "connections_shed_total", shed, float64(r.ConnectionsRefused), prometheus.Labels{"how": "refused"})
+	for limit, excess := range map[string]rpc.Excess{"read": r.ReadsOverRate, "write": r.WritesOverRate} {
+		emit(counter, "rate_limit_exceeded_total", overRate, float64(excess.Refused), prometheus.Labels{"limit": limit, "action": "refused"})
+		emit(counter, "rate_limit_exceeded_total", overRate, float64(excess.Allowed), prometheus.Labels{"limit": limit, "action": "allowed"})
+	}
 }
 
 func oneIf(holds bool) float64 {

@@ -2,6 +2,7 @@ package views
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -43,6 +44,8 @@ type lane struct{ inFlight, next *question }
 type question struct {
 	done chan struct{}
 	err  error
+	// limitable holds while a server may refuse all of its askers for their rate. It is fixed once the question has left.
+	limitable bool
 }
 
 // current returns what the view holds, if anything, and whether that may be served.
@@ -81,17 +84,20 @@ func (w *view) distrustIfUnfollowed() {
 
 // ask returns once a server has answered. Callers share a question that has not left yet or, if any server will do, one that has.
 func (w *view) ask(ctx context.Context, consistency pb.Consistency) error {
+	limitable := rpc.IsLimitable(ctx)
 	w.mu.Lock()
 	l := &w.lanes[consistency]
 	q := l.next
 	switch {
-	case consistency == pb.Consistency_STALE && l.inFlight != nil:
+	case consistency == pb.Consistency_STALE && l.inFlight != nil && (limitable || !l.inFlight.limitable):
 		q = l.inFlight
 	case q == nil:
-		q = &question{done: make(chan struct{})}
+		q = &question{done: make(chan struct{}), limitable: limitable}
 		if l.next = q; l.inFlight == nil {
 			w.views.tasks.Go(func() { w.drive(consistency) })
 		}
+	case !limitable:
+		q.limitable = false
 	}
 	w.mu.Unlock()
 	select {
@@ -109,7 +115,7 @@ func (w *view) drive(consistency pb.Consistency) {
 	for l.next != nil {
 		q := l.next
 		l.inFlight, l.next = q, nil
-		q.err = w.fetchLocked(consistency)
+		q.err = w.fetchLocked(consistency, q.limitable)
 		close(q.done)
 		// Under load, let the readers go first, so that more of them share the next question.
 		w.mu.Unlock()
@@ -120,15 +126,19 @@ func (w *view) drive(consistency pb.Consistency) {
 }
 
 // fetchLocked unlocks while it waits.
-func (w *view) fetchLocked(consistency pb.Consistency) error {
+func (w *view) fetchLocked(consistency pb.Consistency, limitable bool) error {
+	ctx := w.views.ctx
+	if limitable {
+		ctx = rpc.Limitable(ctx)
+	}
 	for {
 		query := w.queryLocked(consistency)
 		// A followed view only runs out when its server is in trouble.
 		urgent := consistency == pb.Consistency_STALE && w.subscription.Load() != 0
 		w.mu.Unlock()
-		answer, err := w.views.servers.Fetch(w.views.ctx, query, urgent)
+		answer, err := w.views.servers.Fetch(ctx, query, urgent)
 		w.mu.Lock()
-		if rpc.Final(err) {
+		if rpc.Final(err) && !errors.Is(err, rpc.ErrRateLimited) {
 			w.forgetLocked()
 		}
 		if answer.GetRewound() {

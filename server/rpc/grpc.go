@@ -29,8 +29,8 @@ const (
 	maxStreams = 1 << 15
 )
 
-// NewServer returns a gRPC server for a Port's GRPC listener, which has already dealt with TLS.
-func NewServer(service pb.RegistryServer) *grpc.Server {
+// NewServer returns a gRPC server for a Port's GRPC listener, which has already dealt with TLS. The limiter may be nil.
+func NewServer(service pb.RegistryServer, limiter *RateLimiter) *grpc.Server {
 	server := grpc.NewServer(
 		grpc.ForceServerCodecV2(knownFields{encoding.GetCodecV2(grpcproto.Name)}),
 		grpc.MaxRecvMsgSize(maxRequestBytes), grpc.MaxConcurrentStreams(maxStreams), grpc.WaitForHandlers(true),
@@ -38,7 +38,12 @@ func NewServer(service pb.RegistryServer) *grpc.Server {
 		// Buffers are per connection, and a server has one for each agent.
 		grpc.ReadBufferSize(1<<10),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: time.Minute, Time: 10 * time.Second, Timeout: 10 * time.Second}),
-		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			if request, ok := request.(relayable); ok {
+				if err := limiter.admit(ctx, info.FullMethod, request); err != nil {
+					return nil, err
+				}
+			}
 			reply, err := handle(ctx, request)
 			return reply, encode(err)
 		}),
@@ -93,7 +98,7 @@ func overConn(conn net.Conn) (*grpc.ClientConn, error) {
 		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(4*windowBytes),
 		grpc.WithReadBufferSize(4<<10), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswerBytes)),
 		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-			return decode(invoke(ctx, method, request, reply, cc, options...))
+			return decodeCall(invoke(sendLimitable(ctx), method, request, reply, cc, options...))
 		}),
 	)
 }
