@@ -10,6 +10,7 @@ import (
 
 	"github.com/muster-registry/muster/agent/agenttest"
 	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/api"
 )
 
 // Under this limit, 75 connections may be open on the HTTP and server ports together, and 16 on the gossip port.
@@ -118,4 +119,25 @@ func TestConnectionsPerClientOnTheServerPort(t *testing.T) {
 	}}).Servers[0]
 	untilClosed(t, crowd(t, serverPort(node), ""), "")
 	waitLogged(t, node, "rpc_max_conns_per_client")
+}
+
+func TestHungProbesKeepToTheirShareOfFiles(t *testing.T) {
+	t.Parallel()
+	node := agenttest.Start(t, agenttest.Options{Configure: func(c *config.Config) { c.Limits.OpenFiles = fewFiles }}).Servers[0]
+	hung, err := net.Listen("tcp", "127.0.0.1:0") // the kernel accepts, and nothing answers
+	must(t, err)
+	defer hung.Close()
+	add := func(name, url string) {
+		must(t, node.Client.Agent().RegisterCheck(t.Context(), api.CheckRegistration{
+			Name: name, HTTP: url, Interval: api.Duration(time.Second), Timeout: api.Duration(2 * time.Second),
+		}))
+	}
+	for i := range manyConnections {
+		add(fmt.Sprint("hung-", i), "http://"+hung.Addr().String())
+	}
+	add("healthy", node.URL+"/v1/agent/version")
+	agenttest.Eventually(t, "the healthy check passes, and a hung one says that files are short", func() bool {
+		checks, err := node.Client.Agent().Checks(t.Context(), api.Query{})
+		return err == nil && checks["healthy"].Status == api.StatusPassing && strings.Contains(fmt.Sprint(checks), "open files")
+	})
 }

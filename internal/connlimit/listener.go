@@ -109,12 +109,20 @@ func SlotOf(conn net.Conn) *Slot {
 // KeepOnceAnswered makes a connection Urgent for good when it is first written to. It is for a protocol
 // that a library speaks, where an answer is the only sign of a real peer.
 func (s *Slot) KeepOnceAnswered(conn net.Conn) net.Conn {
-	return answeredConn{conn, sync.OnceValue(func() error { return s.Use(Urgent) })}
+	return answeredConn{conn, s, sync.OnceValue(func() error { return s.Use(Urgent) })}
 }
 
 type answeredConn struct {
 	net.Conn
+	slot *Slot
 	keep func() error
+}
+
+// Read counts as activity, since a first request may be as long as a snapshot.
+func (c answeredConn) Read(into []byte) (int, error) {
+	n, err := c.Conn.Read(into)
+	c.slot.touch()
+	return n, err
 }
 
 func (c answeredConn) Write(data []byte) (int, error) {

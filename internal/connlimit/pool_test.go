@@ -20,6 +20,7 @@ type fakeConn struct {
 
 func (c *fakeConn) RemoteAddr() net.Addr           { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, c.from)} }
 func (c *fakeConn) LocalAddr() net.Addr            { return &net.TCPAddr{} }
+func (c *fakeConn) Read(into []byte) (int, error)  { return len(into), nil }
 func (c *fakeConn) Write(data []byte) (int, error) { return len(data), nil }
 
 func (c *fakeConn) Close() error {
@@ -72,18 +73,21 @@ func TestTheLongestIdleMakesRoom(t *testing.T) {
 			t.Fatal(err)
 		}
 		conns[1].slot.Idle()
+		if _, err := conns[2].slot.KeepOnceAnswered(conns[2]).Read(make([]byte, 1)); err != nil {
+			t.Fatal(err)
+		}
 
 		start := time.Now()
 		if r.connect(1).slot == nil || time.Since(start) != minIdle {
 			t.Fatalf("a new connection must get in once another has had %v to speak; it took %v", minIdle, time.Since(start))
 		}
 		for i, c := range conns {
-			if c.closed != (i == 2) {
+			if c.closed != (i == 3) {
 				t.Errorf("connection %d: closed is %v", i, c.closed)
 			}
 		}
-		if err := conns[2].slot.Use(Urgent); !errors.Is(err, net.ErrClosed) || !errors.Is(conns[2].told, ErrFull) {
-			t.Errorf("the closed connection was told %v, and its use gave %v", conns[2].told, err)
+		if err := conns[3].slot.Use(Urgent); !errors.Is(err, net.ErrClosed) || !errors.Is(conns[3].told, ErrFull) {
+			t.Errorf("the closed connection was told %v, and its use gave %v", conns[3].told, err)
 		}
 	})
 }

@@ -114,6 +114,18 @@ func (s *Slot) Idle() {
 	}
 }
 
+// touch sends an idle connection to the back of the queue.
+func (s *Slot) touch() {
+	if s == nil {
+		return
+	}
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	if s.use == idle {
+		s.becomeLocked(idle)
+	}
+}
+
 func (s *Slot) release() {
 	s.pool.mu.Lock()
 	defer s.pool.mu.Unlock()
