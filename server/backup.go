@@ -49,7 +49,7 @@ func (s *service) RestoreSnapshot(stream pb.Registry_RestoreSnapshotServer) erro
 	}
 	s.logger.Warn("replacing the catalog with a snapshot", "saved_at_index", saved.Index)
 	// A new epoch makes every agent compare its node with the catalog, and repair the difference.
-	state := saved.Reborn(rand.Uint64()|1, s.raft.LastIndex())
+	state := saved.Reborn(rand.Uint64()|1, s.raft.LastIndex()).AtLevel(s.Catalog().Level)
 	if err := s.restore(state); err != nil {
 		s.logger.Error("a restore failed", "error", err) // its caller may be gone
 		return err
@@ -63,7 +63,8 @@ func (s *Server) receiveArchive(stream pb.Registry_RestoreSnapshotServer) (*cata
 	if err != nil {
 		return nil, err
 	}
-	if s.inOffice() == nil {
+	o := s.inOffice()
+	if o == nil {
 		return nil, rpc.ErrNotLeader
 	}
 	if err := s.mayBackUp(first.Token); err != nil {
@@ -73,7 +74,8 @@ func (s *Server) receiveArchive(stream pb.Registry_RestoreSnapshotServer) (*cata
 	if err != nil {
 		return nil, catalog.Invalidf("%w", err)
 	}
-	return saved, nil
+	// A server of an earlier release would stop at it.
+	return saved, s.requireLevel(stream.Context(), o, saved.Level)
 }
 
 // restore goes on when its caller has left, so that the new catalog is not left without its built-in ACL records.

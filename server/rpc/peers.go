@@ -9,6 +9,9 @@ import (
 	"net"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/wake"
@@ -180,7 +183,9 @@ func (l *Link) prove(ctx context.Context) error {
 		return decode(err)
 	}
 	proof, err := l.client.secret.Challenge(chunkStream{ChunkReader(stream.Recv), ChunkWriter(stream.Send)}, l.address)
-	if err != nil {
+	if status.Code(err) == codes.Unimplemented {
+		return fmt.Errorf("%w: it runs an earlier release, and must be upgraded", serverauth.ErrUnproven)
+	} else if err != nil {
 		return decode(err)
 	}
 	// The call ends once the server has taken this one's proof.
