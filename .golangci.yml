@@ -34,39 +34,99 @@ linters:
           list-mode: strict
           files: ["${base-path}/api/*.go", "!$test"]
           allow: [$gostd]
-        leaves:
+        tools:
           list-mode: lax
-          files: ["${base-path}/catalog/pb/*.go", "${base-path}/internal/**/*.go", "!$test"]
+          files: ["${base-path}/internal/{boltfile,clock,coalesce,connlimit,document,durable,envelope,errkind,gcpace,logs,openfiles,pacing,pb,serverauth,subprocess,task,version,wake,watch}/*.go", "!$test"]
           deny:
-            - pkg: github.com/muster-registry/muster
-          allow:
-            - github.com/muster-registry/muster/internal
-            - github.com/muster-registry/muster/api
-        pure:
-          list-mode: lax
-          files: ["${base-path}/server/lease/*.go", "${base-path}/catalog/*.go", "${base-path}/acl/*.go", "!$test"]
-          deny:
-            - pkg: github.com/muster-registry/muster
-          allow:
-            - github.com/muster-registry/muster/internal
-            - github.com/muster-registry/muster/api
-            - github.com/muster-registry/muster/catalog
-        checks-and-rpc:
-          files: ["${base-path}/checks/*.go", "${base-path}/server/{rpc,internal/feed,raftstore}/*.go", "!$test"]
-          list-mode: lax
-          deny:
+            - pkg: github.com/muster-registry/muster/acl
             - pkg: github.com/muster-registry/muster/agent
-            - pkg: github.com/muster-registry/muster/localstate
+            - pkg: github.com/muster-registry/muster/catalog
             - pkg: github.com/muster-registry/muster/checks
-            - pkg: github.com/muster-registry/muster/server$
-            - pkg: github.com/muster-registry/muster/server/rpc
-        state:
-          files: ["${base-path}/localstate/*.go", "${base-path}/server/*.go", "!$test"]
+            - pkg: github.com/muster-registry/muster/localstate
+            - pkg: github.com/muster-registry/muster/server
+            - pkg: github.com/muster-registry/muster/internal/lease
+            - pkg: github.com/muster-registry/muster/internal/member
+            - pkg: github.com/muster-registry/muster/internal/rpc
+        catalog:
           list-mode: lax
+          files: ["${base-path}/{acl,catalog}/*.go", "!$test"]
           deny:
             - pkg: github.com/muster-registry/muster/agent
+            - pkg: github.com/muster-registry/muster/checks
+            - pkg: github.com/muster-registry/muster/localstate
+            - pkg: github.com/muster-registry/muster/server
+            - pkg: github.com/muster-registry/muster/internal/lease
+            - pkg: github.com/muster-registry/muster/internal/member
+            - pkg: github.com/muster-registry/muster/internal/rpc
+        shared:
+          list-mode: lax
+          files: ["${base-path}/internal/{lease,member,rpc}/*.go", "${base-path}/checks/*.go", "!$test"]
+          deny:
+            - pkg: github.com/muster-registry/muster/agent
+            - pkg: github.com/muster-registry/muster/checks
+            - pkg: github.com/muster-registry/muster/localstate
+            - pkg: github.com/muster-registry/muster/server
+            - pkg: github.com/muster-registry/muster/internal/rpcclient
+        rpcclient:
+          list-mode: lax
+          files: ["${base-path}/internal/rpcclient/*.go", "!$test"]
+          deny:
+            - pkg: github.com/muster-registry/muster/agent
+            - pkg: github.com/muster-registry/muster/checks
+            - pkg: github.com/muster-registry/muster/localstate
+            - pkg: github.com/muster-registry/muster/server
+        server-side:
+          list-mode: lax
+          files: ["${base-path}/server/**/*.go", "${base-path}/server/*.go", "!$test"]
+          deny:
+            - pkg: github.com/muster-registry/muster/agent
+            - pkg: github.com/muster-registry/muster/checks
             - pkg: github.com/muster-registry/muster/localstate
             - pkg: github.com/muster-registry/muster/server$
+        # These parts know of no other.
+        server-leaves:
+          list-mode: lax
+          files: ["${base-path}/server/raftstore/*.go", "${base-path}/server/internal/{auth,election,feed,links,listener,liveness}/*.go", "!$test"]
+          deny:
+            - pkg: github.com/muster-registry/muster/server/internal
+            - pkg: github.com/muster-registry/muster/internal/rpcclient
+        # Raft never sees the catalog.
+        consensus:
+          list-mode: lax
+          files: ["${base-path}/server/internal/consensus/*.go", "!$test"]
+          deny:
+            - pkg: github.com/muster-registry/muster/catalog
+            - pkg: github.com/muster-registry/muster/acl
+            - pkg: github.com/muster-registry/muster/server/internal/admission
+            - pkg: github.com/muster-registry/muster/server/internal/auth
+            - pkg: github.com/muster-registry/muster/server/internal/feed
+            - pkg: github.com/muster-registry/muster/server/internal/links
+            - pkg: github.com/muster-registry/muster/server/internal/listener
+            - pkg: github.com/muster-registry/muster/server/internal/liveness
+            - pkg: github.com/muster-registry/muster/server/internal/membership
+            - pkg: github.com/muster-registry/muster/server/internal/query
+            - pkg: github.com/muster-registry/muster/server/internal/registrar
+        server-parts:
+          list-mode: lax
+          files: ["${base-path}/server/internal/{admission,membership,query,registrar}/*.go", "!$test"]
+          deny:
+            - pkg: github.com/muster-registry/muster/server/internal/admission
+            - pkg: github.com/muster-registry/muster/server/internal/links
+            - pkg: github.com/muster-registry/muster/server/internal/listener
+            - pkg: github.com/muster-registry/muster/server/internal/membership
+            - pkg: github.com/muster-registry/muster/server/internal/query
+            - pkg: github.com/muster-registry/muster/server/internal/registrar
+        # Only the wiring in agent starts a server.
+        agent-side:
+          list-mode: lax
+          files: ["${base-path}/agent/*/*.go", "${base-path}/agent/internal/*/*.go", "${base-path}/localstate/*.go", "!$test"]
+          deny:
+            - pkg: github.com/muster-registry/muster/server
+        localstate:
+          list-mode: lax
+          files: ["${base-path}/localstate/*.go", "!$test"]
+          deny:
+            - pkg: github.com/muster-registry/muster/agent
         convert:
           files: ["${base-path}/agent/convert/*.go", "!$test"]
           list-mode: lax

@@ -3,7 +3,7 @@ package acl
 import (
 	"fmt"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // Compile turns a token's rights, as the servers gather them, into its Authorizer.

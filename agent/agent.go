@@ -18,17 +18,21 @@ import (
 	"github.com/muster-registry/muster/agent/certs"
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/agent/internal/gossip"
+	"github.com/muster-registry/muster/agent/internal/join"
 	"github.com/muster-registry/muster/agent/metrics"
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/member"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
+	"github.com/muster-registry/muster/internal/rpcclient"
+	"github.com/muster-registry/muster/internal/task"
 	"github.com/muster-registry/muster/internal/version"
 	"github.com/muster-registry/muster/localstate"
 	"github.com/muster-registry/muster/server"
-	"github.com/muster-registry/muster/server/lease"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 // Options are what an Agent needs beside its configuration.
@@ -54,15 +58,16 @@ type Agent struct {
 
 	certs    certs.Current
 	tokens   tokens.Store
-	client   *rpc.Client
+	client   *rpcclient.Client
 	views    *views.Views
 	resolver *tokens.Resolver
 	local    *localstate.State
 	probes   *probes
 	limits   limits
 	pool     *gossip.Pool
-	server   *server.Server // nil on a client
-	joiner   *joiner
+	server   *server.Server   // nil on a client
+	gossiped member.Directory // kept only on a server
+	joiner   *join.Joiner
 	web      web
 	metrics  *metrics.Metrics
 
@@ -128,23 +133,10 @@ func (a *Agent) closeAll() (err error) {
 func (a *Agent) onClose(closer func() error) { a.closers = append(a.closers, closer) }
 
 // own runs a task until its turn comes in Close, or until the returned function is called.
-func (a *Agent) own(task func(context.Context)) (stop func()) {
-	stop = run(task)
+func (a *Agent) own(run func(context.Context)) (stop func()) {
+	stop = task.Start(run)
 	a.onClose(func() error { stop(); return nil })
 	return stop
-}
-
-// run starts tasks, and returns the function that ends them and waits.
-func run(tasks ...func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	for _, task := range tasks {
-		running.Go(func() { task(ctx) })
-	}
-	return func() {
-		cancel()
-		running.Wait()
-	}
 }
 
 // prepare does all that can fail for a bad configuration, before anything is changed.
@@ -171,13 +163,13 @@ func (a *Agent) prepare() error {
 }
 
 func (a *Agent) dialer() rpc.Dialer {
-	return rpc.Dialer{From: a.config.BindAddr, Security: &a.certs, Ahead: a.config.Server, Wrap: a.options.WrapConn}
+	return rpc.Dialer{From: a.config.BindAddr, Security: &a.certs, Wrap: a.options.WrapConn}
 }
 
 // openState comes before any port is opened: its lock is what tells of a second agent on the data directory.
 func (a *Agent) openState() (err error) {
 	c := a.config
-	a.client = rpc.NewClient(a.clock, a.dialer(), cmp.Or(c.NodeTTL, lease.DefaultNodeTTL), a.logger)
+	a.client = rpcclient.New(a.clock, a.dialer(), cmp.Or(c.NodeTTL, lease.DefaultNodeTTL), a.logger)
 	a.views = views.New(a.client, a.clock, a.logger)
 	a.resolver = tokens.NewResolver(resolverOptions(c), &a.tokens, a.client, a.logger)
 	probes, formerID := newProbes(a), a.formerID()

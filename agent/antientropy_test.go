@@ -21,11 +21,13 @@ import (
 	"github.com/muster-registry/muster/agent/agenttest"
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
+	"github.com/muster-registry/muster/internal/rpcclient"
 	"github.com/muster-registry/muster/localstate"
-	"github.com/muster-registry/muster/server/lease"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 var syncSeeds = flag.Int("sync-seeds", 6, "how many seeds the anti-entropy property test runs")
@@ -92,7 +94,7 @@ func newSyncWorld(t *testing.T, server *agenttest.Node, seed uint64) *syncWorld 
 func (w *syncWorld) start() {
 	logger, own, now := slog.New(slog.DiscardHandler), &tokens.Store{}, clock.New()
 	own.Set(tokens.Agent, agenttest.ManagementToken)
-	client := rpc.NewClient(now, rpc.Dialer{}, lease.DefaultNodeTTL, logger)
+	client := rpcclient.New(now, rpc.Dialer{}, lease.DefaultNodeTTL, logger)
 	client.SetServers([]string{netip.AddrPortFrom(w.server.Config.AdvertiseAddr, w.server.Config.ServerPort).String()})
 	state, err := localstate.Open(localstate.Options{
 		Path: w.path, NodeName: w.node.Name, OutputLimit: 4096, Clock: now, Logger: logger, Leases: client, Tokens: own,
@@ -106,7 +108,7 @@ func (w *syncWorld) start() {
 	running.Go(func() { state.Run(ctx) })
 	running.Go(func() { state.Sync(ctx, w.network) })
 	running.Go(func() {
-		client.Run(ctx, &pb.Credential{Datacenter: "dc1", Node: w.node.Name, Secret: state.Identity().Secret}, state.Hear)
+		client.Run(ctx, &pb.Credential{Datacenter: "dc1", Node: w.node.Name, Secret: state.Identity().Secret}, state.OnStatus)
 	})
 	w.stop = func() {
 		cancel()
@@ -162,7 +164,7 @@ func (w *syncWorld) step() {
 			Node: w.node.Name, Address: "192.0.2.9", Service: &api.AgentService{ID: id, Service: name, Port: 999},
 		})
 	}
-	if !errors.Is(err, localstate.ErrNotFound) && !errors.Is(err, localstate.ErrConflict) {
+	if !errors.Is(err, errkind.ErrNotFound) && !errors.Is(err, errkind.ErrConflict) {
 		must(w.t, err)
 	}
 	time.Sleep(time.Duration(r.IntN(3)) * time.Millisecond)
@@ -256,7 +258,7 @@ func (w *syncWorld) looksHealthier(entry api.ServiceEntry) string {
 
 // badNetwork loses batches and their replies, and delivers old batches again at any later time.
 type badNetwork struct {
-	client *rpc.Client
+	client *rpcclient.Client
 
 	mu     sync.Mutex
 	random *rand.Rand

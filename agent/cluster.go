@@ -13,10 +13,14 @@ import (
 
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/agent/internal/gossip"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/agent/internal/join"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
+	"github.com/muster-registry/muster/internal/rpcclient"
+	"github.com/muster-registry/muster/internal/task"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 const (
@@ -35,11 +39,14 @@ func (a *Agent) startCluster() (err error) {
 	if a.pool, err = gossip.Start(a.config, a.dataDir, a.nodeID, a.serverPort, a.logger); err != nil {
 		return err
 	}
-	a.joiner = newJoiner(a)
-	stop := run(a.followGossip)
+	c := a.config
+	a.joiner = join.New(join.Options{
+		RetryJoin: c.RetryJoin, Patience: time.Duration(c.RetryMax) * c.RetryInterval, Server: c.Server, Changed: a.pool.Changed.Wake, Logger: a.logger,
+	}, a.pool, a.client, a.local)
+	stop := task.Start(a.followGossip)
 	a.onClose(func() error {
 		stop()
-		defer a.joiner.joins.Wait()
+		defer a.joiner.Wait()
 		return a.pool.Close()
 	})
 	return nil
@@ -56,7 +63,7 @@ func (a *Agent) startServer() error {
 	options.ID, options.Dir, options.Address = a.nodeID, a.dataDir, netip.AddrPortFrom(c.AdvertiseAddr, a.serverPort)
 	options.Listener, options.Port.Security, options.Tokens = listener, &a.certs, a.admissionTokens
 	options.Peers, options.Clock, options.Logger, options.Committed = a.client, a.clock, a.logger, a.metrics.Committed
-	options.Port.Connections, options.Rates = a.limits.connections, a.limits.rates
+	options.Port.Connections, options.Gossip = a.limits.connections, &a.gossiped
 	if a.server, err = server.Start(options); err != nil {
 		return err
 	}
@@ -71,6 +78,12 @@ func (a *Agent) startServer() error {
 	return nil
 }
 
+// admissionTokens are those with which a server asks to join its cluster.
+func (a *Agent) admissionTokens() []string {
+	tokens := []string{a.tokens.Agent(), a.latest.Load().ACL.Tokens.InitialManagement}
+	return slices.DeleteFunc(tokens, func(token string) bool { return token == "" })
+}
+
 func serverOptions(c *config.Config) server.Options {
 	options := server.Options{
 		Name: c.NodeName, Datacenter: c.Datacenter, Bootstrap: c.Bootstrap, BootstrapExpect: c.BootstrapExpect,
@@ -82,8 +95,9 @@ func serverOptions(c *config.Config) server.Options {
 			ServerStabilizationTime: c.Autopilot.ServerStabilizationTime,
 		},
 		ReconnectTimeout: c.ReconnectTimeout,
-		ACL:              server.ACLOptions{Enabled: c.ACL.Enabled, DefaultAllow: c.ACL.DefaultAllow, InitialManagementToken: c.ACL.Tokens.InitialManagement},
-		Port:             rpc.PortOptions{HandshakeTimeout: c.Limits.RPCHandshakeTimeout, MaxConnsPerClient: c.Limits.RPCMaxConnsPerClient},
+		Rates:            rateLimits(c),
+		ACL:              server.ACLSettings{Enabled: c.ACL.Enabled, DefaultAllow: c.ACL.DefaultAllow, InitialManagementToken: c.ACL.Tokens.InitialManagement},
+		Port:             server.PortOptions{HandshakeTimeout: c.Limits.RPCHandshakeTimeout, MaxConnsPerClient: c.Limits.RPCMaxConnsPerClient},
 	}
 	if c.Dev {
 		options.ElectionTimeout = devElectionTimeout
@@ -91,32 +105,14 @@ func serverOptions(c *config.Config) server.Options {
 	return options
 }
 
-// followGossip hands membership to the client and the server.
-func (a *Agent) followGossip(ctx context.Context) {
-	warned := false
-	for wake.Wait(ctx, a.pool.Changed, 10*time.Second) {
-		members, servers := a.pool.Members()
-		trusted, doubted := a.trust().sort(servers)
-		a.client.SetServers(trusted, doubted...)
-		stranded := a.server == nil && len(doubted) > 0 && !a.client.Connected()
-		if stranded && !warned {
-			a.logger.Warn("gossip lists servers that neither retry_join nor this cluster's servers have named, so they get no link; "+
-				"if they are the cluster's, run `muster join` with one of them on this node", "addresses", doubted)
-		}
-		warned = stranded
-		a.joiner.poolSize.Store(int64(len(members)))
-		if a.server != nil {
-			a.server.SetMembers(members)
-		}
-		// In a large pool, one look covers many changes.
-		wake.Wait(ctx, nil, time.Duration(len(members))*50*time.Microsecond)
-	}
-}
-
 func (a *Agent) startLinks() error {
 	credential := &pb.Credential{Datacenter: a.config.Datacenter, Node: a.config.NodeName, Secret: a.local.Identity().Secret}
-	a.own(func(ctx context.Context) { a.client.Run(ctx, credential, a.onNews) })
-	a.own(a.joiner.run)
+	a.own(func(ctx context.Context) { a.client.Run(ctx, credential, a.onStatus) })
+	a.own(func(ctx context.Context) {
+		if err := a.joiner.Run(ctx); err != nil {
+			a.stop(err)
+		}
+	})
 	a.stopSync = a.own(func(ctx context.Context) { a.local.Sync(ctx, a.client) })
 	a.own(func(ctx context.Context) { a.local.ReviewTokens(ctx, a.resolver) })
 	if a.server != nil {
@@ -130,24 +126,24 @@ func (a *Agent) startLinks() error {
 
 // retire fails neither a stop nor a leave: a handover only spares the others an election timeout.
 func (a *Agent) retire() {
-	if err := a.server.Retire(); err != nil {
+	if err := a.server.Retire(context.Background()); err != nil {
 		a.logger.Warn("cannot hand the leadership over; the others will elect a leader", "error", err)
 	}
 }
 
-func (a *Agent) onNews(old, news *pb.News) {
-	a.joiner.hear(old, news)
+func (a *Agent) onStatus(old, news *pb.ClusterStatus) {
+	a.joiner.OnStatus(old, news)
 	if old == nil && a.server != nil {
 		a.pool.Changed.Wake() // it may have met a fellow founder
 	}
-	if rpc.ACLsChanged(old, news) {
-		if records, all := rpc.ChangedACLRecords(old, news); all {
+	if rpcclient.ACLsChanged(old, news) {
+		if records, all := rpcclient.ChangedACLRecords(old, news); all {
 			a.resolver.Invalidate()
 		} else {
 			a.resolver.InvalidateRecords(records)
 		}
 	}
-	a.local.Hear(old, news)
+	a.local.OnStatus(old, news)
 }
 
 // Leave takes the node out of the catalog, the gossip pool and Raft. Done is closed then, even if a step failed.
@@ -160,7 +156,7 @@ func (a *Agent) Leave(ctx context.Context) error {
 	a.left = true
 	defer a.stop(errLeft)
 	a.logger.Info("leaving the cluster")
-	a.joiner.leaving.Store(true)
+	a.joiner.Leave()
 	a.stopSync()
 
 	ctx = context.WithoutCancel(ctx) // half a leave is worse than a whole one
@@ -188,7 +184,7 @@ func (a *Agent) awaitRemoval(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, leaveStepTimeout)
 	defer cancel()
 	for {
-		changed, servers := a.client.Changed(), a.client.News().GetServers()
+		changed, servers := a.client.Changed(), a.client.Status().GetServers()
 		if len(servers) < 2 || !slices.ContainsFunc(servers, func(peer *pb.Peer) bool { return peer.Id == a.nodeID }) {
 			return
 		}
@@ -211,7 +207,7 @@ func (a *Agent) ForceLeave(ctx context.Context, token, node string, prune bool) 
 		return err
 	}
 	// If gossip had the node as alive just now, the leader left it to gossip, which has since forgotten it.
-	if _, err := a.client.Write(ctx, request); !errors.Is(err, rpc.ErrNotFound) {
+	if _, err := a.client.Write(ctx, request); !errors.Is(err, errkind.ErrNotFound) {
 		return err
 	}
 	return nil

@@ -14,7 +14,7 @@ import (
 
 	"github.com/muster-registry/muster/agent/agenttest"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func TestExternalCheckWithATTLIsRefusedByAgentsAndServers(t *testing.T) {

@@ -20,9 +20,9 @@ import (
 	"github.com/muster-registry/muster/agent/agenttest"
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/envelope"
 	"github.com/muster-registry/muster/internal/formattest"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/server/raftstore"
 )
 
@@ -152,10 +152,10 @@ func TestFollowerStopsAtAnEntryThatItDoesNotUnderstand(t *testing.T) {
 	unknownCommand.ProtoReflect().SetUnknown([]byte{15<<3 | 2, 0})
 	node.ProtoReflect().SetUnknown([]byte{15 << 3, 1})
 	for name, test := range map[string]struct {
-		format  seal.Format
+		format  envelope.Format
 		command *pb.Command
 	}{
-		"a higher version":   {raftstore.Format + 1, &pb.Command{Change: &pb.Command_Marks{Marks: &pb.Marks{}}}},
+		"a higher version":   {raftstore.Format + 1, &pb.Command{Change: &pb.Command_Marks{Marks: &pb.ExpiryRecords{}}}},
 		"an unknown command": {raftstore.Format, unknownCommand},
 		"an unknown field":   {raftstore.Format, &pb.Command{Change: &pb.Command_Register{Register: &pb.Registration{Node: node}}}},
 	} {
@@ -171,7 +171,7 @@ func TestFollowerStopsAtAnEntryThatItDoesNotUnderstand(t *testing.T) {
 			running := server.Agent.Err()
 			server.Stop()
 			for when, err := range map[string]error{"while running": running, "at the next start": server.TryStart()} {
-				if !errors.Is(err, seal.ErrNewer) || !strings.Contains(err.Error(), "entry ") || !strings.HasSuffix(err.Error(), "upgrade this server") {
+				if !errors.Is(err, envelope.ErrNewer) || !strings.Contains(err.Error(), "entry ") || !strings.HasSuffix(err.Error(), "upgrade this server") {
 					t.Errorf("%s: got %v", when, err)
 				}
 				t.Log(err)

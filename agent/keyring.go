@@ -11,17 +11,17 @@ import (
 
 	"github.com/muster-registry/muster/agent/httpapi"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 // Keyring acts on the gossip keys of every member.
 func (a *Agent) Keyring(op httpapi.KeyringOp, key string) (api.Keyring, error) {
 	keys := a.pool.Keys()
 	if keys == nil {
-		return api.Keyring{}, catalog.Invalidf("gossip is not encrypted, so there is no keyring; set encrypt on every agent first")
+		return api.Keyring{}, errkind.Invalidf("gossip is not encrypted, so there is no keyring; set encrypt on every agent first")
 	}
 	if raw, err := base64.StdEncoding.DecodeString(key); op != httpapi.KeyringList && (err != nil || memberlist.ValidateKey(raw) != nil) {
-		return api.Keyring{}, catalog.Invalidf("Key must be 16, 24 or 32 bytes in base64, as `muster keygen` prints")
+		return api.Keyring{}, errkind.Invalidf("Key must be 16, 24 or 32 bytes in base64, as `muster keygen` prints")
 	}
 	act := map[httpapi.KeyringOp]func(string) (*serf.KeyResponse, error){
 		httpapi.KeyringList:    func(string) (*serf.KeyResponse, error) { return keys.ListKeys() },

@@ -6,7 +6,7 @@ import (
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/internal/connlimit"
 	"github.com/muster-registry/muster/internal/openfiles"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/rpc"
 )
 
 // limits keeps load from taking what heartbeats, probes, links and Raft need.
@@ -14,12 +14,11 @@ type limits struct {
 	files openfiles.Shares
 	// connections is shared by the HTTP and server ports, so that links come before readers.
 	connections *connlimit.Pool
-	rates       *rpc.RateLimiter // only a server uses it
 }
 
 func newLimits(c *config.Config, logger *slog.Logger) limits {
 	files := openfiles.Share(c.Limits.OpenFiles)
-	return limits{files: files, connections: connlimit.NewPool(files.Connections, logger), rates: rpc.NewRateLimiter(rateLimits(c), logger)}
+	return limits{files: files, connections: connlimit.NewPool(files.Connections, logger)}
 }
 
 func rateLimits(c *config.Config) rpc.RateLimits {

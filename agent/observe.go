@@ -1,21 +1,27 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/muster-registry/muster/agent/metrics"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
-// Ready returns nil if the agent can answer a default read, and otherwise an rpc.ErrUnavailable that says why not.
+// Ready returns nil if the agent can answer a default read, and otherwise an errkind.ErrUnavailable that says why not.
 func (a *Agent) Ready() error {
-	switch news := a.client.News(); {
-	case a.server != nil && a.server.Refusal() != nil:
-		return fmt.Errorf("%w: %w", rpc.ErrUnavailable, a.server.Refusal())
-	case news.GetLeader() == "":
+	status := a.client.Status()
+	var own error
+	if a.server != nil {
+		own = a.server.Ready()
+	}
+	switch {
+	case own != nil && !errors.Is(own, errkind.ErrNotCaughtUp):
+		return fmt.Errorf("%w: %w", errkind.ErrUnavailable, own)
+	case status.GetLeader() == "":
 		return a.client.Unavailable(nil)
-	case !news.Ready || a.server != nil && !a.server.Ready():
-		return fmt.Errorf("%w: the server is still catching up", rpc.ErrUnavailable)
+	case !status.Ready || own != nil:
+		return fmt.Errorf("%w: the server is still catching up", errkind.ErrUnavailable)
 	}
 	return nil
 }
@@ -27,11 +33,11 @@ func (a *Agent) reading() metrics.Reading {
 		ExpiredByAgent: local.Expiries, Ready: a.Ready() == nil, Links: len(a.client.Links()),
 		LeaderChanges: client.LeaderChanges, LostLinks: client.LostLinks, Hedges: client.Hedges,
 	}
-	reading.ReadsOverRate, reading.WritesOverRate = a.limits.rates.Excess()
 	reading.ConnectionsClosed, reading.ConnectionsRefused = a.limits.connections.Shed()
 	if a.server != nil {
-		_, reading.Leader = a.server.Leader()
-		reading.ExpiredByServer, reading.NodeFailures = a.server.Expiries(), a.server.NodeFailures()
+		server := a.server.Stats()
+		reading.Leader, reading.ExpiredByServer, reading.NodeFailures = server.Leads, server.Expiries, server.NodeFailures
+		reading.ReadsOverRate, reading.WritesOverRate = server.ReadsOverRate, server.WritesOverRate
 	}
 	return reading
 }

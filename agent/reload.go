@@ -11,7 +11,8 @@ import (
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/localstate"
 )
 
@@ -67,7 +68,7 @@ type uniqueIDs map[string]config.Position
 
 func (u uniqueIDs) add(kind, id string, position config.Position) error {
 	if first, taken := u[id]; taken {
-		return catalog.Invalidf("%s ID %q is already defined at %s; give each its own id", kind, id, first)
+		return errkind.Invalidf("%s ID %q is already defined at %s; give each its own id", kind, id, first)
 	}
 	u[id] = position
 	return nil
@@ -154,12 +155,11 @@ func (a *Agent) takeUp(running, next *config.Config) {
 	a.resolver.SetOptions(resolverOptions(next))
 	a.web.handler.Reload(next)
 	if a.server != nil {
-		a.server.SetACL(serverOptions(next).ACL)
+		a.server.Reload(serverOptions(next).ACL, rateLimits(next))
 	}
 	if next.ACL.Enabled != running.ACL.Enabled || next.ACL.DefaultAllow != running.ACL.DefaultAllow {
 		a.resolver.Invalidate()
 	}
-	a.limits.rates.Set(rateLimits(next))
 	a.local.SetNode(a.node(next))
 	a.local.RetryRefused()
 	if a.options.LogLevel != nil {

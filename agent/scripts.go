@@ -5,8 +5,8 @@ import (
 	"sync"
 
 	"github.com/muster-registry/muster/agent/config"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 var scriptRefused = checks.Result{

@@ -47,10 +47,10 @@ func (a *Agent) stats() map[string]map[string]string {
 		},
 	}
 	if a.server != nil {
-		leader, self := a.server.Leader()
+		server := a.server.Stats()
 		stats["raft"] = a.server.RaftStats()
 		maps.Copy(stats["consul"], map[string]string{
-			"leader": strconv.FormatBool(self), "leader_addr": leader, "bootstrap": strconv.FormatBool(a.config.Bootstrap), "known_datacenters": "1",
+			"leader": strconv.FormatBool(server.Leads), "leader_addr": server.LeaderAddress, "bootstrap": strconv.FormatBool(a.config.Bootstrap), "known_datacenters": "1",
 		})
 	}
 	return stats

@@ -5,7 +5,7 @@ import (
 
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/agent/tokens"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func resolverOptions(c *config.Config) tokens.Options {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/internal/task"
 	"github.com/muster-registry/muster/internal/watch"
 )
 
@@ -36,7 +37,7 @@ func (a *Agent) restartWatches(watches []config.Watch) error {
 		})
 	}
 	a.stopWatches()
-	a.stopWatches = run(tasks...)
+	a.stopWatches = task.Start(tasks...)
 	return nil
 }
 

@@ -18,8 +18,8 @@ import (
 
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/agent/httpapi"
+	"github.com/muster-registry/muster/internal/coalesce"
 	"github.com/muster-registry/muster/internal/connlimit"
-	"github.com/muster-registry/muster/internal/cork"
 	"github.com/muster-registry/muster/internal/logs"
 )
 
@@ -132,7 +132,7 @@ func (a *Agent) listen(address config.ListenAddr, secure bool) (listener net.Lis
 		limit.Tell = a.tellRefusal
 	}
 	listener = a.limits.connections.Listen(listener, limit)
-	if listener = cork.Listen(listener); secure {
+	if listener = coalesce.Listen(listener); secure {
 		listener = tls.NewListener(listener, a.certs.HTTPS())
 	}
 	return listener, nil
@@ -146,7 +146,7 @@ func (a *Agent) tellRefusal(conn net.Conn, cause error) {
 }
 
 func connContext(ctx context.Context, conn net.Conn) context.Context {
-	return httpapi.ConnContext(cork.ConnContext(ctx, conn), conn)
+	return httpapi.ConnContext(coalesce.ConnContext(ctx, conn), conn)
 }
 
 func listenUnix(path string, settings config.UnixSockets) (net.Listener, error) {

@@ -6,7 +6,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // ErrBootstrapped refuses a second bootstrap.
@@ -53,8 +54,8 @@ func (t namedTable[R]) admit(kind string, record R, replaces uint64) (createInde
 		return 0, ErrOutOfTurn
 	}
 	var none R
-	if rival := t.byName.get(Fold(record.GetName())); rival != none && rival != old {
-		return 0, Invalidf("a %s named %q already exists", kind, rival.GetName())
+	if conflicting := t.byName.get(Fold(record.GetName())); conflicting != none && conflicting != old {
+		return 0, errkind.Invalidf("a %s named %q already exists", kind, conflicting.GetName())
 	}
 	return old.GetCreateIndex(), nil
 }

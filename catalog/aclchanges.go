@@ -3,7 +3,7 @@ package catalog
 import (
 	"slices"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // maxACLChanges is how many changes a State remembers. An agent that has missed more distrusts all that it has cached.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func afterCommand(s *State, command *pb.Command) (*State, error) {

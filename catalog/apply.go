@@ -2,29 +2,19 @@ package catalog
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 var (
-	// ErrInvalid marks a change that can never be made as it was asked for.
-	ErrInvalid = errors.New("invalid")
 	// ErrOutOfTurn marks a change that was decided on a state that has changed since.
 	ErrOutOfTurn = errors.New("another change came first")
 	// ErrUnknownCommand means that the entry is from a newer release. Skipping it would fork the catalog.
 	ErrUnknownCommand = errors.New("unknown command")
 )
-
-// Invalidf returns an error that wraps ErrInvalid, and has only the given text.
-func Invalidf(format string, args ...any) error { return invalidError{fmt.Errorf(format, args...)} }
-
-type invalidError struct{ error }
-
-func (invalidError) Is(target error) bool { return target == ErrInvalid }
 
 // Skip moves past an entry that is not the catalog's.
 func (t *Txn) Skip(index uint64) { t.Index = index }
@@ -93,7 +83,7 @@ func (t *Txn) sync(batch *pb.SyncCommand) error {
 	if batch.Recover {
 		t.setSerfHealth(name, 0)
 	}
-	t.editSession(name, func(session *pb.Session) {
+	t.editSyncState(name, func(session *pb.AgentSyncState) {
 		session.LastBatch, session.Refusals = batch.Batch, batch.Refusals
 		session.HighestVersion = max(session.HighestVersion, highest)
 	})
@@ -102,23 +92,23 @@ func (t *Txn) sync(batch *pb.SyncCommand) error {
 
 // checkTurn repeats the leader's checks: an entry from an earlier leader may have been applied since.
 func (t *Txn) checkTurn(batch *pb.SyncCommand) error {
-	session := t.Session(batch.Holder)
+	session := t.SyncState(batch.Holder)
 	if session.GetLastBatch() != batch.After {
 		return ErrOutOfTurn
 	}
-	var claim *pb.Node
+	var claimed *pb.Node
 	if len(batch.Edits) > 0 {
-		claim = batch.Edits[0].GetNode()
+		claimed = batch.Edits[0].GetNode()
 	}
-	if claim == nil {
+	if claimed == nil {
 		if session == nil {
 			return ErrOutOfTurn
 		}
 		return nil
 	}
-	for _, rival := range []*pb.Node{t.Node(claim.Name), t.NodeByID(claim.Id)} {
-		replaced := func(gone *pb.Owner) bool { return gone.Node == rival.Name && gone.Holder == rival.Holder }
-		if rival != nil && rival.Holder != batch.Holder && !slices.ContainsFunc(batch.Replaces, replaced) {
+	for _, conflicting := range []*pb.Node{t.Node(claimed.Name), t.NodeByID(claimed.Id)} {
+		replaced := func(gone *pb.Owner) bool { return gone.Node == conflicting.Name && gone.Holder == conflicting.Holder }
+		if conflicting != nil && conflicting.Holder != batch.Holder && !slices.ContainsFunc(batch.Replaces, replaced) {
 			return ErrOutOfTurn
 		}
 	}
@@ -160,7 +150,7 @@ func (t *Txn) setSerfHealth(node string, failedAt int64) {
 		check.Status, check.Output = pb.Status_CRITICAL, "Gossip has lost the agent, and no server hears from it"
 	}
 	t.putCheck(node, check)
-	t.editSession(node, func(session *pb.Session) { session.FailedAt = failedAt })
+	t.editSyncState(node, func(session *pb.AgentSyncState) { session.FailedAt = failedAt })
 }
 
 func (t *Txn) syncService(node string, service *pb.Service) {
@@ -180,7 +170,7 @@ func (t *Txn) syncCheck(node string, check *pb.Check) {
 	t.putCheck(node, check)
 }
 
-func (t *Txn) mark(mark *pb.Mark) {
+func (t *Txn) mark(mark *pb.ExpiryRecord) {
 	name := Fold(mark.Owner.GetNode())
 	row := t.checks.get(name, mark.CheckId)
 	old := row.check
@@ -195,12 +185,12 @@ func (t *Txn) mark(mark *pb.Mark) {
 	check := proto.CloneOf(old)
 	check.Expiry = mark.Expiry
 	t.storeCheck(name, checkRow{check, extended(row.history, t.time, check)})
-	t.editSession(name, func(session *pb.Session) { session.HighestVersion = max(session.HighestVersion, version) })
+	t.editSyncState(name, func(session *pb.AgentSyncState) { session.HighestVersion = max(session.HighestVersion, version) })
 }
 
-func (t *Txn) depart(departures *pb.Departures) {
+func (t *Txn) depart(departures *pb.NodeStatusChanges) {
 	for _, owner := range departures.Failed {
-		if t.owns(owner) && t.Session(owner.Holder).GetFailedAt() == 0 {
+		if t.owns(owner) && t.SyncState(owner.Holder).GetFailedAt() == 0 {
 			t.setSerfHealth(Fold(owner.Node), departures.Time)
 			t.disturb(Fold(owner.Node))
 		}

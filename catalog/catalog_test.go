@@ -6,7 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // history applies commands one to a Txn.
@@ -31,7 +32,7 @@ func (h *history) must(t *testing.T, command *pb.Command) Changes {
 
 // batch is the next one of the agent on a node, whose holder has the node's name.
 func (h *history) batch(node string, edits ...*pb.Edit) *pb.Command {
-	after := h.Session(node).GetLastBatch()
+	after := h.SyncState(node).GetLastBatch()
 	return &pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{Node: node, Holder: node, Batch: after + 1, After: after, Edits: edits}}}
 }
 
@@ -60,11 +61,11 @@ func TestBatchAppliesOnceAndInTurn(t *testing.T) {
 	ahead.GetSync().After = 9
 	h.must(t, h.batch("a", serviceEdit("cache")))
 	for name, command := range map[string]*pb.Command{"duplicate": duplicate, "ahead": ahead, "no node": h.batch("b", serviceEdit("db"))} {
-		if changes, err := h.apply(command); !errors.Is(err, ErrOutOfTurn) || changes.Places != nil {
-			t.Errorf("%s: %v, changing %v", name, err, changes.Places)
+		if changes, err := h.apply(command); !errors.Is(err, ErrOutOfTurn) || changes.Instances != nil {
+			t.Errorf("%s: %v, changing %v", name, err, changes.Instances)
 		}
 	}
-	if session := h.Session("a"); session.LastBatch != 2 || session.HighestVersion != 5 || h.Service("A", "cache") == nil || h.Service("a", "db") != nil {
+	if session := h.SyncState("a"); session.LastBatch != 2 || session.HighestVersion != 5 || h.Service("A", "cache") == nil || h.Service("a", "db") != nil {
 		t.Errorf("session %v, keys %q", session, h.Keys(Topic{Kind: pb.TopicKind_TOPIC_INSTANCES}))
 	}
 	if _, err := h.apply(&pb.Command{}); !errors.Is(err, ErrUnknownCommand) {
@@ -81,10 +82,10 @@ func TestTakeoverMustNameItsPredecessor(t *testing.T) {
 	}
 	claim.GetSync().Replaces = []*pb.Owner{{Node: "a", Holder: "a"}}
 	changes := h.must(t, claim)
-	if !slices.Equal(changes.Holders, []HolderChange{{"a", false}, {"heir", true}}) || h.Service("a", "web") != nil || h.Session("a") != nil {
+	if !slices.Equal(changes.Holders, []HolderChange{{"a", false}, {"heir", true}}) || h.Service("a", "web") != nil || h.SyncState("a") != nil {
 		t.Errorf("holders %v, service %v", changes.Holders, h.Service("a", "web"))
 	}
-	h.must(t, &pb.Command{Change: &pb.Command_Departures{Departures: &pb.Departures{Left: claim.GetSync().Replaces}}})
+	h.must(t, &pb.Command{Change: &pb.Command_Departures{Departures: &pb.NodeStatusChanges{Left: claim.GetSync().Replaces}}})
 	if h.NodeOf("heir") == nil {
 		t.Error("the old agent's departure removed the new one's node")
 	}
@@ -114,7 +115,7 @@ func TestFailureIsRecordedUntilItsAgentRecovers(t *testing.T) {
 			t.Fatalf("checks %v, want two, with serfHealth %v", checks, status)
 		}
 	}
-	h.must(t, &pb.Command{Change: &pb.Command_Departures{Departures: &pb.Departures{Failed: []*pb.Owner{{Node: "a", Holder: "a"}}, Time: 1}}})
+	h.must(t, &pb.Command{Change: &pb.Command_Departures{Departures: &pb.NodeStatusChanges{Failed: []*pb.Owner{{Node: "a", Holder: "a"}}, Time: 1}}})
 	want(pb.Status_CRITICAL)
 	h.must(t, h.batch("a", nodeEdit("a"), checkEdit("fine", 6)))
 	h.must(t, &pb.Command{Change: &pb.Command_Deregister{Deregister: &pb.Deregistration{Node: "a", CheckId: SerfCheckID}}})
@@ -128,11 +129,11 @@ func TestFailureIsRecordedUntilItsAgentRecovers(t *testing.T) {
 func TestMarks(t *testing.T) {
 	h := withWeb(t)
 	mark := func(holder string, floor, judged, overruledBy uint64) *pb.Command {
-		m := &pb.Mark{Owner: &pb.Owner{Node: "a", Holder: holder}, CheckId: "ttl", Floor: floor, OverruledBy: overruledBy}
+		m := &pb.ExpiryRecord{Owner: &pb.Owner{Node: "a", Holder: holder}, CheckId: "ttl", Floor: floor, OverruledBy: overruledBy}
 		if judged != 0 {
 			m.Expiry = &pb.Expiry{Version: judged}
 		}
-		return &pb.Command{Change: &pb.Command_Marks{Marks: &pb.Marks{Marks: []*pb.Mark{m}}}}
+		return &pb.Command{Change: &pb.Command_Marks{Marks: &pb.ExpiryRecords{Marks: []*pb.ExpiryRecord{m}}}}
 	}
 	step := func(name string, command *pb.Command, want uint64) {
 		t.Helper()
@@ -190,7 +191,7 @@ func TestValidationNamesTheField(t *testing.T) {
 		"Status":            ValidateCheck(&pb.Check{Id: "c"}),
 		"Output":            ValidateCheck(&pb.Check{Id: "c", Status: pb.Status_PASSING, Output: strings.Repeat("x", MaxOutputBytes+1)}),
 	} {
-		if !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), want) {
+		if !errors.Is(err, errkind.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}

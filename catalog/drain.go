@@ -5,7 +5,8 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 const (
@@ -60,7 +61,7 @@ func (s *State) NodesWith(service, id string) (nodes []string) {
 // ValidateDrain is like ValidateNode.
 func ValidateDrain(d *pb.Drain) error {
 	if (d.GetServiceName() == "") != (d.GetServiceId() == "") || d.GetNode() == "" && d.GetServiceId() == "" {
-		return Invalidf("name a Node, or a Service and a ServiceID")
+		return errkind.Invalidf("name a Node, or a Service and a ServiceID")
 	}
 	return validText("Reason", d.Reason, MaxTagBytes)
 }
@@ -84,7 +85,7 @@ func (t *Txn) changeDrain(change *pb.DrainChange) error {
 	case change.Undo:
 		t.drains.remove(node, drain.ServiceId)
 	case t.drains.get(node, drain.ServiceId) == nil && t.drains.size >= MaxDrains:
-		return Invalidf("there are %d drains, which is the limit; undo those that are no longer needed", MaxDrains)
+		return errkind.Invalidf("there are %d drains, which is the limit; undo those that are no longer needed", MaxDrains)
 	default:
 		drain.Time, drain.Index = t.time, t.Index
 		t.drains.set(node, drain.ServiceId, drain)

@@ -1,7 +1,8 @@
 package catalog
 
 import (
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // CheckRegistration reports why a valid registration cannot be applied to this State.
@@ -9,15 +10,15 @@ func (s *State) CheckRegistration(r *pb.Registration) error {
 	old := s.Node(r.Node.Name)
 	if old == nil || !r.SkipNodeUpdate {
 		if r.Node.Address == "" {
-			return Invalidf("node %q needs an Address", r.Node.Name)
+			return errkind.Invalidf("node %q needs an Address", r.Node.Name)
 		}
 		if other := s.NodeByID(r.Node.Id); other != nil && other != old {
-			return Invalidf("node ID %s belongs to node %q; deregister that node first", r.Node.Id, other.Name)
+			return errkind.Invalidf("node ID %s belongs to node %q; deregister that node first", r.Node.Id, other.Name)
 		}
 	}
 	for _, check := range r.Checks {
 		if id := check.ServiceId; id != "" && id != r.Service.GetId() && s.Service(r.Node.Name, id) == nil {
-			return Invalidf("check %q is for service ID %q, which node %q does not have", check.Id, id, r.Node.Name)
+			return errkind.Invalidf("check %q is for service ID %q, which node %q does not have", check.Id, id, r.Node.Name)
 		}
 	}
 	return nil

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func TestHistoryHoldsOnlyChangesAndSurvivesASnapshot(t *testing.T) {

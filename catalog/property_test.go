@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 var (
@@ -34,10 +34,10 @@ func randomCommand(rng *rand.Rand, s *State) *pb.Command {
 		return &pb.Command{Change: &pb.Command_Deregister{Deregister: &pb.Deregistration{Node: name, ServiceId: check.ServiceId, CheckId: pick(rng, "", check.Id, SerfCheckID)}}}
 	case 3:
 		owners := []*pb.Owner{owner}
-		return &pb.Command{Change: &pb.Command_Departures{Departures: pick(rng, &pb.Departures{Failed: owners, Time: 1}, &pb.Departures{Left: owners})}}
+		return &pb.Command{Change: &pb.Command_Departures{Departures: pick(rng, &pb.NodeStatusChanges{Failed: owners, Time: 1}, &pb.NodeStatusChanges{Left: owners})}}
 	case 4:
-		mark := &pb.Mark{Owner: owner, CheckId: check.Id, Expiry: pick(rng, nil, &pb.Expiry{Version: s.Index}), OverruledBy: s.Index}
-		return &pb.Command{Change: &pb.Command_Marks{Marks: &pb.Marks{Marks: []*pb.Mark{mark}}}}
+		mark := &pb.ExpiryRecord{Owner: owner, CheckId: check.Id, Expiry: pick(rng, nil, &pb.Expiry{Version: s.Index}), OverruledBy: s.Index}
+		return &pb.Command{Change: &pb.Command_Marks{Marks: &pb.ExpiryRecords{Marks: []*pb.ExpiryRecord{mark}}}}
 	case 5:
 		change := pick(rng,
 			&pb.ACLChange{Change: &pb.ACLChange_Token{Token: &pb.Token{AccessorId: service.Id, SecretId: check.Id}}},
@@ -47,7 +47,7 @@ func randomCommand(rng *rand.Rand, s *State) *pb.Command {
 		return &pb.Command{Change: &pb.Command_Acl{Acl: change}}
 	}
 	holder := Holder(name, []byte(pick(rng, "old", "old", "old", "new")))
-	batch := &pb.SyncCommand{Node: name, Holder: holder, Batch: s.Index + 1, After: s.Session(holder).GetLastBatch(), Recover: rng.IntN(3) == 0}
+	batch := &pb.SyncCommand{Node: name, Holder: holder, Batch: s.Index + 1, After: s.SyncState(holder).GetLastBatch(), Recover: rng.IntN(3) == 0}
 	if owner.Holder != holder {
 		batch.Replaces = []*pb.Owner{owner}
 	}
@@ -111,11 +111,11 @@ func TestFollowingChangesGivesTheSameAsReadingAfresh(t *testing.T) {
 			meanwhile := make(chan map[topicKey]string, 1)
 			go func() { meanwhile <- entries(t, old) }()
 			changes, err := h.apply(command)
-			if !maps.Equal(<-meanwhile, before) || !maps.Equal(entries(t, old), before) || err != nil && changes.Places != nil {
+			if !maps.Equal(<-meanwhile, before) || !maps.Equal(entries(t, old), before) || err != nil && changes.Instances != nil {
 				t.Fatalf("%s: the old State changed, or a refused command did something (%v)", when, err)
 			}
 
-			for _, place := range changes.Places {
+			for _, place := range changes.Instances {
 				for topic, key := range place.Topics() {
 					delete(followed, topicKey{topic, key})
 					if entry := topic.Narrow(h.Entry(topic, key)); entry != nil && slices.Contains(someTopics(), topic) {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // Restore builds a State from the records of a Snapshot. Every topic then has the snapshot's index.
@@ -52,7 +52,7 @@ func (r *restorer) add(record *pb.SnapshotRecord) error {
 		r.Index, r.Epoch, r.ACLIndex, r.BootstrapIndex = header.Index, header.Epoch, header.AclIndex, header.BootstrapIndex
 		r.changeIndex, r.nodesIndex, r.removalIndex = r.Index, r.Index, r.Index
 		if r.Level = Level(header.Level); r.Level > MaxLevel {
-			return fmt.Errorf("was %w (feature level %d; this one goes up to %d)", seal.ErrNewer, r.Level, MaxLevel)
+			return fmt.Errorf("was %w (feature level %d; this one goes up to %d)", envelope.ErrNewer, r.Level, MaxLevel)
 		}
 	case *pb.SnapshotRecord_Node:
 		r.node, r.changes = Fold(record.Node.Name), Changes{}

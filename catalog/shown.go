@@ -3,7 +3,7 @@ package catalog
 import (
 	"google.golang.org/protobuf/proto"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // The outputs of checks that readers are shown otherwise than they are stored.

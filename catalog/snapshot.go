@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // Items share a record up to either bound. A record for each would take longer to read than the items do.
@@ -98,19 +98,19 @@ func (l lastByName) save(s *pb.Service) *pb.SavedService {
 	}}
 }
 
-// Reborn returns the same records as the start of a new epoch, at an index of at least index.
-func (s *State) Reborn(epoch, index uint64) *State {
+// WithEpoch returns the same records as the start of a new epoch, at an index of at least index.
+func (s *State) WithEpoch(epoch, index uint64) *State {
 	reborn := *s
 	reborn.Epoch, reborn.Index = epoch, max(s.Index, index)
 	return &reborn
 }
 
-// Census counts the records of each kind.
-type Census struct{ Nodes, Agents, Services, Checks, Drains, Tokens, Policies, Roles int }
+// Counts counts the records of each kind.
+type Counts struct{ Nodes, Agents, Services, Checks, Drains, Tokens, Policies, Roles int }
 
-// Census takes no longer for a large catalog than for a small one.
-func (s *State) Census() Census {
-	return Census{
+// Counts takes no longer for a large catalog than for a small one.
+func (s *State) Counts() Counts {
+	return Counts{
 		Nodes: s.nodes.len(), Agents: s.nodesByHolder.len(), Services: s.services.size, Checks: s.checks.size, Drains: s.drains.size,
 		Tokens: s.tokens.len(), Policies: s.policies.byID.len(), Roles: s.roles.byID.len(),
 	}

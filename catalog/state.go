@@ -6,7 +6,7 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // The records that the catalog keeps for an agent's node by itself, under the names that Consul's clients look for.
@@ -52,8 +52,8 @@ type State struct {
 
 type nodeRow struct {
 	node    *pb.Node
-	session *pb.Session // nil on an external node
-	index   uint64      // of the last change to the node or anything on it
+	session *pb.AgentSyncState // nil on an external node
+	index   uint64             // of the last change to the node or anything on it
 }
 
 type checkRow struct {
@@ -102,14 +102,14 @@ func (s *State) NodeByID(id string) *pb.Node { return s.Node(s.nodesByID.get(Fol
 // NodeOf finds the node that an agent holds.
 func (s *State) NodeOf(holder string) *pb.Node { return s.Node(s.nodesByHolder.get(holder)) }
 
-// Session is what the catalog remembers of an agent, if the agent holds a node.
-func (s *State) Session(holder string) *pb.Session {
+// SyncState is what the catalog remembers of an agent, if the agent holds a node.
+func (s *State) SyncState(holder string) *pb.AgentSyncState {
 	return s.nodes.get(s.nodesByHolder.get(holder)).session
 }
 
 // Agents yields the nodes that have an agent.
-func (s *State) Agents() iter.Seq2[*pb.Node, *pb.Session] {
-	return func(yield func(*pb.Node, *pb.Session) bool) {
+func (s *State) Agents() iter.Seq2[*pb.Node, *pb.AgentSyncState] {
+	return func(yield func(*pb.Node, *pb.AgentSyncState) bool) {
 		for row := range s.nodes.values() {
 			if row.session != nil && !yield(row.node, row.session) {
 				return

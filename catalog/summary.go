@@ -3,7 +3,8 @@ package catalog
 import (
 	"iter"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // ItemKey names one of the things that an agent owns: its node, a service or a check.
@@ -89,7 +90,7 @@ func ValidateSummary(m *pb.ItemSummary) error {
 	named := key.ID != "" && (key.Kind == pb.ItemKind_SERVICE || key.Kind == pb.ItemKind_CHECK)
 	knownStatus := m.Status == pb.Status_STATUS_UNSET || m.Status.Word() != ""
 	if key != NodeKey && !named || key.builtIn() || !knownStatus || max(len(m.Id), len(m.ServiceId)) > 2*MaxNameBytes {
-		return Invalidf("the summary of item %.64q is malformed", m.Id)
+		return errkind.Invalidf("the summary of item %.64q is malformed", m.Id)
 	}
 	return nil
 }

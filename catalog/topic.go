@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // AnyState names the topic of all checks, whatever their status.
@@ -32,10 +32,10 @@ func (t Topic) RepeatsNodeChecks() bool {
 }
 
 // Key is that of the place's entry in any topic but that of names.
-func (p Place) Key() string { return pair(p.Node, p.ServiceID) }
+func (p InstanceRef) Key() string { return pair(p.Node, p.ServiceID) }
 
 // Topics yields each topic that may have an entry for the place, with that entry's key.
-func (p Place) Topics() iter.Seq2[Topic, string] {
+func (p InstanceRef) Topics() iter.Seq2[Topic, string] {
 	return func(yield func(Topic, string) bool) {
 		k := p.Key()
 		both := func(kind pb.TopicKind, name string) bool {
@@ -57,9 +57,9 @@ func (p Place) Topics() iter.Seq2[Topic, string] {
 	}
 }
 
-// PlacesOf yields every place whose entry shows an item of an agent.
-func (s *State) PlacesOf(holder string, key ItemKey) iter.Seq[Place] {
-	return func(yield func(Place) bool) {
+// InstancesOf yields every place whose entry shows an item of an agent.
+func (s *State) InstancesOf(holder string, key ItemKey) iter.Seq[InstanceRef] {
+	return func(yield func(InstanceRef) bool) {
 		node := s.NodeOf(holder)
 		name, serviceID := Fold(node.GetName()), key.ID
 		if key.Kind == pb.ItemKind_CHECK {
@@ -73,11 +73,11 @@ func (s *State) PlacesOf(holder string, key ItemKey) iter.Seq[Place] {
 		if node == nil || serviceID != "" && own == nil {
 			return
 		}
-		if !yield(Place{name, node.Id, own.GetId(), own.GetName()}) || own != nil {
+		if !yield(InstanceRef{name, node.Id, own.GetId(), own.GetName()}) || own != nil {
 			return
 		}
 		for service := range s.services.values(name) {
-			if !yield(Place{name, node.Id, service.Id, service.Name}) {
+			if !yield(InstanceRef{name, node.Id, service.Id, service.Name}) {
 				return
 			}
 		}

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // Txn builds the next State. It keeps the records that it is given, which must not be used again.
@@ -22,7 +22,7 @@ type Txn struct {
 
 // Changes is what a Txn did, for those who follow the catalog.
 type Changes struct {
-	Places []Place
+	Instances []InstanceRef
 	// Checks, Items and Holders cover only the nodes of agents, in the order of the changes.
 	Checks  []CheckChange
 	Items   []ItemChange
@@ -31,8 +31,8 @@ type Changes struct {
 	Disturbed []string
 }
 
-// Place is a service instance or, with no service, a node itself.
-type Place struct {
+// InstanceRef is a service instance or, with no service, a node itself.
+type InstanceRef struct {
 	// Node is folded.
 	Node, NodeID           string
 	ServiceID, ServiceName string
@@ -78,9 +78,9 @@ func (t *Txn) touch(node string, service *pb.Service) {
 		t.nodes.set(node, row)
 	}
 	t.changeIndex = t.Index
-	place := Place{Node: node, NodeID: row.node.Id, ServiceID: service.GetId(), ServiceName: service.GetName()}
-	if places := t.changes.Places; len(places) == 0 || places[len(places)-1] != place {
-		t.changes.Places = append(t.changes.Places, place)
+	place := InstanceRef{Node: node, NodeID: row.node.Id, ServiceID: service.GetId(), ServiceName: service.GetName()}
+	if places := t.changes.Instances; len(places) == 0 || places[len(places)-1] != place {
+		t.changes.Instances = append(t.changes.Instances, place)
 	}
 	if service == nil {
 		t.wholeNodes[node] = struct{}{}
@@ -121,7 +121,7 @@ func (t *Txn) storeNode(node *pb.Node) {
 	name := Fold(node.Name)
 	row := t.nodes.get(name)
 	if row.node == nil && node.Holder != "" {
-		row.session = &pb.Session{}
+		row.session = &pb.AgentSyncState{}
 		t.nodesByHolder.set(node.Holder, name)
 		t.changes.Holders = append(t.changes.Holders, HolderChange{node.Holder, true})
 	}
@@ -159,11 +159,11 @@ func (t *Txn) removeNode(name string) {
 	}
 }
 
-// editSession changes a copy of the session of a node, if it has one.
-func (t *Txn) editSession(node string, edit func(*pb.Session)) {
+// editSyncState changes a copy of the session of a node, if it has one.
+func (t *Txn) editSyncState(node string, edit func(*pb.AgentSyncState)) {
 	if row := t.nodes.get(node); row.session != nil {
 		old := row.session
-		row.session = &pb.Session{
+		row.session = &pb.AgentSyncState{
 			LastBatch: old.LastBatch, Refusals: old.Refusals, HighestVersion: old.HighestVersion,
 			Disturbed: old.Disturbed, FailedAt: old.FailedAt,
 		}
@@ -174,7 +174,7 @@ func (t *Txn) editSession(node string, edit func(*pb.Session)) {
 
 // disturb tells a node's agent to compare its state with the catalog's.
 func (t *Txn) disturb(node string) {
-	t.editSession(node, func(session *pb.Session) {
+	t.editSyncState(node, func(session *pb.AgentSyncState) {
 		session.Disturbed = t.Index
 		t.changes.Disturbed = append(t.changes.Disturbed, t.nodes.get(node).node.Holder)
 	})

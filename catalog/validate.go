@@ -7,7 +7,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // The limits on one record, and on one node. Agents enforce them at the door, and servers again.
@@ -33,13 +34,13 @@ var (
 // IsUUID reports whether id is a UUID in lower case.
 func IsUUID(id string) bool { return uuidPattern.MatchString(id) }
 
-// ValidateNode returns an ErrInvalid that names the first field at fault, as do ValidateService and ValidateCheck.
+// ValidateNode returns an errkind.ErrInvalid that names the first field at fault, as do ValidateService and ValidateCheck.
 func ValidateNode(n *pb.Node) error {
 	if n.GetId() != "" && !IsUUID(n.Id) {
-		return Invalidf("node ID %.64q is not a UUID", n.Id)
+		return errkind.Invalidf("node ID %.64q is not a UUID", n.Id)
 	}
 	if len(n.GetTaggedAddresses()) > MaxTaggedAddresses {
-		return Invalidf("TaggedAddresses has %d entries; the limit is %d", len(n.TaggedAddresses), MaxTaggedAddresses)
+		return errkind.Invalidf("TaggedAddresses has %d entries; the limit is %d", len(n.TaggedAddresses), MaxTaggedAddresses)
 	}
 	for name, address := range n.GetTaggedAddresses() {
 		if err := cmp.Or(validName("a key of TaggedAddresses", name), validText("a tagged address", address, MaxNameBytes)); err != nil {
@@ -53,11 +54,11 @@ func ValidateNode(n *pb.Node) error {
 func ValidateService(s *pb.Service) error {
 	switch {
 	case len(s.Tags) > MaxTags:
-		return Invalidf("Tags has %d entries; the limit is %d", len(s.Tags), MaxTags)
+		return errkind.Invalidf("Tags has %d entries; the limit is %d", len(s.Tags), MaxTags)
 	case len(s.TaggedAddresses) > MaxTaggedAddresses:
-		return Invalidf("TaggedAddresses has %d entries; the limit is %d", len(s.TaggedAddresses), MaxTaggedAddresses)
+		return errkind.Invalidf("TaggedAddresses has %d entries; the limit is %d", len(s.TaggedAddresses), MaxTaggedAddresses)
 	case s.PassingWeight < 1 || s.PassingWeight > 65535 || s.WarningWeight > 65535:
-		return Invalidf("Weights must have Passing from 1 to 65535 and Warning from 0 to 65535")
+		return errkind.Invalidf("Weights must have Passing from 1 to 65535 and Warning from 0 to 65535")
 	}
 	for _, tag := range s.Tags {
 		if err := validText("a tag", tag, MaxTagBytes); err != nil {
@@ -76,15 +77,15 @@ func ValidateService(s *pb.Service) error {
 // ValidateCheck is like ValidateNode.
 func ValidateCheck(c *pb.Check) error {
 	if c.Status.Word() == "" {
-		return Invalidf("Status must be passing, warning or critical")
+		return errkind.Invalidf("Status must be passing, warning or critical")
 	}
 	// The ID and name of a service's check are made from the service's, with a little added.
 	const limit = MaxNameBytes + 64
 	if c.Id == "" || strings.ContainsRune(c.Id, 0) {
-		return Invalidf("a check needs a Name or an ID, with no NUL in it")
+		return errkind.Invalidf("a check needs a Name or an ID, with no NUL in it")
 	}
 	if IsDrainCheck(c.Id) {
-		return Invalidf("check ID %.64q is reserved", c.Id)
+		return errkind.Invalidf("check ID %.64q is reserved", c.Id)
 	}
 	return cmp.Or(validText("the check's ID", c.Id, limit), validText("the check's name", c.Name, limit),
 		validText("ServiceID", c.ServiceId, MaxNameBytes), validText("Notes", c.Notes, MaxNotesBytes),
@@ -93,21 +94,21 @@ func ValidateCheck(c *pb.Check) error {
 
 func validAddress(address string, port uint32) error {
 	if port > 65535 {
-		return Invalidf("Port must be from 0 to 65535")
+		return errkind.Invalidf("Port must be from 0 to 65535")
 	}
 	if ip, err := netip.ParseAddr(strings.Trim(address, "[]")); err == nil && ip.IsUnspecified() {
-		return Invalidf("Address %s cannot be connected to; leave it out to use the node's", address)
+		return errkind.Invalidf("Address %s cannot be connected to; leave it out to use the node's", address)
 	}
 	return validText("Address", address, MaxNameBytes)
 }
 
 func validMeta(field string, meta map[string]string) error {
 	if len(meta) > MaxMetaPairs {
-		return Invalidf("%s has %d pairs; the limit is %d", field, len(meta), MaxMetaPairs)
+		return errkind.Invalidf("%s has %d pairs; the limit is %d", field, len(meta), MaxMetaPairs)
 	}
 	for k, value := range meta {
 		if len(k) > MaxMetaKeyBytes || !metaKeyPattern.MatchString(k) {
-			return Invalidf("%s key %.64q must be 1 to %d letters, digits, dashes or underscores", field, k, MaxMetaKeyBytes)
+			return errkind.Invalidf("%s key %.64q must be 1 to %d letters, digits, dashes or underscores", field, k, MaxMetaKeyBytes)
 		}
 		if err := validText(field+"."+k, value, MaxMetaValueBytes); err != nil {
 			return err
@@ -119,9 +120,9 @@ func validMeta(field string, meta map[string]string) error {
 func validName(field, name string) error {
 	switch {
 	case name == "":
-		return Invalidf("%s is missing", field)
+		return errkind.Invalidf("%s is missing", field)
 	case strings.ContainsRune(name, 0):
-		return Invalidf("%s holds a NUL character", field)
+		return errkind.Invalidf("%s holds a NUL character", field)
 	}
 	return validText(field, name, MaxNameBytes)
 }
@@ -129,9 +130,9 @@ func validName(field, name string) error {
 func validText(field, text string, limit int) error {
 	switch {
 	case len(text) > limit:
-		return Invalidf("%s is %d bytes long; the limit is %d", field, len(text), limit)
+		return errkind.Invalidf("%s is %d bytes long; the limit is %d", field, len(text), limit)
 	case !utf8.ValidString(text):
-		return Invalidf("%s is not valid UTF-8", field)
+		return errkind.Invalidf("%s is not valid UTF-8", field)
 	}
 	return nil
 }

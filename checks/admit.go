@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 const (

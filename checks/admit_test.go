@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // crowd is a runner that is short of files. Targets that start with "bad" hang while hanging is set, and "slow" takes 3 s.

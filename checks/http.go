@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // userAgent is Consul's, because firewalls and log filters are set up to know it.

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func script(line string, args ...string) *pb.CheckDefinition {

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // A batch is full at either bound. A service and its checks count as one item, and are never split.
@@ -27,8 +27,8 @@ const (
 	urgencies
 )
 
-// flight is a batch that awaits its result.
-type flight struct {
+// pendingBatch is a batch that awaits its result.
+type pendingBatch struct {
 	batch      *pb.Batch
 	bytes      int
 	sent       map[*item]*pb.Held // what the catalog will hold for each item that it takes
@@ -49,8 +49,8 @@ func (s *State) worthGathering() bool {
 	return s.saving+len(s.pending.services) > 0 && ready[theNode].Len()+ready[badNews].Len() == 0 && ready[definitions].Len() < maxBatchItems
 }
 
-// nextFlight takes the most urgent of the ready items. It returns nil if there is nothing to send.
-func (s *State) nextFlight(now time.Time) *flight {
+// nextBatch takes the most urgent of the ready items. It returns nil if there is nothing to send.
+func (s *State) nextBatch(now time.Time) *pendingBatch {
 	t := s.tracker
 	node := t.items[catalog.NodeKey]
 	if node.held == 0 && !node.ready() {
@@ -61,13 +61,13 @@ func (s *State) nextFlight(now time.Time) *flight {
 	}
 	s.sortFresh()
 
-	f := &flight{
+	f := &pendingBatch{
 		batch: &pb.Batch{Epoch: t.epoch, Id: t.lastMade + 1, After: t.lastBatch, Recover: t.failed},
 		sent:  map[*item]*pb.Held{}, aclChanges: t.aclChanges,
 	}
 	for u := range urgencies {
 		for it := first(&t.sorted[u]); it != nil; it = first(&t.sorted[u]) {
-			if !s.board(now, f, it) {
+			if !s.add(now, f, it) {
 				f.batch.Recover = t.failed && u > badNews
 				return f
 			}
@@ -99,8 +99,8 @@ func (s *State) listed(serviceID string) bool {
 	return serviceID == "" || s.tracker.item(catalog.ServiceKey(serviceID)).held != 0
 }
 
-// board takes an item off its list, and adds it to the batch if the catalog needs it. It returns false if there is no room.
-func (s *State) board(now time.Time, f *flight, it *item) bool {
+// add takes an item off its list, and adds it to the batch if the catalog needs it. It returns false if there is no room.
+func (s *State) add(now time.Time, f *pendingBatch, it *item) bool {
 	entry, wanted := s.describe(it)
 	if c := s.live.checks[it.key.ID]; it.key.Kind == pb.ItemKind_CHECK && c != nil && !s.listed(c.ServiceId) {
 		// Its service is refused. The check will go with it, and until then has no place in the catalog.
@@ -130,9 +130,9 @@ func (s *State) board(now time.Time, f *flight, it *item) bool {
 		return false
 	}
 	f.batch.Items, f.bytes = append(f.batch.Items, entry), f.bytes+size
-	for boarded, held := range sent {
-		s.tracker.unqueue(boarded)
-		f.sent[boarded], boarded.inFlight = held, true
+	for added, held := range sent {
+		s.tracker.unqueue(added)
+		f.sent[added], added.inFlight = held, true
 	}
 	return true
 }
@@ -164,8 +164,8 @@ func (s *State) describe(it *item) (*pb.Item, *pb.Held) {
 	}
 }
 
-// land takes a batch's result.
-func (s *State) land(now time.Time, f *flight, result *pb.BatchResult) {
+// applyResult takes a batch's result.
+func (s *State) applyResult(now time.Time, f *pendingBatch, result *pb.BatchResult) {
 	t := s.tracker
 	refusals := make(map[catalog.ItemKey]*pb.Refusal, len(result.Refusals))
 	for _, refusal := range result.Refusals {

@@ -9,10 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
-	"github.com/muster-registry/muster/server/lease"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
+	"github.com/muster-registry/muster/internal/rpcclient"
 )
 
 // obliging is a cluster that takes every batch at once, and tells how many items each had.
@@ -48,7 +49,7 @@ func BenchmarkAgent(b *testing.B) {
 	}
 	for _, size := range []int{2000, 20_000} {
 		own, quiet, cluster := clock.New(), slog.New(slog.DiscardHandler), &obliging{items: make(chan int)}
-		s := NewVolatile(Options{NodeName: "node", OutputLimit: 4096, Clock: own, Logger: quiet, Leases: rpc.NewClient(own, rpc.Dialer{}, lease.DefaultNodeTTL, quiet), Tokens: &rig{}})
+		s := New(Options{NodeName: "node", OutputLimit: 4096, Clock: own, Logger: quiet, Leases: rpcclient.New(own, rpc.Dialer{}, lease.DefaultNodeTTL, quiet), Tokens: &rig{}}, noDisk{})
 		s.Start(&pb.Node{Name: "node"})
 		ctx, cancel := context.WithCancel(b.Context())
 		var running sync.WaitGroup
@@ -91,3 +92,9 @@ func BenchmarkAgent(b *testing.B) {
 		running.Wait()
 	}
 }
+
+// noDisk stores nothing.
+type noDisk struct{}
+
+func (noDisk) Commit(Writes) error { return nil }
+func (noDisk) Close() error        { return nil }

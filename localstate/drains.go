@@ -6,7 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // drains are this node's, as the best-informed server last told them. They are saved, so that a restart does not lift them.
@@ -23,8 +23,8 @@ func newDrains(list []*pb.Drain, index uint64) drains {
 	return d
 }
 
-// hearDrains takes the drains from a server's news, unless that server is behind another.
-func (s *State) hearDrains(news *pb.News) {
+// takeDrains takes the drains from a server's news, unless that server is behind another.
+func (s *State) takeDrains(news *pb.ClusterStatus) {
 	leads := news.Leader == news.Server.GetId()
 	if news.DrainsIndex == 0 || news.DrainsIndex < s.drains.index && !leads {
 		return

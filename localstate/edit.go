@@ -7,8 +7,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // edit is one caller's changes to the draft, which are made together or not at all.
@@ -49,11 +50,11 @@ func (s *State) change(ctx context.Context, apply func(*edit) error) error {
 
 func (e *edit) checkLimits() error {
 	if len(e.draft.services)+len(e.draft.checks) > catalog.MaxItemsPerNode {
-		return catalog.Invalidf("this node would have more than %d services and checks", catalog.MaxItemsPerNode)
+		return errkind.Invalidf("this node would have more than %d services and checks", catalog.MaxItemsPerNode)
 	}
 	for id := range e.oldChecks {
 		if c := e.draft.checks[id]; c != nil && c.ServiceId != "" && len(e.draft.owned[c.ServiceId]) > catalog.MaxChecksPerService {
-			return catalog.Invalidf("service %q would have more than %d checks", c.ServiceId, catalog.MaxChecksPerService)
+			return errkind.Invalidf("service %q would have more than %d checks", c.ServiceId, catalog.MaxChecksPerService)
 		}
 	}
 	return nil
@@ -113,12 +114,12 @@ func (e *edit) removeService(id string) {
 func (e *edit) putCheck(given Check) error {
 	def := given.Definition
 	if def.ServiceId != "" && e.draft.services[def.ServiceId] == nil {
-		return notFoundf("check %q is for service ID %q, which this agent does not have", def.Id, def.ServiceId)
+		return errkind.Errorf(errkind.ErrNotFound, "check %q is for service ID %q, which this agent does not have", def.Id, def.ServiceId)
 	}
 	old := e.draft.checks[def.Id]
 	if old != nil && old.ServiceId != def.ServiceId {
 		// Moving it would leave its owner without a check, and so passing.
-		return conflictf("check ID %q belongs to %s; deregister it or choose another ID", def.Id, owner(old.ServiceId))
+		return errkind.Errorf(errkind.ErrConflict, "check ID %q belongs to %s; deregister it or choose another ID", def.Id, owner(old.ServiceId))
 	}
 	if old == nil || !checks.SameTarget(old.Definition, def.Definition) {
 		status := given.Status

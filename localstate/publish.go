@@ -7,9 +7,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
-	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // publishService makes a service live, or removes it if it is nil. Do so before its checks.

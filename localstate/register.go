@@ -12,8 +12,9 @@ import (
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // The IDs of the checks that stand for maintenance.
@@ -55,7 +56,7 @@ type Check struct {
 // Validate reports what the servers would refuse.
 func (s Service) Validate() error {
 	if s.Definition.Service.Id == catalog.ServerServiceName {
-		return catalog.Invalidf("service ID %q is reserved for the servers", catalog.ServerServiceName)
+		return errkind.Invalidf("service ID %q is reserved for the servers", catalog.ServerServiceName)
 	}
 	if err := cmp.Or(catalog.ValidateService(s.Definition.Service), validToken(s.Definition.Token)); err != nil {
 		return err
@@ -66,10 +67,10 @@ func (s Service) Validate() error {
 			return err
 		}
 		if c.Definition.ServiceId != s.Definition.Service.Id {
-			return catalog.Invalidf("check %q is defined with service %q, but is for %s", c.Definition.Id, s.Definition.Service.Id, owner(c.Definition.ServiceId))
+			return errkind.Invalidf("check %q is defined with service %q, but is for %s", c.Definition.Id, s.Definition.Service.Id, owner(c.Definition.ServiceId))
 		}
 		if seen[c.Definition.Id] {
-			return catalog.Invalidf("two checks have the ID %q", c.Definition.Id)
+			return errkind.Invalidf("two checks have the ID %q", c.Definition.Id)
 		}
 		seen[c.Definition.Id] = true
 	}
@@ -79,7 +80,7 @@ func (s Service) Validate() error {
 // Validate reports what the servers would refuse.
 func (c Check) Validate() error {
 	if id := c.Definition.Id; id == catalog.SerfCheckID || id == NodeMaintenanceID || strings.HasPrefix(id, ServiceMaintenancePrefix) {
-		return catalog.Invalidf("check ID %q is reserved", id)
+		return errkind.Invalidf("check ID %q is reserved", id)
 	}
 	return validCheck(c.Definition)
 }
@@ -168,7 +169,7 @@ func (s *State) RemoveCheck(ctx context.Context, caller Caller, id string) error
 	return s.change(ctx, func(e *edit) error {
 		c := e.draft.checks[id]
 		if c == nil {
-			return notFoundf("Unknown check ID %q. Give the ID that it was registered with, not its name", id)
+			return errkind.Errorf(errkind.ErrNotFound, "Unknown check ID %q. Give the ID that it was registered with, not its name", id)
 		}
 		return e.removeCheck(caller, c)
 	})
@@ -193,7 +194,7 @@ func (e *edit) removeCheckWith(token, id string) {
 // validToken refuses what protobuf cannot encode, which would fail every other change in its commit or batch.
 func validToken(token string) error {
 	if !utf8.ValidString(token) {
-		return catalog.Invalidf("the ACL token is not valid UTF-8")
+		return errkind.Invalidf("the ACL token is not valid UTF-8")
 	}
 	return nil
 }
@@ -233,7 +234,7 @@ func (s *State) Reload(ctx context.Context, services []Service, nodeChecks []Che
 	for _, service := range services {
 		id := service.Definition.Service.Id
 		if serviceIDs[id] {
-			return catalog.Invalidf("two services have the ID %q", id)
+			return errkind.Invalidf("two services have the ID %q", id)
 		}
 		serviceIDs[id], all = true, append(all, service.Checks...)
 	}
@@ -241,7 +242,7 @@ func (s *State) Reload(ctx context.Context, services []Service, nodeChecks []Che
 	for _, c := range all {
 		id := c.Definition.Id
 		if checkIDs[id] {
-			return catalog.Invalidf("two checks have the ID %q", id)
+			return errkind.Invalidf("two checks have the ID %q", id)
 		}
 		checkIDs[id], owners[id] = true, c.Definition.ServiceId
 	}

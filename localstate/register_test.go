@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 func TestRegisteringAgainIsNoSignOfLife(t *testing.T) {
@@ -49,20 +50,20 @@ func TestRefusedChangeLeavesNothingBehind(t *testing.T) {
 			s.Checks = append(s.Checks, check)
 			return s
 		}
-		r.refuse(r.add(with(ttlCheck("web", "db", time.Hour))), ErrConflict)
-		r.refuse(r.Reload(t.Context(), configured(service("new", time.Hour), with(ttlCheck("web", "db", time.Hour))), nil), ErrConflict)
-		r.refuse(r.add(with(ttlCheck("planted", "web", time.Hour))), catalog.ErrInvalid)
-		r.refuse(r.add(with(ttlCheck(catalog.SerfCheckID, "db", time.Hour))), catalog.ErrInvalid)
-		r.refuse(r.AddCheck(t.Context(), anyone, ttlCheck("c", "db", time.Hour)), ErrNotFound)
+		r.refuse(r.add(with(ttlCheck("web", "db", time.Hour))), errkind.ErrConflict)
+		r.refuse(r.Reload(t.Context(), configured(service("new", time.Hour), with(ttlCheck("web", "db", time.Hour))), nil), errkind.ErrConflict)
+		r.refuse(r.add(with(ttlCheck("planted", "web", time.Hour))), errkind.ErrInvalid)
+		r.refuse(r.add(with(ttlCheck(catalog.SerfCheckID, "db", time.Hour))), errkind.ErrInvalid)
+		r.refuse(r.AddCheck(t.Context(), anyone, ttlCheck("c", "db", time.Hour)), errkind.ErrNotFound)
 
 		crowded, garbled := service("db", time.Hour), service("db", time.Hour)
 		for i := range catalog.MaxChecksPerService {
 			crowded.Checks = append(crowded.Checks, ttlCheck(fmt.Sprint(i), "db", time.Hour))
 		}
-		r.refuse(r.add(crowded), catalog.ErrInvalid)
+		r.refuse(r.add(crowded), errkind.ErrInvalid)
 		garbled.Definition.Token = "\xff"
-		r.refuse(r.add(garbled), catalog.ErrInvalid)
-		r.refuse(r.RemoveCheck(t.Context(), Caller{Token: "\xff", Rights: acl.AllowAll()}, "web"), catalog.ErrInvalid)
+		r.refuse(r.add(garbled), errkind.ErrInvalid)
+		r.refuse(r.RemoveCheck(t.Context(), Caller{Token: "\xff", Rights: acl.AllowAll()}, "web"), errkind.ErrInvalid)
 
 		r.must(r.report("old", passing, ""))
 		r.crash(0)
@@ -83,7 +84,7 @@ func TestNodeHasALimit(t *testing.T) {
 		for i := range many {
 			many[i] = ttlCheck(fmt.Sprint(i), "", time.Hour)
 		}
-		r.refuse(r.Reload(t.Context(), nil, many), catalog.ErrInvalid)
+		r.refuse(r.Reload(t.Context(), nil, many), errkind.ErrInvalid)
 		r.must(r.add(service("web", time.Hour)))
 	})
 }
@@ -94,7 +95,7 @@ func TestFullDiskNeitherPinsPassingNorRaisesAnAlarm(t *testing.T) {
 		r.full.Store(true)
 		r.refuse(r.add(service("db", time.Hour)), errFull)
 		r.refuse(r.RemoveService(t.Context(), anyone, "web"), errFull)
-		r.refuse(r.report("db", passing, ""), ErrNotFound)
+		r.refuse(r.report("db", passing, ""), errkind.ErrNotFound)
 		time.Sleep(9 * time.Second)
 		r.refuse(r.report("web", passing, ""), errFull)
 		time.Sleep(9 * time.Second)

@@ -6,8 +6,9 @@ import (
 	"crypto/subtle"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // Beat records a heartbeat of a TTL check. If it cannot be saved it returns an error, but a
@@ -29,7 +30,7 @@ func (s *State) beat(caller Caller, id string, status pb.Status, output string) 
 		return nil, ErrClosed
 	case !c.isTTL():
 		// Clients look for these words to know that they must register again.
-		return nil, notFoundf("check ID %q does not have associated TTL: it is not registered, or is of another type", id)
+		return nil, errkind.Errorf(errkind.ErrNotFound, "check ID %q does not have associated TTL: it is not registered, or is of another type", id)
 	}
 	ownToken := caller.Unresolved && subtle.ConstantTimeCompare([]byte(caller.Token), []byte(c.Token)) == 1
 	if err := s.authorize(caller, c.ServiceId); err != nil && !ownToken {

@@ -14,10 +14,10 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
 	"github.com/muster-registry/muster/internal/boltfile"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func TestRestartLeavesWhatWasLeftOfTheTTL(t *testing.T) {
@@ -42,7 +42,7 @@ func TestResultFromTheFutureIsNeverTrusted(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.must(r.add(service("web", time.Minute)))
 		later := time.Now().Add(time.Hour)
-		r.must(r.disk.commit(writes{resultPrefix + "web": result{status: passing, at: later, deadline: later.Add(time.Minute)}.proto()}))
+		r.must(r.disk.Commit(Writes{resultPrefix + "web": result{status: passing, at: later, deadline: later.Add(time.Minute)}.proto()}))
 		r.crash(0)
 		if output := r.want("web", critical).Output; !strings.Contains(output, "in the future") {
 			t.Errorf("output %q", output)
@@ -143,9 +143,9 @@ func TestDamagedDatabaseIsRefusedAndLeftAlone(t *testing.T) {
 			return errors.Join(err, b.Put([]byte(countKey), sealed))
 		}),
 	} {
-		path, want := filepath.Join(t.TempDir(), "agent.db"), seal.ErrDamaged
+		path, want := filepath.Join(t.TempDir(), "agent.db"), envelope.ErrDamaged
 		if name == "newer" {
-			want = seal.ErrNewer
+			want = envelope.ErrNewer
 		}
 		if err := os.WriteFile(path, content, 0o600); err != nil {
 			t.Fatal(err)

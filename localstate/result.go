@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
-	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // probeGrace lets a probe that runs into its timeout report that, before its last result is overdue.

@@ -14,10 +14,10 @@ import (
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
 	"github.com/muster-registry/muster/internal/clock"
-	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 const (
@@ -91,15 +91,15 @@ func (r *rig) crash(down time.Duration) {
 }
 
 type fillableDisk struct {
-	disk
+	Disk
 	full *atomic.Bool
 }
 
-func (d fillableDisk) commit(changes writes) error {
+func (d fillableDisk) Commit(changes Writes) error {
 	if d.full.Load() {
 		return errFull
 	}
-	return d.disk.commit(changes)
+	return d.Disk.Commit(changes)
 }
 
 func (r *rig) Renew(renewal lease.Renewal) uint64 {

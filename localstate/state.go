@@ -11,11 +11,11 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/lease"
 )
 
 // Options are a State's settings and collaborators. The collaborators are called under the State's lock, and must not block.
@@ -64,7 +64,7 @@ type Tokens interface {
 // State is safe for concurrent use.
 type State struct {
 	options  Options
-	disk     disk
+	disk     Disk
 	identity *pb.LocalIdentity
 	started  time.Time
 
@@ -110,7 +110,12 @@ func Open(options Options) (*State, error) {
 	return newState(options, store, all), nil
 }
 
-func newState(options Options, disk disk, all *stored) *State {
+// New returns an empty State with a new identity, which saves to a Disk of the caller's and ignores Options.Path.
+func New(options Options, disk Disk) *State {
+	return newState(options, disk, &stored{identity: newIdentity(""), settings: &pb.LocalSettings{}})
+}
+
+func newState(options Options, disk Disk, all *stored) *State {
 	now := time.Now()
 	s := &State{
 		options: options, disk: disk, identity: all.identity, started: now,
@@ -173,4 +178,4 @@ func (s *State) Run(ctx context.Context) {
 }
 
 // Close releases the database. Run must have returned, if it was called.
-func (s *State) Close() error { return s.disk.close() }
+func (s *State) Close() error { return s.disk.Close() }

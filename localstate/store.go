@@ -14,13 +14,13 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/boltfile"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // format is the version of the agent's database.
-const format seal.Format = 1
+const format envelope.Format = 1
 
 // The database is one bucket; see docs/formats.md. The first byte of a key says what its value is, and an ID follows.
 var bucketName = []byte("muster")
@@ -45,13 +45,13 @@ type stored struct {
 	miscounted bool
 }
 
-// writes are the keys to change in one transaction. A nil value deletes.
-type writes map[string]proto.Message
+// Writes are the keys to change in one transaction. A nil value deletes.
+type Writes map[string]proto.Message
 
-// disk is what a State needs of its store. Tests make it fail.
-type disk interface {
-	commit(writes) error
-	close() error
+// Disk is what a State needs of its store.
+type Disk interface {
+	Commit(Writes) error
+	Close() error
 }
 
 type store struct {
@@ -76,9 +76,9 @@ func openStore(path, formerID string) (*store, *stored, error) {
 		s.transact = s.db.Update
 	}
 	switch {
-	case errors.Is(err, seal.ErrDamaged):
+	case errors.Is(err, envelope.ErrDamaged):
 		return nil, nil, fmt.Errorf("open %s: %w; restore it from a backup, or move it away and register this node's services again", path, err)
-	case errors.Is(err, seal.ErrNewer):
+	case errors.Is(err, envelope.ErrNewer):
 		return nil, nil, fmt.Errorf("open %s: %w; run that version, or move the file away and register this node's services again", path, err)
 	case err != nil:
 		return nil, nil, fmt.Errorf("open %s: %w", path, err)
@@ -101,7 +101,7 @@ func newIdentity(formerID string) *pb.LocalIdentity {
 func (all *stored) read(tx *bbolt.Tx) error {
 	bucket := tx.Bucket(bucketName)
 	if bucket == nil {
-		return fmt.Errorf("%w, or not an agent's database", seal.ErrDamaged)
+		return fmt.Errorf("%w, or not an agent's database", envelope.ErrDamaged)
 	}
 	wanted, err := storedCount(bucket)
 	if err != nil {
@@ -110,21 +110,21 @@ func (all *stored) read(tx *bbolt.Tx) error {
 	var count uint64
 	err = bucket.ForEach(func(key, value []byte) error {
 		if count++; len(key) == 0 {
-			return fmt.Errorf("%w: it holds records that were never written", seal.ErrDamaged)
+			return fmt.Errorf("%w: it holds records that were never written", envelope.ErrDamaged)
 		}
 		if slot := all.slot(string(key[:1]), string(key[1:])); slot != nil {
 			return format.Open(key, value, slot)
 		}
-		return cmp.Or(format.Check(key, value), fmt.Errorf("%w (it holds a kind of record that this one does not know)", seal.ErrNewer))
+		return cmp.Or(format.Check(key, value), fmt.Errorf("%w (it holds a kind of record that this one does not know)", envelope.ErrNewer))
 	})
 	all.miscounted = count != wanted
 	switch {
 	case err != nil:
 		return err
 	case all.identity == nil, all.miscounted && countIsSound(bucket, tx.ID()):
-		return fmt.Errorf("%w: it holds %d records of %d", seal.ErrDamaged, count, wanted)
+		return fmt.Errorf("%w: it holds %d records of %d", envelope.ErrDamaged, count, wanted)
 	case slices.ContainsFunc(all.checks, func(c *pb.LocalCheck) bool { return all.results[c.Id] == nil }):
-		return fmt.Errorf("%w: a check has no result", seal.ErrDamaged)
+		return fmt.Errorf("%w: a check has no result", envelope.ErrDamaged)
 	}
 	return nil
 }
@@ -161,7 +161,7 @@ func (all *stored) slot(prefix, id string) proto.Message {
 
 // commit makes all of the changes or none. If bbolt's last flush fails, its transaction
 // stands though it returns an error, so what that changed is then put back.
-func (s *store) commit(changes writes) error {
+func (s *store) Commit(changes Writes) error {
 	err := s.update(changes)
 	if err != nil && len(s.undo) > 0 {
 		err = errors.Join(err, s.update(nil))
@@ -173,7 +173,7 @@ func (s *store) commit(changes writes) error {
 }
 
 // update makes one transaction of what is left to undo, and then the changes.
-func (s *store) update(changes writes) error {
+func (s *store) update(changes Writes) error {
 	var txID int
 	before := make(map[string][]byte, len(changes))
 	err := s.transact(func(tx *bbolt.Tx) error {
@@ -193,7 +193,7 @@ func (s *store) update(changes writes) error {
 }
 
 // write notes in before what each of the changes replaces.
-func (s *store) write(bucket *bbolt.Bucket, changes writes, before map[string][]byte) error {
+func (s *store) write(bucket *bbolt.Bucket, changes Writes, before map[string][]byte) error {
 	stored, err := storedCount(bucket)
 	if err != nil {
 		return err
@@ -243,9 +243,9 @@ func (b *countedBucket) swap(name string, sealed []byte) (old []byte, err error)
 	return old, b.bucket.Put(key, sealed)
 }
 
-func (s *store) close() (err error) {
+func (s *store) Close() (err error) {
 	if len(s.undo) > 0 {
-		err = s.commit(nil)
+		err = s.Commit(nil)
 	}
 	return errors.Join(err, s.db.Close())
 }

@@ -11,14 +11,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/formattest"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func TestDatabaseKeepsTheLargestAndTheMostItems(t *testing.T) {
 	text := func(n, length int) string { return fmt.Sprintf("%0*d", length, n) }
 	filler := strings.Repeat("x", catalog.MaxOutputBytes)
-	want := writes{}
+	want := Writes{}
 	for n := range catalog.MaxItemsPerNode - catalog.MaxChecksPerService {
 		service := &pb.Service{Id: fmt.Sprint(n), Name: "web"}
 		if n < 2 {

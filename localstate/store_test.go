@@ -17,14 +17,14 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/envelope"
 	"github.com/muster-registry/muster/internal/formattest"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // fixtureRecords reads what a fixture holds. Each paragraph is a key, and then its value.
-func fixtureRecords(t *testing.T, set string) writes {
-	records, all := writes{}, &stored{settings: &pb.LocalSettings{}, results: map[string]*pb.LocalResult{}}
+func fixtureRecords(t *testing.T, set string) Writes {
+	records, all := Writes{}, &stored{settings: &pb.LocalSettings{}, results: map[string]*pb.LocalResult{}}
 	for _, paragraph := range formattest.Paragraphs(t, filepath.Join(set, "agent.txt")) {
 		key, text, _ := strings.Cut(paragraph, "\n")
 		records[key] = all.slot(key[:1], key[1:])
@@ -34,12 +34,12 @@ func fixtureRecords(t *testing.T, set string) writes {
 }
 
 // save opens a database, makes some commits, and returns what it held before them.
-func save(path string, commits ...writes) (writes, error) {
+func save(path string, commits ...Writes) (Writes, error) {
 	s, all, err := openStore(path, "")
 	if err != nil {
 		return nil, err
 	}
-	records := writes{identityKey: all.identity, settingsKey: all.settings}
+	records := Writes{identityKey: all.identity, settingsKey: all.settings}
 	for _, service := range all.services {
 		records[servicePrefix+service.Service.Id] = service
 	}
@@ -50,9 +50,9 @@ func save(path string, commits ...writes) (writes, error) {
 		records[resultPrefix+id] = result
 	}
 	for _, changes := range commits {
-		err = errors.Join(err, s.commit(changes))
+		err = errors.Join(err, s.Commit(changes))
 	}
-	return records, errors.Join(err, s.close())
+	return records, errors.Join(err, s.Close())
 }
 
 func TestFixturesOpenWhole(t *testing.T) {
@@ -77,7 +77,7 @@ func TestFixturesOpenWhole(t *testing.T) {
 
 func TestDamagedDatabaseIsRefusedOrUnchanged(t *testing.T) {
 	// Enough records and commits for branch pages, records longer than a page, and free pages with old content.
-	path, commits := filepath.Join(t.TempDir(), "agent.db"), []writes{fixtureRecords(t, formattest.Sets(t)[0]), {}, {}, {}}
+	path, commits := filepath.Join(t.TempDir(), "agent.db"), []Writes{fixtureRecords(t, formattest.Sets(t)[0]), {}, {}, {}}
 	for n := range 90 {
 		id := fmt.Sprint("service-", n%60)
 		commits[1+n/30][servicePrefix+id] = &pb.LocalService{Service: &pb.Service{Id: id, Port: uint32(n)}, Token: strings.Repeat("t", 1<<(n%14))}
@@ -105,7 +105,7 @@ func TestNewerDatabaseIsRefusedUntouched(t *testing.T) {
 	extended := &pb.LocalSettings{}
 	extended.ProtoReflect().SetUnknown([]byte{15 << 3, 1})
 	for name, test := range map[string]struct {
-		format seal.Format
+		format envelope.Format
 		key    string
 		value  proto.Message
 	}{
@@ -125,7 +125,7 @@ func TestNewerDatabaseIsRefusedUntouched(t *testing.T) {
 			formattest.Must(t, err)
 
 			_, err = save(path)
-			formattest.Refused(t, err, seal.ErrNewer, path, content, path, "run that version")
+			formattest.Refused(t, err, envelope.ErrNewer, path, content, path, "run that version")
 		})
 	}
 }
@@ -139,7 +139,7 @@ func TestFailedCommitChangesNothingEvenIfItStands(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "agent.db")
 		s, _, err := openStore(path, "")
 		formattest.Must(t, err)
-		formattest.Must(t, s.commit(writes{"schanged": record("changed", 1), "sremoved": record("removed", 1)}))
+		formattest.Must(t, s.Commit(Writes{"schanged": record("changed", 1), "sremoved": record("removed", 1)}))
 		left := fates
 		s.transact = func(write func(*bbolt.Tx) error) error {
 			if left == "" {
@@ -153,15 +153,15 @@ func TestFailedCommitChangesNothingEvenIfItStands(t *testing.T) {
 			return s.db.Update(func(tx *bbolt.Tx) error { return errors.Join(write(tx), errFull) })
 		}
 		for left != "" {
-			if s.commit(writes{"schanged": record("changed", 2), "sremoved": nil, "sadded": record("added", 1), "smore": record("more", 1)}) == nil {
+			if s.Commit(Writes{"schanged": record("changed", 2), "sremoved": nil, "sadded": record("added", 1), "smore": record("more", 1)}) == nil {
 				t.Fatalf("%s: the commit did not fail", fates)
 			}
 		}
-		formattest.Must(t, errors.Join(s.commit(writes{"slater": record("later", 1)}), s.close()))
+		formattest.Must(t, errors.Join(s.Commit(Writes{"slater": record("later", 1)}), s.Close()))
 
 		got, err := save(path)
 		delete(got, identityKey)
-		want := writes{settingsKey: &pb.LocalSettings{}, "schanged": record("changed", 1), "sremoved": record("removed", 1), "slater": record("later", 1)}
+		want := Writes{settingsKey: &pb.LocalSettings{}, "schanged": record("changed", 1), "sremoved": record("removed", 1), "slater": record("later", 1)}
 		if diff := cmp.Diff(want, got, protocmp.Transform()); err != nil || diff != "" {
 			t.Errorf("%s: %v\n%s", fates, err, diff)
 		}
@@ -180,7 +180,7 @@ func TestFirstReleasesWrongCountIsMended(t *testing.T) {
 		formattest.Must(t, errors.Join(err, db.Close()))
 		// The second time, the count has been written again and is held to.
 		for range 2 {
-			got, err := save(path, writes{})
+			got, err := save(path, Writes{})
 			if diff := cmp.Diff(fixtureRecords(t, set), got, protocmp.Transform()); err != nil || diff != "" {
 				t.Fatalf("with a count of %d: %v\n%s", count, err, diff)
 			}

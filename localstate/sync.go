@@ -3,133 +3,74 @@ package localstate
 import (
 	"cmp"
 	"context"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpcclient"
 )
-
-const (
-	// A digest goes to the servers at a random time within these bounds after the last one.
-	minDigestEvery, maxDigestEvery = 10 * time.Second, 30 * time.Second
-	// A large cluster's leader may stretch them, up to so many times.
-	maxStretch = 10
-	// While registrations keep coming, they wait up to this long to share a Raft entry. Bad news never waits.
-	gatherFor = 100 * time.Millisecond
-	// pauseAfterError keeps a call that fails at once from spinning.
-	pauseAfterError = 100 * time.Millisecond
-)
-
-// Cluster is the servers. Its calls try every server for some seconds before they fail, and add the agent's credential.
-type Cluster interface {
-	Compare(ctx context.Context, sum uint64) (*pb.Comparison, error)
-	Sync(ctx context.Context, batch *pb.Batch) (*pb.BatchResult, error)
-}
 
 // Sync keeps the catalog equal to this node's state, as far as tokens permit, until ctx ends.
-// It has one call in flight at a time, and holds no lock during it.
 func (s *State) Sync(ctx context.Context, cluster Cluster) {
-	loop := syncLoop{State: s, cluster: cluster}
-	for failing := false; ctx.Err() == nil; {
-		err := loop.step(ctx)
-		switch {
-		case ctx.Err() != nil:
-		case err != nil && !failing:
-			s.options.Logger.Warn("cannot sync; changes wait on disk until a leader takes them", "error", err)
-		case err == nil && failing:
-			s.options.Logger.Info("syncing again")
-		}
-		if failing = err != nil; failing {
-			wake.Wait(ctx, nil, pauseAfterError)
-		}
-	}
+	loop := &syncer{source: s, woken: s.wakeSync, cluster: cluster, logger: s.options.Logger}
+	loop.run(ctx)
 }
 
-type syncLoop struct {
-	*State
-	cluster                Cluster
-	flight                 *flight // resent unchanged until it has a result, so that it applies once
-	lastFlight, nextDigest time.Time
+func (s *State) takeDigest(due bool) (sum uint64, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !due && !s.tracker.compare {
+		return 0, false
+	}
+	s.tracker.compare = false
+	return s.tracker.digest(), true
 }
 
-// step makes one call, or waits until there may be one to make.
-func (l *syncLoop) step(ctx context.Context) error {
-	if l.flight != nil {
-		return l.send(ctx)
-	}
-	l.mu.Lock()
-	now := time.Now()
-	if l.tracker.compare || !now.Before(l.nextDigest) {
-		l.tracker.compare = false
-		sum := l.tracker.digest()
-		l.mu.Unlock()
-		return l.compare(ctx, sum)
-	}
-	next := l.tracker.ripen(now)
-	if until := l.lastFlight.Add(gatherFor); now.Before(until) && l.worthGathering() {
-		next = until
-	} else if l.flight = l.nextFlight(now); l.flight != nil {
-		l.lastFlight, l.tracker.lastMade = now, l.flight.batch.Id
-		l.options.Leases.Batched(l.flight.batch.Id)
-	}
-	l.mu.Unlock()
-
-	if l.flight != nil {
-		return l.send(ctx)
-	}
-	if next.IsZero() || l.nextDigest.Before(next) {
-		next = l.nextDigest
-	}
-	wake.Wait(ctx, l.wakeSync, time.Until(next))
-	return nil
-}
-
-func (l *syncLoop) compare(ctx context.Context, sum uint64) error {
-	comparison, err := l.cluster.Compare(ctx, sum)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err != nil {
-		l.tracker.compare = true
-		return err
-	}
-	l.tracker.compared(comparison)
+func (s *State) applyComparison(comparison *pb.Comparison) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tracker.compared(comparison)
 	if !comparison.Equal {
-		l.wakeReview.Wake() // after a start, only now is it known what is listed
+		s.wakeReview.Wake() // after a start, only now is it known what is listed
 	}
-	stretch := min(max(comparison.Stretch, 1), maxStretch)
-	l.nextDigest = time.Now().Add(time.Duration(stretch) * (minDigestEvery + rand.N(maxDigestEvery-minDigestEvery)))
-	return nil
 }
 
-func (l *syncLoop) send(ctx context.Context) error {
-	result, err := l.cluster.Sync(ctx, l.flight.batch)
-	if err != nil {
-		return err
+func (s *State) takeBatch(gatherUntil time.Time) (*pendingBatch, time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	next := s.tracker.ripen(now)
+	if now.Before(gatherUntil) && s.worthGathering() {
+		return nil, gatherUntil
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.land(time.Now(), l.flight, result)
-	l.flight = nil
-	return nil
+	pending := s.nextBatch(now)
+	if pending != nil {
+		s.tracker.lastMade = pending.batch.Id
+		s.options.Leases.Batched(pending.batch.Id)
+	}
+	return pending, next
 }
 
-// Hear acts on a change in a link's news. old is nil for a new link.
-func (s *State) Hear(old, news *pb.News) {
-	// Only the leader remembers what it refused, so a new one must be shown.
-	if rpc.ACLsChanged(old, news) || news.Leader != "" && news.Leader != old.GetLeader() {
+func (s *State) applyBatch(pending *pendingBatch, result *pb.BatchResult) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.applyResult(time.Now(), pending, result)
+}
+
+// OnStatus acts on a change in a link's news. old is nil for a new link.
+func (s *State) OnStatus(old, news *pb.ClusterStatus) {
+	// Only the leader remembers what it refused, and only for its term, so a new one must be shown.
+	if rpcclient.ACLsChanged(old, news) || news.Leader != "" && (news.Leader != old.GetLeader() || news.Term != old.GetTerm()) {
 		s.RetryRefused()
 	}
 	if !news.Ready {
 		return
 	}
 	s.mu.Lock()
-	s.hearDrains(news)
+	s.takeDrains(news)
 	// A follower that returns and tells nothing new must not have every agent send the leader a digest.
 	t := s.tracker
 	familiar := news.Registered && news.Leader != news.Server.GetId() && news.Epoch == t.epoch && news.Disturbed == t.disturbed && news.Term == t.term

@@ -14,7 +14,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pacing"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // fakeCluster records batches, and agrees with every digest.
@@ -223,11 +224,11 @@ func TestCheckIsRemovedWithATokenThatHasARightToIt(t *testing.T) {
 }
 
 // slowDisk takes 10 ms over each commit.
-type slowDisk struct{ disk }
+type slowDisk struct{ Disk }
 
-func (d slowDisk) commit(changes writes) error {
+func (d slowDisk) Commit(changes Writes) error {
 	time.Sleep(10 * time.Millisecond)
-	return d.disk.commit(changes)
+	return d.Disk.Commit(changes)
 }
 
 func TestStreamOfRegistrationsSharesBatchesButBadNewsDoesNotWait(t *testing.T) {
@@ -261,7 +262,7 @@ func TestStreamOfRegistrationsSharesBatchesButBadNewsDoesNotWait(t *testing.T) {
 }
 
 func TestLeaderMayStretchTheTimeBetweenDigestsButNotWithoutEnd(t *testing.T) {
-	for stretch, times := range map[uint32]int{0: 1, 5: 5, 1 << 31: maxStretch} {
+	for stretch, times := range map[uint32]int{0: 1, 5: 5, 1 << 31: pacing.MaxDigestStretch} {
 		withCluster(t, func(t *testing.T, r *rig, c *fakeCluster) {
 			c.set(func() { c.stretch, c.digests = stretch, 0 })
 			r.Recheck()
@@ -277,22 +278,22 @@ func TestLeaderMayStretchTheTimeBetweenDigestsButNotWithoutEnd(t *testing.T) {
 
 func TestReturningServerCallsForADigestOnlyIfItLeadsOrHasNews(t *testing.T) {
 	for name, test := range map[string]struct {
-		change func(*pb.News)
+		change func(*pb.ClusterStatus)
 		want   bool
 	}{
-		"a follower":                    {func(*pb.News) {}, false},
-		"the leader":                    {func(n *pb.News) { n.Leader = "a" }, true},
-		"another epoch":                 {func(n *pb.News) { n.Epoch++ }, true},
-		"a term that no other has told": {func(n *pb.News) { n.Term++ }, true},
-		"a change to the node":          {func(n *pb.News) { n.Disturbed++ }, true},
-		"a catalog without this node":   {func(n *pb.News) { n.Registered = false }, true},
+		"a follower":                    {func(*pb.ClusterStatus) {}, false},
+		"the leader":                    {func(n *pb.ClusterStatus) { n.Leader = "a" }, true},
+		"another epoch":                 {func(n *pb.ClusterStatus) { n.Epoch++ }, true},
+		"a term that no other has told": {func(n *pb.ClusterStatus) { n.Term++ }, true},
+		"a change to the node":          {func(n *pb.ClusterStatus) { n.Disturbed++ }, true},
+		"a catalog without this node":   {func(n *pb.ClusterStatus) { n.Registered = false }, true},
 	} {
-		s := NewVolatile(Options{})
+		s := New(Options{}, noDisk{})
 		s.tracker.compared(&pb.Comparison{Equal: true, Epoch: 7})
 		s.tracker.compare = false
-		news := &pb.News{Server: &pb.Peer{Id: "a"}, Leader: "b", Ready: true, Registered: true, Epoch: 7}
+		news := &pb.ClusterStatus{Server: &pb.Peer{Id: "a"}, Leader: "b", Ready: true, Registered: true, Epoch: 7}
 		test.change(news)
-		if s.Hear(nil, news); s.tracker.compare != test.want {
+		if s.OnStatus(nil, news); s.tracker.compare != test.want {
 			t.Errorf("after a new link to %s, a digest is due: %v", name, s.tracker.compare)
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // probedWeb has one check, with the same ID, whose result is good for 11 s.
@@ -155,7 +155,7 @@ func TestDrainOutlastsARestartAndAServerThatIsBehind(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		web := service("web", time.Minute).Definition.Service
 		hear := func(server string, index uint64, drains ...*pb.Drain) {
-			r.Hear(nil, &pb.News{Ready: true, Server: &pb.Peer{Id: server}, Leader: "leader", DrainsIndex: index, Drains: drains})
+			r.OnStatus(nil, &pb.ClusterStatus{Ready: true, Server: &pb.Peer{Id: server}, Leader: "leader", DrainsIndex: index, Drains: drains})
 		}
 		want := func(drains int) {
 			t.Helper()

@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/wake"
 )
 
@@ -89,7 +89,7 @@ func (s *State) flush() error {
 	}
 	s.mu.Unlock()
 
-	g.err = s.disk.commit(taken.writes(g))
+	g.err = s.disk.Commit(taken.writes(g))
 
 	s.mu.Lock()
 	if s.saving = 0; g.err == nil {
@@ -102,8 +102,8 @@ func (s *State) flush() error {
 	return g.err
 }
 
-func (taken snapshot) writes(g *group) writes {
-	changes := make(writes, len(taken.services)+len(taken.checks))
+func (taken snapshot) writes(g *group) Writes {
+	changes := make(Writes, len(taken.services)+len(taken.checks))
 	for id, service := range taken.services {
 		if changes[servicePrefix+id] = nil; service != nil {
 			changes[servicePrefix+id] = service

@@ -8,20 +8,21 @@ import (
 	"testing"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // erraticDisk takes its time, so that changes pile up behind a commit, and fails one in three.
 type erraticDisk struct {
-	disk
+	Disk
 	rng *rand.Rand
 }
 
-func (d erraticDisk) commit(changes writes) error {
+func (d erraticDisk) Commit(changes Writes) error {
 	if time.Sleep(time.Duration(d.rng.IntN(5)) * time.Millisecond); d.rng.IntN(3) == 0 {
 		return errFull
 	}
-	return d.disk.commit(changes)
+	return d.Disk.Commit(changes)
 }
 
 func TestOverlappingChangesLeaveMemoryAndDiskAlike(t *testing.T) {
@@ -36,7 +37,7 @@ func TestOverlappingChangesLeaveMemoryAndDiskAlike(t *testing.T) {
 				callers.Go(func() {
 					for range 25 {
 						time.Sleep(time.Duration(rng.IntN(3000)) * time.Microsecond)
-						if err := r.randomChange(rng); err != nil && !errors.Is(err, errFull) && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrConflict) {
+						if err := r.randomChange(rng); err != nil && !errors.Is(err, errFull) && !errors.Is(err, errkind.ErrNotFound) && !errors.Is(err, errkind.ErrConflict) {
 							t.Error(err)
 						}
 					}

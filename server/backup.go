@@ -2,89 +2,94 @@ package server
 
 import (
 	"bufio"
-	"errors"
-	"math/rand/v2"
+	"fmt"
+	"io"
 
 	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/server/raftstore"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 // mayBackUp requires acl:write, because a snapshot holds every token's secret.
-func (s *Server) mayBackUp(token string) error {
-	who, err := s.authenticate(s.Catalog(), token)
-	if err != nil {
-		return err
-	}
-	return who.Require(acl.ACL, "", acl.Write)
+func (h *handlers) mayBackUp(token string) error {
+	_, err := h.auth.Require(h.catalog.State(), token, acl.ACL, "", acl.Write)
+	return err
 }
 
 // SaveSnapshot streams an archive of the catalog. Writes go on meanwhile.
-func (s *service) SaveSnapshot(request *pb.SnapshotRequest, stream pb.Registry_SaveSnapshotServer) error {
-	switch o := s.inOffice(); {
-	case request.Stale && !s.ready.Load():
-		return errNotCaughtUp
+func (h *handlers) SaveSnapshot(request *pb.SnapshotRequest, stream pb.Registry_SaveSnapshotServer) error {
+	t := h.node.Term()
+	switch {
+	case request.Stale && !h.node.CaughtUp():
+		return errkind.ErrNotCaughtUp
 	case request.Stale:
-	case o == nil || s.confirm(stream.Context(), o) != nil:
-		return rpc.ErrNotLeader
+	case t == nil || t.Confirm(stream.Context()) != nil:
+		return errkind.ErrNotLeader
 	}
-	if err := s.mayBackUp(request.Token); err != nil {
+	if err := h.mayBackUp(request.Token); err != nil {
 		return err
 	}
-	state := s.Catalog()
+	state := h.catalog.State()
 	if err := stream.Send(&pb.Chunk{Index: state.Index}); err != nil {
 		return err
 	}
 	chunks := bufio.NewWriterSize(rpc.ChunkWriter(stream.Send), rpc.ChunkBytes)
-	return errors.Join(raftstore.WriteArchive(chunks, state), chunks.Flush())
+	if err := raftstore.WriteArchive(chunks, state); err != nil {
+		return err
+	}
+	return chunks.Flush()
 }
 
 // RestoreSnapshot replaces the catalog. Nothing is touched until the whole archive has been read and checked.
-func (s *service) RestoreSnapshot(stream pb.Registry_RestoreSnapshotServer) error {
-	saved, err := s.receiveArchive(stream)
+func (h *handlers) RestoreSnapshot(stream pb.Registry_RestoreSnapshotServer) error {
+	saved, err := h.receiveArchive(stream)
 	if err != nil {
-		return notRestored(err)
+		return fmt.Errorf("%w: %w", api.ErrNotRestored, err)
 	}
-	s.logger.Warn("replacing the catalog with a snapshot", "saved_at_index", saved.Index)
+	h.logger.Warn("replacing the catalog with a snapshot", "saved_at_index", saved.Index)
 	// A new epoch makes every agent compare its node with the catalog, and repair the difference.
-	state := saved.Reborn(rand.Uint64()|1, s.raft.LastIndex()).AtLevel(s.Catalog().Level)
-	if err := s.restore(state); err != nil {
-		s.logger.Error("a restore failed", "error", err) // its caller may be gone
+	state := saved.WithEpoch(newEpoch(), h.node.LastIndex()).AtLevel(h.catalog.State().Level)
+	if err := h.restore(state); err != nil {
+		h.logger.Error("a restore failed", "error", err) // its caller may be gone
 		return err
 	}
-	s.logger.Info("replaced the catalog with a snapshot")
+	h.logger.Info("replaced the catalog with a snapshot")
 	return stream.SendAndClose(&pb.RestoreReply{})
 }
 
-func (s *Server) receiveArchive(stream pb.Registry_RestoreSnapshotServer) (*catalog.State, error) {
+func (h *handlers) receiveArchive(stream pb.Registry_RestoreSnapshotServer) (*catalog.State, error) {
 	first, err := stream.Recv()
 	if err != nil {
 		return nil, err
 	}
-	o := s.inOffice()
-	if o == nil {
-		return nil, rpc.ErrNotLeader
+	t := h.leader.current()
+	if t == nil {
+		return nil, errkind.ErrNotLeader
 	}
-	if err := s.mayBackUp(first.Token); err != nil {
+	if err := h.mayBackUp(first.Token); err != nil {
 		return nil, err
 	}
 	saved, err := raftstore.ReadArchive(rpc.ChunkReader(stream.Recv))
 	if err != nil {
-		return nil, catalog.Invalidf("%w", err)
+		return nil, errkind.Invalidf("%w", err)
 	}
 	// A server of an earlier release would stop at it.
-	return saved, s.requireLevel(stream.Context(), o, saved.Level)
+	return saved, t.members.RequireLevel(stream.Context(), saved.Level)
 }
 
 // restore goes on when its caller has left, so that the new catalog is not left without its built-in ACL records.
-func (s *Server) restore(state *catalog.State) error {
-	if err := replaceCatalog(s.ctx, s.raft.Restore, state); err != nil {
+func (h *handlers) restore(state *catalog.State) error {
+	write := func(to io.Writer) error { return raftstore.WriteSnapshot(to, state) }
+	if err := h.node.Restore(h.running, state.Index, write); err != nil {
 		return err
 	}
-	if err := s.createBuiltInACLs(); err != nil {
-		return unsure("the catalog was replaced, and was to get its built-in ACL records", err)
+	if err := h.leader.acls.CreateBuiltIns(); err != nil {
+		// The cause's kind is dropped: an agent would take some kinds to mean that nothing was changed.
+		return fmt.Errorf("the catalog was replaced, and was to get its built-in ACL records, but then: %s", err.Error())
 	}
 	return nil
 }

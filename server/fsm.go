@@ -9,29 +9,37 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/internal/feed"
+	"github.com/muster-registry/muster/server/internal/links"
+	"github.com/muster-registry/muster/server/internal/liveness"
 	"github.com/muster-registry/muster/server/raftstore"
 )
 
-// fsm applies Raft's entries to the catalog, and tells the leases, the feeds and the links.
+// fsm applies Raft's entries to the catalog. It then tells the leases, the feeds and the links, in that order.
 type fsm struct {
-	hub      *feed.Hub
-	leases   *leases
-	bulletin *bulletin
+	catalog *catalog.Current
+	leases  *liveness.Leases
+	feeds   *feed.Hub
+	links   *links.Hub
+	// statusChanged is ready when what every agent is told may have changed.
+	statusChanged wake.One
 
-	applied wake.All
-	backlog backlog
-	cause   atomic.Pointer[error]
-	halted  chan error
+	cause  atomic.Pointer[error]
+	halted chan error
 }
 
 var _ raft.BatchingFSM = (*fsm)(nil)
 
-func newFSM(leases *leases, bulletin *bulletin) *fsm {
-	return &fsm{hub: leases.hub, leases: leases, bulletin: bulletin, halted: make(chan error, 1)}
+// newFSM builds the parts that follow the catalog. queued counts the agents that have yet to be let in.
+func newFSM(o Options, queued func() int) *fsm {
+	f := &fsm{catalog: catalog.NewCurrent(), leases: liveness.New(o.Clock, o.Name), statusChanged: wake.NewOne(), halted: make(chan error, 1)}
+	f.feeds = feed.NewHub(o.Clock, f.leases)
+	f.leases.Notify(f.feeds)
+	f.links = links.NewHub(f.catalog, f.leases, o.Gossip, o.Clock, queued)
+	return f
 }
 
 // halt stops the catalog where it is. Skipping an entry would make this server's differ from the others' for ever.
@@ -43,7 +51,7 @@ func (f *fsm) halt(cause error) {
 
 // haltAt halts at data that cannot be read.
 func (f *fsm) haltAt(step string, cause error) {
-	if errors.Is(cause, seal.ErrNewer) {
+	if errors.Is(cause, envelope.ErrNewer) {
 		cause = fmt.Errorf("%w; upgrade this server", cause)
 	}
 	f.halt(fmt.Errorf("cannot %s: %w", step, cause))
@@ -60,7 +68,7 @@ func (f *fsm) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry
 
 // ApplyBatch gives each entry an error or nil as its result.
 func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
-	old := f.hub.State()
+	old := f.catalog.State()
 	txn, results := old.Begin(), make([]any, len(entries))
 	for i, entry := range entries {
 		if err := f.apply(txn, entry); err != nil {
@@ -69,16 +77,16 @@ func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 	}
 	state, changes := txn.Commit()
 
-	f.leases.publish(state, changes)
-	f.applied.Wake()
+	f.leases.Apply(state, changes)
+	f.catalog.Set(state)
 	for _, change := range changes.Holders {
-		f.bulletin.tell(change.Holder)
+		f.links.Notify(change.Holder)
 	}
-	for _, holder := range changes.Disturbed {
-		f.bulletin.tell(holder)
+	for _, agent := range changes.Disturbed {
+		f.links.Notify(agent)
 	}
 	if state.ACLIndex != old.ACLIndex || state.Epoch != old.Epoch {
-		f.bulletin.outdated.Wake()
+		f.statusChanged.Wake()
 	}
 	return results
 }
@@ -91,7 +99,6 @@ func (f *fsm) apply(txn *catalog.Txn, entry *raft.Log) error {
 		txn.Skip(entry.Index)
 		return nil
 	}
-	f.backlog.add(len(entry.Data))
 	command := &pb.Command{}
 	if err := raftstore.Format.Open(nil, entry.Data, command); err != nil {
 		f.haltAt(fmt.Sprint("apply Raft entry ", entry.Index), err)
@@ -99,15 +106,13 @@ func (f *fsm) apply(txn *catalog.Txn, entry *raft.Log) error {
 	}
 	err := txn.Apply(entry.Index, command)
 	if errors.Is(err, catalog.ErrUnknownCommand) {
-		f.haltAt(fmt.Sprint("apply Raft entry ", entry.Index), fmt.Errorf("%w (%w)", seal.ErrNewer, err))
+		f.haltAt(fmt.Sprint("apply Raft entry ", entry.Index), fmt.Errorf("%w (%w)", envelope.ErrNewer, err))
 	}
 	return err
 }
 
 // Snapshot costs nothing: a State never changes, so it is written out while later entries apply.
-func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
-	return &snapshot{state: f.hub.State(), backlog: &f.backlog, position: f.backlog.position()}, f.failure()
-}
+func (f *fsm) Snapshot() (raft.FSMSnapshot, error) { return snapshot{f.catalog.State()}, f.failure() }
 
 func (f *fsm) Restore(from io.ReadCloser) error {
 	state, err := raftstore.ReadSnapshot(from)
@@ -115,36 +120,20 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 		f.haltAt("load Raft's snapshot", err)
 		return err
 	}
-	f.backlog.saved(f.backlog.position())
-	f.leases.replace(state)
-	f.applied.Wake()
-	f.bulletin.outdated.Wake()
-	f.bulletin.changed.Wake()
+	f.leases.Restore(state)
+	f.catalog.Set(state)
+	f.statusChanged.Wake()
+	f.links.NotifyAll()
 	return nil
 }
 
-type snapshot struct {
-	state     *catalog.State
-	backlog   *backlog
-	position  int64
-	persisted bool
-}
+type snapshot struct{ state *catalog.State }
 
-func (s *snapshot) Persist(sink raft.SnapshotSink) error {
+func (s snapshot) Persist(sink raft.SnapshotSink) error {
 	if err := raftstore.WriteSnapshot(sink, s.state); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
-	if err := sink.Close(); err != nil {
-		return err
-	}
-	s.persisted = true
-	s.backlog.saved(s.position)
-	return nil
+	return sink.Close()
 }
 
-// Release is the only call that follows a snapshot whose files Raft could not create.
-func (s *snapshot) Release() {
-	if !s.persisted {
-		s.backlog.failed()
-	}
-}
+func (snapshot) Release() {}

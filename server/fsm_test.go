@@ -13,10 +13,10 @@ import (
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/server/internal/feed"
-	"github.com/muster-registry/muster/server/lease"
 	"github.com/muster-registry/muster/server/raftstore"
 )
 
@@ -39,6 +39,7 @@ type machine struct {
 	*fsm
 	shape
 	tb      testing.TB
+	clock   clock.Clock
 	index   uint64
 	version uint64
 	batches map[int]uint64 // the last of each node
@@ -47,8 +48,8 @@ type machine struct {
 }
 
 func newMachine(tb testing.TB, size shape) *machine {
-	leases, bulletin := newLeases(clock.New(), "server"), newBulletin()
-	m := &machine{fsm: newFSM(leases, &bulletin), shape: size, tb: tb, batches: map[int]uint64{}, reader: feed.Reader{Rights: acl.AllowAll()}}
+	own := clock.New()
+	m := &machine{fsm: newFSM(Options{Clock: own, Name: "server"}, nil), clock: own, shape: size, tb: tb, batches: map[int]uint64{}, reader: feed.Reader{Rights: acl.AllowAll()}}
 	for node := range size.catalog / size.node {
 		edits := []*pb.Edit{{Edit: &pb.Edit_Node{Node: &pb.Node{Name: fmt.Sprint("node-", node), Address: "192.0.2.1"}}}}
 		for n := node * size.node; n < (node+1)*size.node; n++ {
@@ -58,16 +59,16 @@ func newMachine(tb testing.TB, size shape) *machine {
 		m.sync(node*size.node, edits...)
 	}
 	var err error
-	if m.watched, err = m.hub.NewWatcher().Open(catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, "s0", true)); err != nil {
+	if m.watched, err = m.feeds.NewWatcher().Open(catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, "s0", true)); err != nil {
 		tb.Fatal(err)
 	}
 	m.read()
 	return m
 }
 
-func (m *machine) services() int { return max(m.catalog/m.shape.service, 1) }
+func (m *machine) services() int { return max(m.shape.catalog/m.shape.service, 1) }
 
-func (m *machine) holder(n int) string { return fmt.Sprint("holder-", n%m.catalog/m.node) }
+func (m *machine) holder(n int) string { return fmt.Sprint("holder-", n%m.shape.catalog/m.node) }
 
 func (m *machine) service(n int) *pb.Edit {
 	return &pb.Edit{Edit: &pb.Edit_Service{Service: &pb.Service{
@@ -83,16 +84,15 @@ func (m *machine) check(n int, status pb.Status) *pb.Edit {
 
 func (m *machine) renew(n int) {
 	m.version++
-	m.leases.with(func(now time.Duration, table *lease.Table) {
-		table.Receive(now, m.holder(n), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
-			CheckId: fmt.Sprint("service:instance-", n), Version: m.version, Status: pb.Status_PASSING, Deadline: int64(now + time.Hour), Ttl: int64(time.Hour),
-		}}})
-	})
+	now := m.clock.Now()
+	m.leases.Receive(m.holder(n), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
+		CheckId: fmt.Sprint("service:instance-", n), Version: m.version, Status: pb.Status_PASSING, Deadline: int64(now + time.Hour), Ttl: int64(time.Hour),
+	}}})
 }
 
 // sync applies a batch from the node of instance n.
 func (m *machine) sync(n int, edits ...*pb.Edit) {
-	node := n % m.catalog / m.node
+	node := n % m.shape.catalog / m.node
 	m.index++
 	data, err := raftstore.Format.Seal(nil, &pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{
 		Node: fmt.Sprint("node-", node), Holder: m.holder(n), After: m.batches[node], Batch: m.index, Edits: edits,
@@ -118,7 +118,7 @@ var operations = []struct {
 	do   func(m *machine, n int, round int)
 }{
 	{"register+deregister", func(m *machine, n, _ int) {
-		n += m.catalog // the same node and service, and a new ID
+		n += m.shape.catalog // the same node and service, and a new ID
 		m.renew(n)
 		m.sync(n, m.service(n), m.check(n, pb.Status_PASSING))
 		added := m.read()
@@ -180,7 +180,7 @@ func TestCostOfAChangeHardlyGrows(t *testing.T) {
 func TestCriticalTopicWaitsForEveryLeaseAndThenListsTheExpired(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t, shape{catalog: 100, node: 50, service: 100})
-		watcher := m.hub.NewWatcher()
+		watcher := m.feeds.NewWatcher()
 		critical, err := watcher.Open(catalog.NewTopic(pb.TopicKind_TOPIC_STATE, "critical", true))
 		if err != nil {
 			t.Fatal(err)
@@ -200,7 +200,7 @@ func TestCriticalTopicWaitsForEveryLeaseAndThenListsTheExpired(t *testing.T) {
 		expect("no answer")
 		for range 20 {
 			time.Sleep(lease.TickEvery)
-			m.leases.with(func(now time.Duration, table *lease.Table) { table.Tick(now) })
+			m.leases.Tick()
 		}
 		if len(watcher.TakeDirty()) == 0 {
 			t.Error("the judgement did not wake the reader")
@@ -235,7 +235,7 @@ func TestWritesGoOnWhileASnapshotIsWritten(t *testing.T) {
 	if _, err := from.Read(start); err != nil { // the snapshot now waits for the pipe
 		t.Fatal(err)
 	}
-	last := m.catalog - 1
+	last := m.shape.catalog - 1
 	m.sync(last, m.check(last, pb.Status_CRITICAL))
 
 	saved, err := raftstore.ReadSnapshot(io.MultiReader(bytes.NewReader(start), from))
@@ -245,8 +245,8 @@ func TestWritesGoOnWhileASnapshotIsWritten(t *testing.T) {
 	status := func(state *catalog.State) pb.Status {
 		return state.Check("node-19", "service:instance-999").GetStatus()
 	}
-	if saved.Index != taken || status(saved) != pb.Status_PASSING || status(m.hub.State()) != pb.Status_CRITICAL {
-		t.Errorf("the snapshot is at %d with %v and the catalog has %v; want %d, passing and critical", saved.Index, status(saved), status(m.hub.State()), taken)
+	if saved.Index != taken || status(saved) != pb.Status_PASSING || status(m.fsm.catalog.State()) != pb.Status_CRITICAL {
+		t.Errorf("the snapshot is at %d with %v and the catalog has %v; want %d, passing and critical", saved.Index, status(saved), status(m.fsm.catalog.State()), taken)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/server/raftstore"
 )
 
@@ -22,22 +22,21 @@ func TestFirstListOfAStatusMissesNoWayToHaveIt(t *testing.T) {
 		check := func(n int) string { return fmt.Sprint("service:instance-", n) }
 		report := func(n int, status pb.Status, left time.Duration) {
 			m.version++
-			m.leases.with(func(now time.Duration, table *lease.Table) {
-				table.Receive(now, m.holder(n), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
-					CheckId: check(n), Version: m.version, Status: status, Deadline: int64(now + left), Ttl: int64(time.Hour),
-				}}})
-			})
+			now := m.clock.Now()
+			m.leases.Receive(m.holder(n), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
+				CheckId: check(n), Version: m.version, Status: status, Deadline: int64(now + left), Ttl: int64(time.Hour),
+			}}})
 		}
 		m.sync(0, m.check(0, pb.Status_CRITICAL), m.check(1, pb.Status_WARNING))
 		report(2, pb.Status_CRITICAL, time.Hour)
 		report(3, pb.Status_WARNING, time.Hour)
 		report(4, pb.Status_PASSING, 0)
 		for _, command := range []*pb.Command{
-			{Change: &pb.Command_Marks{Marks: &pb.Marks{Marks: []*pb.Mark{{
+			{Change: &pb.Command_Marks{Marks: &pb.ExpiryRecords{Marks: []*pb.ExpiryRecord{{
 				Owner: &pb.Owner{Node: "node-0", Holder: m.holder(5)}, CheckId: check(5), Expiry: &pb.Expiry{Version: m.version},
 			}}}}},
 			{Change: &pb.Command_Drain{Drain: &pb.DrainChange{Drain: &pb.Drain{Node: "node-0", ServiceName: "s2", ServiceId: "instance-6"}}}},
-			{Change: &pb.Command_Departures{Departures: &pb.Departures{Time: 1, Failed: []*pb.Owner{{Node: "node-1", Holder: m.holder(10)}}}}},
+			{Change: &pb.Command_Departures{Departures: &pb.NodeStatusChanges{Time: 1, Failed: []*pb.Owner{{Node: "node-1", Holder: m.holder(10)}}}}},
 		} {
 			data, err := raftstore.Format.Seal(nil, command)
 			if m.index++; err != nil || m.Apply(&raft.Log{Index: m.index, Type: raft.LogCommand, Data: data}) != nil {
@@ -46,7 +45,7 @@ func TestFirstListOfAStatusMissesNoWayToHaveIt(t *testing.T) {
 		}
 		for range time.Second / lease.TickEvery {
 			time.Sleep(lease.TickEvery)
-			m.leases.with(func(now time.Duration, table *lease.Table) { table.Tick(now) })
+			m.leases.Tick()
 		}
 
 		critical := []string{check(0), check(2), check(4), check(5), "_drain:instance-6", catalog.SerfCheckID}
@@ -54,7 +53,7 @@ func TestFirstListOfAStatusMissesNoWayToHaveIt(t *testing.T) {
 			critical = append(critical, check(n))
 		}
 		for status, want := range map[string][]string{"critical": critical, "warning": {check(1), check(3)}} {
-			f, err := m.hub.NewWatcher().Open(catalog.NewTopic(pb.TopicKind_TOPIC_STATE, status, true))
+			f, err := m.feeds.NewWatcher().Open(catalog.NewTopic(pb.TopicKind_TOPIC_STATE, status, true))
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -1,31 +1,41 @@
-// Package server holds the catalog in Raft, judges leases, and answers agents.
+// Package server builds the parts of a server, and routes each call to one of them. The parts are under internal.
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
-	"sync"
-	"sync/atomic"
+	"path/filepath"
 	"time"
 
 	"github.com/hashicorp/raft"
 	autopilot "github.com/hashicorp/raft-autopilot"
 	"google.golang.org/grpc"
 
-	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/gcpace"
+	"github.com/muster-registry/muster/internal/member"
+	"github.com/muster-registry/muster/internal/rpc"
+	"github.com/muster-registry/muster/internal/rpcclient"
+	"github.com/muster-registry/muster/internal/serverauth"
+	"github.com/muster-registry/muster/internal/task"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/internal/election"
-	"github.com/muster-registry/muster/server/internal/feed"
-	"github.com/muster-registry/muster/server/internal/serverauth"
-	"github.com/muster-registry/muster/server/raftstore"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/server/internal/auth"
+	"github.com/muster-registry/muster/server/internal/consensus"
+	"github.com/muster-registry/muster/server/internal/listener"
+	"github.com/muster-registry/muster/server/internal/liveness"
 )
+
+// ACLSettings are the access control settings.
+type ACLSettings = auth.Settings
+
+// PortOptions are the settings of the server port. Start sets its address, secret and logger.
+type PortOptions = listener.Options
 
 // Options are a Server's settings and collaborators.
 type Options struct {
@@ -45,198 +55,177 @@ type Options struct {
 	Autopilot                       autopilot.Config
 	// ReconnectTimeout is how long a failed node stays in the catalog.
 	ReconnectTimeout time.Duration
-	ACL              ACLOptions
-	Rates            *rpc.RateLimiter
+	ACL              ACLSettings
+	Rates            rpc.RateLimits
 	// Tokens gives the secrets, none of them empty, with which this server may ask to be admitted.
 	Tokens func() []string
 
 	// Listener is the server port. The Server closes it, also if Start fails.
 	Listener net.Listener
-	Port     rpc.PortOptions
+	Port     PortOptions
 	// Peers is this node's client, whose links to the other servers carry questions and relayed calls. It must not run yet.
-	Peers *rpc.Client
+	Peers  *rpcclient.Client
+	Gossip *member.Directory
 	// Committed is told how long each Raft entry took to commit and apply.
 	Committed func(time.Duration)
 	Clock     clock.Clock
 	Logger    *slog.Logger
 }
 
-// ACLOptions are the access control settings.
-type ACLOptions struct {
-	Enabled, DefaultAllow bool
-	// InitialManagementToken, if set, is the secret of a token that the leader creates with every permission.
-	InitialManagementToken string
-}
-
 // Server is one member of the Raft cluster.
 type Server struct {
-	options Options
-	logger  *slog.Logger
+	fsm      *fsm
+	node     *consensus.Node
+	handlers *handlers
+	rates    *listener.RateLimiter
+	grpc     *grpc.Server
 
-	store     *raftstore.Store
-	transport *transport
-	raft      *raft.Raft
-	elections *election.Monitor
-	secret    *serverauth.Secret
-	fsm       *fsm
-	hub       *feed.Hub
-	leases    *leases
-	port      *rpc.Port
-	grpc      *grpc.Server
-
-	// ctx ends first on Close. Raft and the port outlive it, so that the tasks' proposals get their answers.
-	ctx      context.Context
-	cancel   context.CancelFunc
-	tasks    sync.WaitGroup
-	stopPort func()
-
-	// ready is set once the catalog has caught up with a leader. Until then it may be as old as the last snapshot.
-	ready  atomic.Bool
-	loaded func() // tells the collector's pacer that the start is over
-	// A retiring server takes no more writes, and counts those in flight.
-	retiring atomic.Bool
-	writes   atomic.Int64
-	leaving  atomic.Bool
-	refusal  atomic.Pointer[error] // of this server, by the cluster
-	office   atomic.Pointer[office]
-	members  atomic.Pointer[members]
-	acl      atomic.Pointer[ACLOptions] // as last reloaded
-
-	membersChanged wake.All
-	officeTaken    wake.All
-	proposals      chan struct{} // a slot for each one in flight
-	bulletin       bulletin
-	flights        flights
-	callers        callers
-	tokenSearch    sync.Mutex
-	refusals       refusals
-	expiries       atomic.Uint64
-	failures       atomic.Uint64
+	// Raft and the port outlive the tasks, so that those get answers to their proposals.
+	stopTasks, stopPort func()
 }
 
 // Start opens the Raft state and serves the port.
-func Start(options Options) (*Server, error) {
-	s := &Server{options: options, logger: options.Logger, proposals: make(chan struct{}, maxProposals), bulletin: newBulletin()}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.members.Store(&members{})
-	s.acl.Store(&options.ACL)
-	s.leases = newLeases(options.Clock, options.Name)
-	s.hub, s.fsm = s.leases.hub, newFSM(s.leases, &s.bulletin)
-
-	options.Port.Advertise, options.Port.Logger = net.TCPAddrFromAddrPort(options.Address), s.logger
-	s.secret = serverauth.New(options.Address.String())
-	options.Peers.ActAsServer(s.secret)
-	options.Port.Secret = s.secret
-	s.port = rpc.NewPort(options.Listener, options.Port)
-	portCtx, cancelPort := context.WithCancel(context.Background())
-	var serving sync.WaitGroup
-	serving.Go(func() { s.port.Serve(portCtx) })
-	s.stopPort = func() {
-		cancelPort()
-		serving.Wait()
-	}
-	// This may take seconds, in which the port keeps agents from giving up.
-	if err := s.openRaft(s.port.Raft); err != nil {
-		s.cancel()
+func Start(o Options) (_ *Server, err error) {
+	secret := serverauth.New(o.Address.String())
+	o.Peers.ActAsServer(secret)
+	o.Port.Advertise, o.Port.Secret, o.Port.Logger = net.TCPAddrFromAddrPort(o.Address), secret, o.Logger
+	port := listener.New(o.Listener, o.Port)
+	// Raft may take seconds to start, in which the port keeps agents from giving up.
+	s := &Server{fsm: newFSM(o, port.Waiting), rates: listener.NewRateLimiter(o.Rates, o.Logger), stopPort: task.Start(port.Serve)}
+	loaded, err := s.startRaft(o, port.Raft, secret)
+	if err != nil {
 		s.stopPort()
 		return nil, err
 	}
-	s.announce()
-	s.grpc = rpc.NewServer(&service{Server: s}, options.Rates)
-	s.port.Open()
 
-	s.tasks.Go(func() {
-		if err := s.grpc.Serve(s.port.GRPC); err != nil && s.ctx.Err() == nil {
-			s.fsm.halt(fmt.Errorf("serve RPC: %w", err))
-		}
-	})
-	for _, task := range []func(context.Context){s.watchLeadership, s.keepAnnouncing, s.bulletin.spread, s.catchUp, s.formCluster, s.obtainSecret, s.tickLeases, s.keepHouse} {
-		s.tasks.Go(func() { task(s.ctx) })
-	}
+	s.handlers = newHandlers(o, s.fsm, s.node, secret)
+	h := s.handlers
+	h.status.publish()
+	s.grpc = listener.NewServer(h, s.rates)
+	port.Open()
+	s.stopTasks = task.Start(
+		func(ctx context.Context) { s.serve(ctx, port.GRPC) },
+		func(ctx context.Context) { s.node.RunTerms(ctx, h.leader) },
+		func(ctx context.Context) { s.node.CatchUp(ctx, func() uint64 { return h.catalog.State().Index }) },
+		func(ctx context.Context) { liveness.Run(ctx, h.leases, h.router.peerLinks, o.Logger) },
+		func(ctx context.Context) { s.maintain(ctx, port.Waiting, loaded) },
+		h.status.keepPublishing, h.links.Broadcast, h.roster.Form, h.applicant.Run,
+	)
 	return s, nil
 }
 
-// SetACL puts new access control settings into effect.
-func (s *Server) SetACL(options ACLOptions) {
-	s.acl.Store(&options)
-	s.bulletin.outdated.Wake()
+// startRaft gives the heap, until loaded is called, the room that it will have once the catalog is in and the agents are linked.
+func (s *Server) startRaft(o Options, port net.Listener, secret *serverauth.Secret) (loaded func(), err error) {
+	s.node, err = consensus.Open(consensus.Options{
+		ID: o.ID, Dir: filepath.Join(o.Dir, "raft"), Bootstrap: o.Bootstrap, ElectionTimeout: o.ElectionTimeout,
+		SnapshotInterval: o.SnapshotInterval, SnapshotThreshold: o.SnapshotThreshold, TrailingLogs: o.TrailingLogs,
+		Listener: port, Peers: o.Peers, OnFatal: s.fsm.halt, Committed: o.Committed, Logger: o.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	const perSavedByte, most = 14, 192 << 20
+	saved, err := s.node.SnapshotBytes()
+	loaded = gcpace.Loading(min(perSavedByte*saved, most))
+	if err == nil {
+		err = secret.Load(s.node.Store())
+	}
+	if err == nil {
+		err = s.node.Start(s.fsm, func() raft.FSM { return newFSM(o, func() int { return 0 }) })
+	}
+	if err != nil {
+		loaded()
+		// Raft says only that it could load no snapshot.
+		return nil, errors.Join(cmp.Or(s.fsm.failure(), err), s.node.Close())
+	}
+	return loaded, nil
+}
+
+func (s *Server) serve(ctx context.Context, port net.Listener) {
+	s.handlers.running = ctx
+	defer context.AfterFunc(ctx, s.grpc.Stop)()
+	if err := s.grpc.Serve(port); err != nil && ctx.Err() == nil {
+		s.fsm.halt(fmt.Errorf("serve RPC: %w", err))
+	}
+}
+
+// maintain drops what is idle, and bounds Raft's log. It starts once the server has caught up
+// and let in the agents that were waiting for it, or has had time to.
+func (s *Server) maintain(ctx context.Context, queued func() int, loaded func()) {
+	starting, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	for wake.Wait(starting, nil, time.Second) && (!s.node.CaughtUp() || queued() > 0) {
+	}
+	loaded()
+	for wake.Wait(ctx, nil, 5*time.Second) {
+		s.fsm.feeds.Sweep()
+		s.handlers.auth.Sweep(s.fsm.catalog.State())
+		s.node.Compact()
+	}
+}
+
+// Close stops the server. It stays a member of the cluster.
+func (s *Server) Close() error {
+	s.stopTasks()
+	s.grpc.Stop() // it waits for the handlers
+	defer s.stopPort()
+	return s.node.Close()
 }
 
 // Halted gives the reason, if one arises, that the server can no longer keep the catalog. The agent must then stop.
 func (s *Server) Halted() <-chan error { return s.fsm.halted }
 
-// Close stops the server. It stays a member of the cluster.
-func (s *Server) Close() error {
-	s.cancel()
-	s.grpc.Stop()
-	s.tasks.Wait()
-	err := errors.Join(s.transport.Close(), s.raft.Shutdown().Error())
-	s.stopPort()
-	return errors.Join(err, s.store.Close())
+// Reload puts new settings into effect.
+func (s *Server) Reload(acl ACLSettings, rates rpc.RateLimits) {
+	s.handlers.auth.Set(acl)
+	s.rates.Set(rates)
+	s.fsm.statusChanged.Wake()
 }
 
-// Catalog is this server's copy, which no lease shows in.
-func (s *Server) Catalog() *catalog.State { return s.hub.State() }
+// Leave has the leader take this server out of Raft, once gossip prompts it to ask.
+func (s *Server) Leave() { s.handlers.leaving.Store(true) }
+
+// Retire prepares a stop. It lets the writes in flight finish, so that their callers know the outcome.
+// Then, if it leads and there is another voter, it hands over, which spares the cluster an election timeout.
+func (s *Server) Retire(ctx context.Context) error {
+	s.handlers.finishWrites(ctx)
+	if !s.node.Elected() {
+		return nil
+	}
+	if err := s.handlers.roster.TransferLeader(ctx, ""); !errors.Is(err, consensus.ErrNoSuccessor) {
+		return err
+	}
+	return nil
+}
+
+// Ready returns nil once the server has caught up since it started, and otherwise says what it waits for.
+func (s *Server) Ready() error {
+	if refusal := s.handlers.applicant.Refusal(); refusal != nil {
+		return refusal
+	}
+	if !s.node.CaughtUp() {
+		return errkind.ErrNotCaughtUp
+	}
+	return nil
+}
+
+// Stats are a server's figures at one moment.
+type Stats struct {
+	LeaderAddress string
+	Leads         bool
+	// Expiries and NodeFailures count what it has recorded as leader.
+	Expiries, NodeFailures        uint64
+	ReadsOverRate, WritesOverRate rpc.Excess
+}
+
+// Stats returns the figures now.
+func (s *Server) Stats() Stats {
+	leader := s.node.Leader()
+	stats := Stats{LeaderAddress: leader.Address, Leads: leader.ID == s.node.ID()}
+	stats.Expiries, stats.NodeFailures = s.handlers.leader.recorder.Counts()
+	stats.ReadsOverRate, stats.WritesOverRate = s.rates.Excess()
+	return stats
+}
 
 // RaftStats describes Raft's state under the keys that Raft gives.
-func (s *Server) RaftStats() map[string]string { return s.raft.Stats() }
-
-// Leader returns the leader's address, or "", and whether this server is it.
-func (s *Server) Leader() (address string, self bool) {
-	leader, id := s.raft.LeaderWithID()
-	return string(leader), string(id) == s.options.ID
-}
-
-// Ready reports whether the server has caught up since it started.
-func (s *Server) Ready() bool { return s.ready.Load() }
-
-// Expiries counts the leases whose expiry this server has committed as leader.
-func (s *Server) Expiries() uint64 { return s.expiries.Load() }
-
-// NodeFailures counts the nodes that this server has failed as leader.
-func (s *Server) NodeFailures() uint64 { return s.failures.Load() }
-
-// awaitCalm returns once the server has caught up and let in the agents that were waiting for it, or has had time to.
-func (s *Server) awaitCalm(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	for wake.Wait(ctx, nil, time.Second) {
-		if s.ready.Load() && s.port.Waiting() == 0 {
-			return
-		}
-	}
-}
-
-// keepHouse drops idle feeds, and bounds the bytes in the log.
-func (s *Server) keepHouse(ctx context.Context) {
-	s.awaitCalm(ctx)
-	s.loaded()
-	for wake.Wait(ctx, nil, 5*time.Second) {
-		s.hub.Sweep()
-		s.refusals.sweep()
-		s.callers.sweep(s.Catalog())
-		if err := s.store.TrimLog(maxTrailingBytes); err != nil {
-			s.logger.Error("cannot trim Raft's log", "error", err)
-		}
-		if err := s.snapshotIfDue(); err != nil {
-			s.logger.Error("cannot take a snapshot", "error", err)
-		}
-	}
-}
-
-// service is the Server as agents and peers call it.
-type service struct {
-	pb.UnimplementedRegistryServer
-	*Server
-}
-
-// holder checks a credential, and names the agent that it belongs to.
-func (s *Server) holder(credential *pb.Credential) (string, error) {
-	switch {
-	case credential.GetDatacenter() != s.options.Datacenter:
-		return "", catalog.Invalidf("server %s is in datacenter %q, not %.64q", s.options.Name, s.options.Datacenter, credential.GetDatacenter())
-	case credential.Node == "" || len(credential.Secret) < 16:
-		return "", catalog.Invalidf("the credential lacks a node name or a secret")
-	}
-	return catalog.Holder(credential.Node, credential.Secret), nil
-}
+func (s *Server) RaftStats() map[string]string { return s.node.Stats() }

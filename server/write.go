@@ -1,191 +1,84 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"github.com/muster-registry/muster/acl"
-	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpcclient"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/server/internal/auth"
 )
 
-// maxRegistrationChecks bounds one registration past the agents.
-const maxRegistrationChecks = 1024
-
 // Write makes a change that is not an agent's own.
-func (s *service) Write(ctx context.Context, request *pb.WriteRequest) (*pb.WriteReply, error) {
-	s.writes.Add(1)
-	defer s.writes.Add(-1)
-	if s.retiring.Load() {
-		return nil, fmt.Errorf("%w: it is stopping", rpc.ErrNotLeader)
+func (h *handlers) Write(ctx context.Context, request *pb.WriteRequest) (*pb.WriteReply, error) {
+	h.writes.Add(1)
+	defer h.writes.Add(-1)
+	if h.retiring.Load() {
+		return nil, fmt.Errorf("%w: it is stopping", errkind.ErrNotLeader)
 	}
-	return onLeader(ctx, s.Server, request.Relayed, func(*office) (*pb.WriteReply, error) {
-		return s.write(ctx, request)
-	}, func(ctx context.Context, leader *rpc.Link) (*pb.WriteReply, error) {
+	relay := func(leader *rpcclient.Link, ctx context.Context, request *pb.WriteRequest, _ ...grpc.CallOption) (*pb.WriteReply, error) {
+		// A write cannot be repeated, so it goes only to a leader that has just been heard from.
 		if err := leader.Confirm(ctx); err != nil {
-			return nil, fmt.Errorf("%w, and cannot reach the one that is: %s", rpc.ErrNotLeader, err.Error())
+			return nil, fmt.Errorf("%w, and cannot reach the one that is: %s", errkind.ErrNotLeader, err.Error())
 		}
-		request.Relayed = true
 		return leader.Write(ctx, request)
-	})
+	}
+	return route(ctx, h.router, request, relay, func(t *term) (*pb.WriteReply, error) { return h.write(ctx, t, request) })
 }
 
-func (s *Server) write(ctx context.Context, request *pb.WriteRequest) (*pb.WriteReply, error) {
-	state := s.Catalog()
+// finishWrites refuses any more, and waits up to a second for those in flight.
+func (h *handlers) finishWrites(ctx context.Context) {
+	h.retiring.Store(true)
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	for h.writes.Load() > 0 && wake.Wait(ctx, nil, time.Millisecond) {
+	}
+}
+
+func (h *handlers) write(ctx context.Context, t *term, request *pb.WriteRequest) (*pb.WriteReply, error) {
 	if write := request.GetAcl(); write != nil {
-		records, err := s.writeACL(state, request.Token, write)
+		records, err := h.leader.acls.Write(request.Token, write)
 		return &pb.WriteReply{Records: records}, err
 	}
-	who, err := s.authenticate(state, request.Token)
+	who, err := h.auth.Authenticate(h.catalog.State(), request.Token)
 	if err != nil {
 		return nil, err
 	}
+	reply := &pb.WriteReply{}
 	switch write := request.Write.(type) {
 	case *pb.WriteRequest_Register:
-		err = s.register(state, who, write.Register)
+		err = t.registrar.Register(who, write.Register)
 	case *pb.WriteRequest_Deregister:
-		err = s.deregister(state, who, write.Deregister)
-	case *pb.WriteRequest_ForceLeave:
-		err = s.forceLeave(ctx, state, who, write.ForceLeave)
+		err = t.registrar.Deregister(who, write.Deregister)
 	case *pb.WriteRequest_Drain:
-		drain, err := s.drain(state, who, write.Drain)
-		return &pb.WriteReply{Drain: drain}, err
+		reply.Drain, err = t.registrar.Drain(who, write.Drain)
+	case *pb.WriteRequest_ForceLeave:
+		err = h.forceLeave(ctx, t, who, write.ForceLeave)
 	default:
-		err = catalog.Invalidf("this server does not know that kind of write")
+		err = errkind.Invalidf("this server does not know that kind of write")
 	}
-	return &pb.WriteReply{}, err
+	return reply, err
 }
 
-func (s *Server) register(state *catalog.State, who *caller, r *pb.Registration) error {
-	if err := validRegistration(r); err != nil {
-		return err
-	}
-	if err := cmp.Or(mayRegister(state, who, r), state.CheckRegistration(r)); err != nil {
-		return err
-	}
-	if state.ItemCount(r.Node.Name) >= catalog.MaxItemsPerNode && state.Service(r.Node.Name, r.Service.GetId()) == nil {
-		return catalog.Invalidf("node %q has reached the limit of %d services and checks", r.Node.Name, catalog.MaxItemsPerNode)
-	}
-	return s.propose(&pb.Command{Change: &pb.Command_Register{Register: r}})
-}
-
-func validRegistration(r *pb.Registration) error {
-	if err := catalog.ValidateNode(r.Node); err != nil {
-		return err
-	}
-	if r.Service != nil {
-		r.Service.AgentTags = nil
-		if err := catalog.ValidateService(r.Service); err != nil {
-			return err
-		}
-	}
-	if len(r.Checks) > maxRegistrationChecks {
-		return catalog.Invalidf("Checks has %d entries; the limit is %d", len(r.Checks), maxRegistrationChecks)
-	}
-	for _, check := range r.Checks {
-		check.Expiry, check.LeaseFloor = nil, 0
-		if err := catalog.ValidateCheck(check); err != nil {
-			return err
-		}
-		// An older agent lets this through.
-		if check.Type == pb.CheckType_TTL || check.Definition.GetTtl() != 0 {
-			return catalog.Invalidf("check %.128q: an external check cannot have a TTL, since nothing would expire it; "+
-				"register it with an agent, or leave out the TTL and its Type and write each status yourself", check.Id)
-		}
-	}
-	return nil
-}
-
-// mayRegister requires write on everything that the registration changes or takes something from.
-func mayRegister(state *catalog.State, who *caller, r *pb.Registration) error {
-	name := r.Node.GetName()
-	var written []*pb.Service // nil stands for the node
-	if old := state.Node(name); old == nil || !r.SkipNodeUpdate && changesNode(old, r.Node) {
-		written = append(written, nil)
-	}
-	if r.Service != nil {
-		written = append(written, r.Service, cmp.Or(state.Service(name, r.Service.Id), r.Service))
-	}
-	for _, check := range r.Checks {
-		if r.Service == nil || check.ServiceId != r.Service.Id {
-			written = append(written, state.Service(name, check.ServiceId))
-		}
-		if old := state.Check(name, check.Id); old != nil {
-			written = append(written, state.Service(name, old.ServiceId))
-		}
-	}
-	if len(written) == 0 {
-		written = append(written, nil) // even a write that changes nothing costs a Raft entry
-	}
-	for _, service := range written {
-		if err := mayWrite(who, name, service); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func changesNode(old, given *pb.Node) bool {
-	return catalog.HashNode(old) != catalog.HashNode(&pb.Node{
-		Id: cmp.Or(given.Id, old.Id), Name: given.Name, Address: given.Address,
-		TaggedAddresses: given.TaggedAddresses, Meta: given.Meta, ServerPort: old.ServerPort,
-	})
-}
-
-func (s *Server) deregister(state *catalog.State, who *caller, d *pb.Deregistration) error {
-	if d.Node == "" {
-		return catalog.Invalidf("Node is missing")
-	}
-	if mayWrite(who, d.Node, nil) != nil {
-		service := state.Service(d.Node, cmp.Or(d.ServiceId, state.Check(d.Node, d.CheckId).GetServiceId()))
-		if err := mayWrite(who, d.Node, service); err != nil {
-			return err
-		}
-	}
-	if state.Node(d.Node) == nil {
-		return nil
-	}
-	return s.propose(&pb.Command{Change: &pb.Command_Deregister{Deregister: d}})
-}
-
-// forceLeave leaves a node alone whose agent is still heard from. If gossip has it as left, it goes as soon as it is silent.
-func (s *Server) forceLeave(ctx context.Context, state *catalog.State, who *caller, name string) error {
+func (h *handlers) forceLeave(ctx context.Context, t *term, who *auth.Caller, name string) error {
 	if err := who.Require(acl.Operator, "", acl.Write); err != nil {
 		return err
 	}
-	node := state.Node(name)
-	removed, err := s.removeSilentPeer(ctx, name, node.GetId())
+	node := h.catalog.State().Node(name)
+	wasServer, err := h.roster.RemoveIfSilent(ctx, name, node.GetId())
 	switch {
 	case err != nil:
 		return err
-	case node.GetHolder() == "" && !removed && s.members.Load().byName[catalog.Fold(name)].Name == "":
-		return fmt.Errorf("%w: no agent is named %.64q", rpc.ErrNotFound, name)
-	case node.GetHolder() == "":
-		return nil
+	case node.GetHolder() != "":
+		return t.registrar.RemoveIfSilent(ctx, node)
+	case !wasServer && h.gossip.Named(name).Name == "":
+		return fmt.Errorf("%w: no agent is named %.64q", errkind.ErrNotFound, name)
 	}
-	// Gossip may give up on a node just before it counts as silent. Once pruned, it would never be seen as left.
-	waiting, cancel := context.WithTimeout(ctx, s.leases.silentAfter(node.Holder)+time.Second)
-	defer cancel()
-	for !s.leases.silent(node.Holder) {
-		if s.members.Load().status(node) == Alive || !wake.Wait(waiting, nil, 50*time.Millisecond) {
-			return ctx.Err()
-		}
-	}
-	return s.removeAgent(node)
-}
-
-// removeSilentPeer takes a server out of Raft, unless it answers or is not there. Gossip may have forgotten its name.
-func (s *Server) removeSilentPeer(ctx context.Context, name, id string) (removed bool, err error) {
-	peers := s.peerStates()
-	for _, peer := range peers {
-		named := peer.Id == id || catalog.Fold(peer.Name) == catalog.Fold(name)
-		if named && !peer.Leader && s.ping(ctx, peer.Id) == nil {
-			return true, s.removePeer(ctx, peers, peer.Id)
-		}
-	}
-	return false, nil
+	return nil
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/internal/lease"
 )
 
 const maxRaftMultiplier = 10

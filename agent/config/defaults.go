@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/internal/lease"
 )
 
 // Default returns the settings of a client agent that was told nothing.

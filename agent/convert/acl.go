@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // Token returns a token to create or update. The servers validate it and resolve its references.
@@ -20,15 +20,15 @@ func Token(t *api.ACLToken) (*pb.Token, error) {
 	expires := !t.ExpirationTime.IsZero()
 	switch {
 	case t.Rules != "":
-		return nil, catalog.Invalidf("Rules: a token holds no rules of its own; put them in a policy and name it in Policies")
+		return nil, errkind.Invalidf("Rules: a token holds no rules of its own; put them in a policy and name it in Policies")
 	case t.AuthMethod != "":
-		return nil, catalog.Invalidf("AuthMethod: Muster has no auth methods; leave it out")
+		return nil, errkind.Invalidf("AuthMethod: Muster has no auth methods; leave it out")
 	case t.ExpirationTTL < 0 || time.Duration(t.ExpirationTTL) > MaxDuration:
-		return nil, catalog.Invalidf("ExpirationTTL is %v; it must be positive, and at most ten years", t.ExpirationTTL)
+		return nil, errkind.Invalidf("ExpirationTTL is %v; it must be positive, and at most ten years", t.ExpirationTTL)
 	case expires && t.ExpirationTTL != 0:
-		return nil, catalog.Invalidf("give ExpirationTTL or ExpirationTime, not both")
+		return nil, errkind.Invalidf("give ExpirationTTL or ExpirationTime, not both")
 	case expires && (t.ExpirationTime.Unix() <= 0 || t.ExpirationTime.Year() > lastYear):
-		return nil, catalog.Invalidf("ExpirationTime must be in the future, and no later than the year %d", lastYear)
+		return nil, errkind.Invalidf("ExpirationTime must be in the future, and no later than the year %d", lastYear)
 	}
 	token := &pb.Token{
 		AccessorId: t.AccessorID, SecretId: t.SecretID, Description: t.Description,
@@ -62,11 +62,11 @@ func Role(r *api.ACLRole) (*pb.Role, error) {
 
 func grantsOf(policies []api.ACLLink, services []api.ACLServiceIdentity, nodes []api.ACLNodeIdentity, templated bool) (*pb.Grants, error) {
 	if templated {
-		return nil, catalog.Invalidf("TemplatedPolicies is not supported; use ServiceIdentities, NodeIdentities or a policy")
+		return nil, errkind.Invalidf("TemplatedPolicies is not supported; use ServiceIdentities, NodeIdentities or a policy")
 	}
 	for _, node := range nodes {
 		if node.Datacenter == "" {
-			return nil, catalog.Invalidf("the node identity %.64q needs a Datacenter", node.NodeName)
+			return nil, errkind.Invalidf("the node identity %.64q needs a Datacenter", node.NodeName)
 		}
 	}
 	return &pb.Grants{

@@ -11,8 +11,9 @@ import (
 
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/localstate"
 )
 
@@ -30,7 +31,7 @@ const (
 func Check(reg *api.CheckRegistration, source Source) (localstate.Check, error) {
 	id := cmp.Or(reg.ID, reg.CheckID, reg.Name)
 	if id == "" {
-		return localstate.Check{}, catalog.Invalidf("the check has no Name")
+		return localstate.Check{}, errkind.Invalidf("the check has no Name")
 	}
 	source = source.withOwn(reg.Token)
 	status, statusErr := optionalStatus(reg.Status)
@@ -48,13 +49,13 @@ func Check(reg *api.CheckRegistration, source Source) (localstate.Check, error) 
 	return check, nil
 }
 
-func inCheck(id string, err error) error { return catalog.Invalidf("check %.128q: %v", id, err) }
+func inCheck(id string, err error) error { return errkind.Invalidf("check %.128q: %v", id, err) }
 
 // Status reads the word for a check's status.
 func Status(word string) (pb.Status, error) {
 	status := pb.ParseStatus(word)
 	if status == pb.Status_STATUS_UNSET {
-		return status, catalog.Invalidf("Status %.40q is not passing, warning or critical", word)
+		return status, errkind.Invalidf("Status %.40q is not passing, warning or critical", word)
 	}
 	return status, nil
 }
@@ -164,19 +165,19 @@ func runnable(def *pb.CheckDefinition, source Source) error {
 	probe := def.Type != pb.CheckType_TTL && def.Type != pb.CheckType_ALIAS
 	switch {
 	case def.Type == pb.CheckType_CHECK_TYPE_UNSET:
-		return catalog.Invalidf("it needs a TTL above zero, or one of HTTP, TCP, UDP, GRPC, Args, AliasService and AliasNode")
+		return errkind.Invalidf("it needs a TTL above zero, or one of HTTP, TCP, UDP, GRPC, Args, AliasService and AliasNode")
 	case probe && def.Interval == 0:
-		return catalog.Invalidf(`it needs an Interval, such as "10s"`)
+		return errkind.Invalidf(`it needs an Interval, such as "10s"`)
 	case !probe && def.Interval != 0:
-		return catalog.Invalidf("a TTL or alias check takes no Interval; leave it out")
+		return errkind.Invalidf("a TTL or alias check takes no Interval; leave it out")
 	case def.Type == pb.CheckType_SCRIPT && !source.AllowScripts && source.FromConfig:
-		return catalog.Invalidf("Args: script checks are off; set enable_local_script_checks")
+		return errkind.Invalidf("Args: script checks are off; set enable_local_script_checks")
 	case def.Type == pb.CheckType_SCRIPT && !source.AllowScripts:
-		return catalog.Invalidf("Args: script checks cannot be registered over HTTP; define it in a config file, or set enable_script_checks")
+		return errkind.Invalidf("Args: script checks cannot be registered over HTTP; define it in a config file, or set enable_script_checks")
 	}
 	// Text that protobuf cannot encode would fail every other change in its commit.
 	if _, err := proto.Marshal(def); err != nil {
-		return catalog.Invalidf("its definition holds text that is not valid UTF-8")
+		return errkind.Invalidf("its definition holds text that is not valid UTF-8")
 	}
 	return checks.Validate(def)
 }

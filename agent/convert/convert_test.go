@@ -13,9 +13,9 @@ import (
 
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/document"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/localstate"
 )
 
@@ -48,7 +48,7 @@ func same(t *testing.T, want, got any) {
 
 func refused(t *testing.T, input string, err error, words string) {
 	t.Helper()
-	if !errors.Is(err, catalog.ErrInvalid) || !strings.Contains(err.Error(), words) {
+	if !errors.Is(err, errkind.ErrInvalid) || !strings.Contains(err.Error(), words) {
 		t.Errorf("%.100s: got %v, want an ErrInvalid that says %q", input, err, words)
 	}
 }

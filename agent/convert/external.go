@@ -7,8 +7,9 @@ import (
 
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // Registration returns a direct write to the catalog. The servers check it against what they hold.
@@ -39,11 +40,11 @@ func Registration(reg *api.CatalogRegistration) (*pb.Registration, error) {
 
 func externalCheck(c *api.HealthCheck, node string) (*pb.Check, error) {
 	if c.Node != "" && catalog.Fold(c.Node) != catalog.Fold(node) {
-		return nil, catalog.Invalidf("its Node is %.64q, but the registration is for %.64q", c.Node, node)
+		return nil, errkind.Invalidf("its Node is %.64q, but the registration is for %.64q", c.Node, node)
 	}
 	d := &c.Definition
 	if d.TTL != 0 || strings.EqualFold(c.Type, pb.CheckType_TTL.String()) {
-		return nil, catalog.Invalidf("an external check cannot have a TTL, since nothing would expire it; " +
+		return nil, errkind.Invalidf("an external check cannot have a TTL, since nothing would expire it; " +
 			"register it with an agent, or leave out the TTL and its Type and write each status yourself")
 	}
 	status, statusErr := optionalStatus(c.Status)

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/localstate"
 )
 

@@ -1,5 +1,5 @@
 // Package convert turns the API's JSON shapes into records, with Consul's defaults, and records
-// back into JSON shapes. Every error wraps catalog.ErrInvalid and names the field at fault.
+// back into JSON shapes. Every error wraps errkind.ErrInvalid and names the field at fault.
 package convert
 
 import (
@@ -14,7 +14,8 @@ import (
 
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/localstate"
 )
 
@@ -39,7 +40,7 @@ func (s Source) withOwn(token string) Source {
 // Service returns the valid definition of one of an agent's services, with its checks.
 func Service(reg *api.ServiceRegistration, source Source) (localstate.Service, error) {
 	if reg.Name == "" {
-		return localstate.Service{}, catalog.Invalidf("the service has no Name")
+		return localstate.Service{}, errkind.Invalidf("the service has no Name")
 	}
 	weights := cmp.Or(reg.Weights, &defaultWeights)
 	record, err := serviceRecord(&api.AgentService{
@@ -75,11 +76,11 @@ func serviceRecord(s *api.AgentService, weights api.Weights) (*pb.Service, error
 	}
 	for key := range s.Meta {
 		if strings.HasPrefix(key, reservedMetaPrefix) {
-			return nil, catalog.Invalidf("Meta key %.64q starts with %q, which is reserved; rename it", key, reservedMetaPrefix)
+			return nil, errkind.Invalidf("Meta key %.64q starts with %q, which is reserved; rename it", key, reservedMetaPrefix)
 		}
 	}
 	if s.SocketPath != "" && (s.Address != "" || s.Port != 0) {
-		return nil, catalog.Invalidf("SocketPath excludes Address and Port; give one or the other")
+		return nil, errkind.Invalidf("SocketPath excludes Address and Port; give one or the other")
 	}
 	record := &pb.Service{
 		Id: cmp.Or(s.ID, s.Service), Name: s.Service, Tags: s.Tags, Address: s.Address, Port: narrow(s.Port),
@@ -123,7 +124,7 @@ func serviceChecks(reg *api.ServiceRegistration, service *pb.Service, source Sou
 		given = slices.Concat([]api.CheckRegistration{*reg.Check}, given)
 	}
 	if len(given) > catalog.MaxChecksPerService {
-		return nil, catalog.Invalidf("the service has %d checks; the limit is %d", len(given), catalog.MaxChecksPerService)
+		return nil, errkind.Invalidf("the service has %d checks; the limit is %d", len(given), catalog.MaxChecksPerService)
 	}
 	checks := make([]localstate.Check, len(given))
 	for i, check := range given {

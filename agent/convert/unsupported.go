@@ -5,19 +5,19 @@ import (
 	"slices"
 
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/document"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 // Scope refuses a namespace, partition or peer other than the only one that Muster has.
 func Scope(namespace, partition, peer string) error {
 	switch {
 	case namespace != "" && namespace != "default":
-		return catalog.Invalidf("Namespace %.64q: Muster has no namespaces; leave it out", namespace)
+		return errkind.Invalidf("Namespace %.64q: Muster has no namespaces; leave it out", namespace)
 	case partition != "" && partition != "default":
-		return catalog.Invalidf("Partition %.64q: Muster has no partitions; leave it out", partition)
+		return errkind.Invalidf("Partition %.64q: Muster has no partitions; leave it out", partition)
 	case peer != "":
-		return catalog.Invalidf("PeerName %.64q: Muster has no cluster peering; leave it out", peer)
+		return errkind.Invalidf("PeerName %.64q: Muster has no cluster peering; leave it out", peer)
 	}
 	return nil
 }
@@ -25,15 +25,15 @@ func Scope(namespace, partition, peer string) error {
 func refuseMesh(s *api.AgentService) error {
 	switch {
 	case s.Kind != "" && s.Kind != "typical":
-		return catalog.Invalidf("Kind %.64q belongs to the service mesh, which Muster does not have; leave it out", s.Kind)
+		return errkind.Invalidf("Kind %.64q belongs to the service mesh, which Muster does not have; leave it out", s.Kind)
 	case says(s.Connect):
-		return catalog.Invalidf("Connect belongs to the service mesh, which Muster does not have; leave it out")
+		return errkind.Invalidf("Connect belongs to the service mesh, which Muster does not have; leave it out")
 	case says(s.Proxy):
-		return catalog.Invalidf("Proxy belongs to the service mesh, which Muster does not have; leave it out")
+		return errkind.Invalidf("Proxy belongs to the service mesh, which Muster does not have; leave it out")
 	case says(s.Ports):
-		return catalog.Invalidf("Ports is not supported; register one service for each Port")
+		return errkind.Invalidf("Ports is not supported; register one service for each Port")
 	case says(s.AI):
-		return catalog.Invalidf("AI is not supported; leave it out")
+		return errkind.Invalidf("AI is not supported; leave it out")
 	}
 	return nil
 }
@@ -66,13 +66,13 @@ func holdsValue(n document.Node) bool {
 func refuseCheckTypes(reg *api.CheckRegistration) error {
 	switch {
 	case reg.DockerContainerID != "":
-		return catalog.Invalidf("DockerContainerID: Muster has no Docker checks; run `docker exec` from Args")
+		return errkind.Invalidf("DockerContainerID: Muster has no Docker checks; run `docker exec` from Args")
 	case reg.H2PING != "":
-		return catalog.Invalidf("H2PING: Muster has no such check; use HTTP, GRPC or TCP")
+		return errkind.Invalidf("H2PING: Muster has no such check; use HTTP, GRPC or TCP")
 	case reg.OSService != "":
-		return catalog.Invalidf("OSService: Muster has no such check; ask the service manager from Args")
+		return errkind.Invalidf("OSService: Muster has no such check; ask the service manager from Args")
 	case reg.Script != "":
-		return catalog.Invalidf("Script is no longer read; give the command as a list in Args")
+		return errkind.Invalidf("Script is no longer read; give the command as a list in Args")
 	}
 	return nil
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
 )
 
 // errNoToken names no ID, which may be a secret that was given in its place.

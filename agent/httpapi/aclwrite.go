@@ -6,9 +6,8 @@ import (
 
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 var errNoRecord = errors.New("the server made the change but did not return the record")
@@ -26,7 +25,7 @@ func (c *call) writeACL(write *pb.ACLWrite) (*pb.ACLRecords, error) {
 // adoptID gives a record that is being updated the ID in the path.
 func (c *call) adoptID(field string, id *string) error {
 	if c.subject != "" && *id != "" && *id != c.subject {
-		return catalog.Invalidf("%s differs from the one in the path; leave it out", field)
+		return errkind.Invalidf("%s differs from the one in the path; leave it out", field)
 	}
 	*id = cmp.Or(c.subject, *id)
 	return nil
@@ -71,7 +70,7 @@ func tokenChange(token *pb.Token) *pb.ACLChange {
 
 func (c *call) writeToken(write *pb.ACLWrite) error {
 	records, err := c.writeACL(write)
-	if errors.Is(err, rpc.ErrNotFound) {
+	if errors.Is(err, errkind.ErrNotFound) {
 		return errNoToken
 	}
 	if err != nil {
@@ -116,7 +115,7 @@ func (c *call) putRole() error {
 
 func (c *call) deleteToken() error {
 	err := c.deleteACL(&pb.ACLChange{Change: &pb.ACLChange_DeleteToken{DeleteToken: c.subject}})
-	if errors.Is(err, rpc.ErrNotFound) {
+	if errors.Is(err, errkind.ErrNotFound) {
 		return errNoToken
 	}
 	return err

@@ -12,8 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/muster-registry/muster/agent/convert"
-	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/document"
+	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/localstate"
 )
 
@@ -42,7 +42,7 @@ func (c *call) run(route *route, needsSubject bool) error {
 	}
 	c.secret = secretOf(c.r.Header, c.query)
 	if needsSubject && c.subject == "" {
-		return catalog.Invalidf("the path is incomplete; it has the form %s", route.path)
+		return errkind.Invalidf("the path is incomplete; it has the form %s", route.path)
 	}
 	if err := cmp.Or(
 		validText("the name in the path", c.subject), validText("the ACL token", c.secret),
@@ -60,9 +60,9 @@ func (c *call) run(route *route, needsSubject bool) error {
 func validText(what, text string) error {
 	switch {
 	case len(text) > maxTextBytes:
-		return catalog.Invalidf("%s is %d bytes long; the limit is %d", what, len(text), maxTextBytes)
+		return errkind.Invalidf("%s is %d bytes long; the limit is %d", what, len(text), maxTextBytes)
 	case !utf8.ValidString(text):
-		return catalog.Invalidf("%s is not valid UTF-8", what)
+		return errkind.Invalidf("%s is not valid UTF-8", what)
 	}
 	return nil
 }
@@ -76,7 +76,7 @@ func secretOf(header http.Header, query url.Values) string {
 }
 
 var (
-	errNoBody      = catalog.Invalidf("the request has no body; send a JSON object")
+	errNoBody      = errkind.Invalidf("the request has no body; send a JSON object")
 	errBodyTooLong = statusf(http.StatusRequestEntityTooLarge, "the request's body is over the limit of %d bytes", maxBodyBytes)
 )
 
@@ -91,7 +91,7 @@ func decode[T any](c *call) (*T, error) {
 		return nil, errBodyTooLong
 	}
 	if err != nil {
-		return nil, catalog.Invalidf("cannot read the request's body: %v", err)
+		return nil, errkind.Invalidf("cannot read the request's body: %v", err)
 	}
 	return decodeBytes[T](data)
 }
@@ -121,7 +121,7 @@ func decodeBytes[T any](data []byte) (*T, error) {
 }
 
 func decodeFailed(err error) error {
-	return catalog.Invalidf("Request decode failed: %v", err) // clients match the first words
+	return errkind.Invalidf("Request decode failed: %v", err) // clients match the first words
 }
 
 // decodeOptional is decode for a body that may be left out.

@@ -9,8 +9,8 @@ import (
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/document"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func (c *call) datacenters() error { return c.reply([]string{c.Config.Datacenter}) }

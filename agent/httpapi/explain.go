@@ -4,9 +4,9 @@ import (
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
 	"github.com/muster-registry/muster/internal/document"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func (c *call) explain(kind pb.TopicKind) (*pb.Explanation, error) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/go-bexpr/grammar"
 
-	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 const (
@@ -43,10 +43,10 @@ func compileFilter[T any](filter string) (func(T) bool, error) {
 		tree, err := grammar.Parse("", []byte(group), grammar.MaxExpressions(maxFilterSteps))
 		if err != nil {
 			_, problem, _ := strings.Cut(err.Error(), "): ") // the position before it is not in the caller's text
-			return nil, catalog.Invalidf("filter does not parse: %.300s", problem)
+			return nil, errkind.Invalidf("filter does not parse: %.300s", problem)
 		}
 		if matches, err = c.compile(tree.(grammar.Expression)); err != nil {
-			return nil, catalog.Invalidf("filter: %.300v", err)
+			return nil, errkind.Invalidf("filter: %.300v", err)
 		}
 		c.groups[strconv.Itoa(i)] = matches
 	}
@@ -60,7 +60,7 @@ func compileFilter[T any](filter string) (func(T) bool, error) {
 // do not have. The caller's own strings have a leading slash escaped: "/api" would otherwise be read as "api".
 func splitFilter(filter string) (groups []string, err error) {
 	if len(filter) > maxFilterBytes {
-		return nil, catalog.Invalidf("filter is %d bytes long; the limit is %d", len(filter), maxFilterBytes)
+		return nil, errkind.Invalidf("filter is %d bytes long; the limit is %d", len(filter), maxFilterBytes)
 	}
 	var text []byte
 	var opened []int // where in text each open group starts
@@ -77,14 +77,14 @@ func splitFilter(filter string) (groups []string, err error) {
 		case char == '"' || char == '`':
 			quote = char
 		case char == '{':
-			return nil, catalog.Invalidf("filter: %v", errCollection)
+			return nil, errkind.Invalidf("filter: %v", errCollection)
 		case char == '(' && len(opened) == maxFilterDepth:
-			return nil, catalog.Invalidf("filter nests brackets more than %d deep, which is the limit", maxFilterDepth)
+			return nil, errkind.Invalidf("filter nests brackets more than %d deep, which is the limit", maxFilterDepth)
 		case char == '(':
 			opened = append(opened, len(text))
 			continue
 		case char == ')' && len(opened) == 0:
-			return nil, catalog.Invalidf("filter closes a bracket that it did not open")
+			return nil, errkind.Invalidf("filter closes a bracket that it did not open")
 		case char == ')':
 			start := opened[len(opened)-1]
 			opened, groups = opened[:len(opened)-1], append(groups, string(text[start:]))
@@ -94,7 +94,7 @@ func splitFilter(filter string) (groups []string, err error) {
 		text = append(text, char)
 	}
 	if quote != 0 || len(opened) > 0 {
-		return nil, catalog.Invalidf("filter leaves a bracket or a quotation open")
+		return nil, errkind.Invalidf("filter leaves a bracket or a quotation open")
 	}
 	return append(groups, string(text)), nil
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 func fleet() []api.ServiceEntry {
@@ -86,7 +86,7 @@ func TestBadFilterIsRefusedWithNothingToMatch(t *testing.T) {
 		`(Service.Port == 1) or "/0" is empty`: "does not parse",
 	} {
 		_, err := applyFilter[api.ServiceEntry](nil, filter)
-		if !errors.Is(err, catalog.ErrInvalid) || !strings.Contains(err.Error(), words) {
+		if !errors.Is(err, errkind.ErrInvalid) || !strings.Contains(err.Error(), words) {
 			t.Errorf("%.80s: got %v, want an error that says %q", filter, err, words)
 		}
 	}
@@ -97,7 +97,7 @@ func FuzzFilter(f *testing.F) {
 		f.Add(filter)
 	}
 	f.Fuzz(func(t *testing.T, filter string) {
-		if _, err := applyFilter(fleet(), filter); err != nil && !errors.Is(err, catalog.ErrInvalid) {
+		if _, err := applyFilter(fleet(), filter); err != nil && !errors.Is(err, errkind.ErrInvalid) {
 			t.Errorf("got %v, want an ErrInvalid", err)
 		}
 	})

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/muster-registry/muster/agent/config"
-	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 func FuzzReadParameters(f *testing.F) {
@@ -31,7 +31,7 @@ func FuzzReadParameters(f *testing.F) {
 				t.Errorf("%q waits for %v", raw, request.Wait)
 			}
 		}
-		if err != nil && !errors.Is(err, catalog.ErrInvalid) {
+		if err != nil && !errors.Is(err, errkind.ErrInvalid) {
 			t.Errorf("got %v, want an ErrInvalid", err)
 		}
 	})

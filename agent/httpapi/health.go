@@ -8,7 +8,8 @@ import (
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func (c *call) healthService() error {
@@ -65,7 +66,7 @@ func (c *call) healthState() error {
 	topic := catalog.NewTopic(pb.TopicKind_TOPIC_STATE, c.subject, true)
 	// An empty list for a misspelt "critical" would read as good news. Old clients still ask for "unknown".
 	if state := topic.Name; pb.ParseStatus(state) == pb.Status_STATUS_UNSET && state != catalog.AnyState && state != "unknown" {
-		return catalog.Invalidf("state %.40q is not passing, warning, critical or any", c.subject)
+		return errkind.Invalidf("state %.40q is not passing, warning, critical or any", c.subject)
 	}
 	return c.serveTopic(topic, withNodeMeta|withNear, "checks", listOf(c.checksOf))
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // verdict is an instance's health as a load balancer reads it. A higher one is worse.

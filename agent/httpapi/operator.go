@@ -5,7 +5,7 @@ import (
 	"net/http/pprof"
 
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 func (c *call) listKeys() error {
@@ -23,7 +23,7 @@ func changeKey(op KeyringOp) step {
 			return err
 		}
 		if body.Key == "" {
-			return catalog.Invalidf("Key is missing; give a gossip key in base64, as `muster keygen` prints it")
+			return errkind.Invalidf("Key is missing; give a gossip key in base64, as `muster keygen` prints it")
 		}
 		_, err = c.Agent.Keyring(op, body.Key)
 		return err

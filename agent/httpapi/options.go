@@ -10,8 +10,8 @@ import (
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/internal/rpcclient"
 	"github.com/muster-registry/muster/localstate"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 // Options are the parts of a running agent that the API serves.
@@ -21,7 +21,7 @@ type Options struct {
 	Agent   Agent
 	Local   *localstate.State
 	Views   *views.Views
-	Servers *rpc.Client
+	Servers *rpcclient.Client
 	Tokens  *tokens.Resolver
 	Metrics *metrics.Metrics
 	Logger  *slog.Logger

@@ -12,7 +12,7 @@ import (
 
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/agent/views"
-	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 const maxParameters = 256
@@ -24,7 +24,7 @@ func parseQuery(raw string) (url.Values, error) {
 		return nil, nil
 	}
 	if strings.Count(raw, "&") >= maxParameters {
-		return nil, catalog.Invalidf("the URL has over %d parameters", maxParameters)
+		return nil, errkind.Invalidf("the URL has over %d parameters", maxParameters)
 	}
 	query := url.Values{}
 	for pair := range strings.SplitSeq(raw, "&") {
@@ -56,7 +56,7 @@ func flag(query url.Values, name string) (bool, error) {
 	}
 	on, err := strconv.ParseBool(text)
 	if err != nil {
-		return false, catalog.Invalidf("%s=%.40q is not true or false", name, text)
+		return false, errkind.Invalidf("%s=%.40q is not true or false", name, text)
 	}
 	return on, nil
 }
@@ -69,7 +69,7 @@ func duration(query url.Values, name string) (time.Duration, error) {
 	}
 	d, err := time.ParseDuration(text)
 	if err != nil || d < 0 {
-		return 0, catalog.Invalidf(`%s=%.40q is not a duration; give a number and a unit, such as "30s"`, name, text)
+		return 0, errkind.Invalidf(`%s=%.40q is not a duration; give a number and a unit, such as "30s"`, name, text)
 	}
 	return d, nil
 }
@@ -82,7 +82,7 @@ func parseRead(query url.Values, header http.Header, limits *config.HTTP) (reque
 	stale, cached := query.Has("stale") || request.MaxStale > 0, query.Has("cached")
 	switch consistent := query.Has("consistent"); {
 	case consistent && (stale || cached):
-		return request, catalog.Invalidf("consistent excludes stale, max_stale and cached; give one of them")
+		return request, errkind.Invalidf("consistent excludes stale, max_stale and cached; give one of them")
 	case consistent:
 		request.Mode = views.Consistent
 	case cached:
@@ -95,7 +95,7 @@ func parseRead(query url.Values, header http.Header, limits *config.HTTP) (reque
 	}
 	if text := query.Get("index"); text != "" {
 		if request.Index, err = strconv.ParseUint(text, 10, 64); err != nil {
-			return request, catalog.Invalidf("index=%.40q is not a number; give the X-Consul-Index of an earlier answer", text)
+			return request, errkind.Invalidf("index=%.40q is not a number; give the X-Consul-Index of an earlier answer", text)
 		}
 	}
 	if request.FailFast, err = flag(query, "fail_fast"); err != nil {
@@ -124,7 +124,7 @@ func parseCacheControl(header string) (staleIfError time.Duration, err error) {
 		}
 		seconds, err := strconv.ParseUint(value, 10, 32)
 		if err != nil {
-			return 0, catalog.Invalidf("Cache-Control: %s=%.40q is not a number of seconds", name, value)
+			return 0, errkind.Invalidf("Cache-Control: %s=%.40q is not a number of seconds", name, value)
 		}
 		if name == "stale-if-error" {
 			staleIfError = time.Duration(seconds) * time.Second

@@ -10,7 +10,7 @@ import (
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/rpc"
 )
 
 // A shape makes a route's JSON from the entries that were picked, and the text of the filter.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/version"
 )
 
@@ -36,7 +36,7 @@ func (c *call) raftConfiguration() error {
 func (c *call) removePeer() error {
 	id, address := c.query.Get("id"), c.query.Get("address")
 	if (id == "") == (address == "") {
-		return catalog.Invalidf("name the server with either ?id= or ?address=")
+		return errkind.Invalidf("name the server with either ?id= or ?address=")
 	}
 	_, err := c.operate(pb.Operation_REMOVE_PEER, id+address)
 	return err

@@ -3,9 +3,9 @@ package httpapi
 import (
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/document"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // The handlers here change the agent's own services and checks. localstate authorises each change.
@@ -66,7 +66,7 @@ func (c *call) updateCheck() error {
 // maintenance is for the service in the path or, with none, for the node.
 func (c *call) maintenance() error {
 	if c.query.Get("enable") == "" {
-		return catalog.Invalidf("the parameter enable is missing; give enable=true or enable=false")
+		return errkind.Invalidf("the parameter enable is missing; give enable=true or enable=false")
 	}
 	enable, err := flag(c.query, "enable")
 	if err != nil {

@@ -16,10 +16,10 @@ import (
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/coalesce"
 	"github.com/muster-registry/muster/internal/connlimit"
-	"github.com/muster-registry/muster/internal/cork"
+	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/localstate"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 // The names are in Go's canonical form, which setting them then need not compute.
@@ -59,15 +59,14 @@ var statuses = []struct {
 	{acl.ErrPermissionDenied, http.StatusForbidden},
 	{catalog.ErrBootstrapped, http.StatusForbidden},
 	{acl.ErrDisabled, http.StatusUnauthorized},
-	{catalog.ErrInvalid, http.StatusBadRequest},
-	{localstate.ErrNotFound, http.StatusNotFound},
-	{rpc.ErrNotFound, http.StatusNotFound},
-	{localstate.ErrConflict, http.StatusConflict},
+	{errkind.ErrInvalid, http.StatusBadRequest},
+	{errkind.ErrNotFound, http.StatusNotFound},
+	{errkind.ErrConflict, http.StatusConflict},
 	{catalog.ErrOutOfTurn, http.StatusConflict},
 	{connlimit.ErrFull, http.StatusTooManyRequests},
-	{rpc.ErrRateLimited, http.StatusTooManyRequests},
+	{errkind.ErrRateLimited, http.StatusTooManyRequests},
 	{views.ErrTooMany, http.StatusTooManyRequests},
-	{rpc.ErrUnavailable, http.StatusServiceUnavailable},
+	{errkind.ErrUnavailable, http.StatusServiceUnavailable},
 	{localstate.ErrClosed, http.StatusServiceUnavailable},
 	{context.Canceled, http.StatusServiceUnavailable},
 }
@@ -139,7 +138,7 @@ func (c *call) replyEncoded(status int, keep func(form string, encode encoder) (
 		c.w.Header().Set("Content-Encoding", "gzip")
 	}
 	c.w.Header().Add("Vary", "Accept-Encoding")
-	_ = cork.Around(c.w, c.r, func() { write(c.w, status, typeJSON, body) }) // it fails as write does
+	_ = coalesce.Around(c.w, c.r, func() { write(c.w, status, typeJSON, body) }) // it fails as write does
 	return nil
 }
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/muster-registry/muster/acl"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // A step is a guard or a handler. One that returns an error has written nothing.

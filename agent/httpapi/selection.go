@@ -8,7 +8,7 @@ import (
 
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // parameters is a set of the parameters that pick and order entries. Each route reads its own, and filter.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/agent/views"
-	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func (c *call) saveSnapshot() error {
@@ -79,7 +79,7 @@ func (u *upload) Read(into []byte) (int, error) {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return n, statusf(http.StatusRequestTimeout, "no more of the snapshot came for %v (http_config.read_timeout); send it again", u.stall.limit)
 	case err != nil && !errors.Is(err, io.EOF):
-		return n, catalog.Invalidf("cannot read the request's body: %v", err)
+		return n, errkind.Invalidf("cannot read the request's body: %v", err)
 	}
 	if err := u.stall.stop(); err != nil {
 		return n, err

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // linkPatience is how long a question about the servers waits for a link to one.
@@ -38,7 +38,7 @@ func (c *call) peers() error {
 }
 
 // news gives what the servers say of themselves. It is nil on a server that has no link yet, even to itself.
-func (c *call) news() (*pb.News, error) {
+func (c *call) news() (*pb.ClusterStatus, error) {
 	if err := c.inDatacenter(c.query.Get("dc")); err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func (c *call) news() (*pb.News, error) {
 	defer cancel()
 	for {
 		changed := c.Servers.Changed()
-		if news := c.Servers.News(); news != nil {
+		if news := c.Servers.Status(); news != nil {
 			return news, nil
 		}
 		select {

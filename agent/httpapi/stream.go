@@ -11,9 +11,10 @@ import (
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 const (
@@ -70,7 +71,7 @@ func (c *call) streamTopics() ([]catalog.Topic, error) {
 	// To ignore one of these would send a load balancer to instances that it meant to leave out.
 	for _, name := range []string{"passing", "tag", "node-meta", "filter"} {
 		if c.query.Has(name) {
-			return nil, catalog.Invalidf("a stream does not take %s: it carries every instance with its checks, for the reader to choose from", name)
+			return nil, errkind.Invalidf("a stream does not take %s: it carries every instance with its checks, for the reader to choose from", name)
 		}
 	}
 	names := c.query["service"]
@@ -78,12 +79,12 @@ func (c *call) streamTopics() ([]catalog.Topic, error) {
 		return []catalog.Topic{catalog.NewTopic(pb.TopicKind_TOPIC_INSTANCES, "", true)}, nil
 	}
 	if len(names) > maxStreamServices {
-		return nil, catalog.Invalidf("a stream can name %d services, not %d; name none to follow them all", maxStreamServices, len(names))
+		return nil, errkind.Invalidf("a stream can name %d services, not %d; name none to follow them all", maxStreamServices, len(names))
 	}
 	var topics []catalog.Topic
 	for _, name := range names {
 		if name == "" {
-			return nil, catalog.Invalidf("service= is empty; give a name, or leave it out to follow every service")
+			return nil, errkind.Invalidf("service= is empty; give a name, or leave it out to follow every service")
 		}
 		if err := validText("a service's name", name); err != nil {
 			return nil, err

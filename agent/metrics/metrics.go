@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/rpc"
 )
 
 // Reading is an agent's state at one scrape.

@@ -12,7 +12,7 @@ import (
 	"github.com/muster-registry/muster/agent/agenttest"
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func raftMembers(t *testing.T, asked *agenttest.Node) (names []string) {

@@ -19,7 +19,7 @@ import (
 	"github.com/muster-registry/muster/agent/certs"
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 const serverName = "server.dc1.consul"

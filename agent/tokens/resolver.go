@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/acl"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/localstate"
 )
 
@@ -27,7 +27,7 @@ const (
 
 const unresolvedAccessor = "unknown (no server can resolve it, so acl.down_policy decides)"
 
-// Servers is what a Resolver needs of an rpc.Client.
+// Servers is what a Resolver needs of an rpcclient.Client.
 type Servers interface {
 	Resolve(ctx context.Context, token string) (*pb.ResolveReply, error)
 	Connected() bool

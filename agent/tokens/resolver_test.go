@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/acl"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 const goodRecord, otherRecord = 1, 2

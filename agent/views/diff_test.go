@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func TestChangesSinceAnyOlderSnapshotAddUpToTheNewest(t *testing.T) {

@@ -4,11 +4,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/wake"
 )
 
-// subscriptions are the views that are kept current by the agent's one Follow stream. It implements rpc.Subscriptions.
+// subscriptions are the views that are kept current by the agent's one Follow stream. It implements rpcclient.Subscriptions.
 type subscriptions struct {
 	wakeSender wake.One
 

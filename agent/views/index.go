@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 const (

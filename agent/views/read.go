@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
 )
 
 // shortPatience is how long a read waits for a server when it has an old view to fall back on, or must fail fast.
@@ -73,7 +73,7 @@ type Result struct {
 	staleness time.Duration // how long ago the leader last stood behind the view
 }
 
-// Read answers a request. Its error is a server's, such as acl.ErrNotFound, or wraps rpc.ErrUnavailable.
+// Read answers a request. Its error is a server's, such as acl.ErrNotFound, or wraps errkind.ErrUnavailable.
 func (v *Views) Read(ctx context.Context, request Request) (Result, error) {
 	w, err := v.acquire(viewKey{request.Topic, request.Token})
 	if err != nil {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/agent/views"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 func answered(t *testing.T, v *views.Views, request views.Request) views.Result {
@@ -24,7 +24,7 @@ func unavailable(t *testing.T, v *views.Views, request views.Request) time.Durat
 	t.Helper()
 	request.Topic = web
 	started := time.Now()
-	if result, err := v.Read(t.Context(), request); !errors.Is(err, rpc.ErrUnavailable) {
+	if result, err := v.Read(t.Context(), request); !errors.Is(err, errkind.ErrUnavailable) {
 		t.Fatalf("%+v: got %+v, %v; want no answer", request, result, err)
 	}
 	return time.Since(started)

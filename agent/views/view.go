@@ -8,9 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 // unfollowedLife is how long an answer may be used again while its view is not followed. Bad news must
@@ -138,7 +139,7 @@ func (w *view) fetchLocked(consistency pb.Consistency, limitable bool) error {
 		w.mu.Unlock()
 		answer, err := w.views.servers.Fetch(ctx, query, urgent)
 		w.mu.Lock()
-		if rpc.Final(err) && !errors.Is(err, rpc.ErrRateLimited) {
+		if rpc.Final(err) && !errors.Is(err, errkind.ErrRateLimited) {
 			w.forgetLocked()
 		}
 		if answer.GetRewound() {

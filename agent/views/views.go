@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpcclient"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 const (
@@ -31,10 +31,10 @@ const (
 // ErrTooMany refuses a query for one more topic while every view is in use.
 var ErrTooMany = errors.New("too many different queries are in flight on this agent")
 
-// Servers is what Views needs of an rpc.Client.
+// Servers is what Views needs of an rpcclient.Client.
 type Servers interface {
 	Fetch(ctx context.Context, query *pb.Query, urgent bool) (*pb.Answer, error)
-	Follow(ctx context.Context, subscriptions rpc.Subscriptions) error
+	Follow(ctx context.Context, subscriptions rpcclient.Subscriptions) error
 	Unavailable(lastErr error) error
 }
 

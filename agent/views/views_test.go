@@ -11,9 +11,10 @@ import (
 
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpcclient"
 )
 
 const roundTrip = 10 * time.Millisecond
@@ -56,17 +57,17 @@ func (s *servers) Fetch(_ context.Context, query *pb.Query, _ bool) (*pb.Answer,
 	}
 	s.mu.Unlock()
 	if time.Sleep(roundTrip); down {
-		return nil, rpc.ErrUnavailable
+		return nil, errkind.ErrUnavailable
 	}
 	return answer, nil
 }
 
-func (*servers) Follow(ctx context.Context, _ rpc.Subscriptions) error {
+func (*servers) Follow(ctx context.Context, _ rpcclient.Subscriptions) error {
 	<-ctx.Done()
 	return ctx.Err()
 }
 
-func (*servers) Unavailable(error) error { return rpc.ErrUnavailable }
+func (*servers) Unavailable(error) error { return errkind.ErrUnavailable }
 
 var testClock clock.Clock
 
@@ -123,7 +124,7 @@ func TestViewIsServedOnlyWhileItIsGood(t *testing.T) {
 		}
 		time.Sleep(time.Nanosecond)
 		for _, mode := range []views.Mode{views.Stale, views.Cached} {
-			if _, err := v.Read(t.Context(), views.Request{Topic: web, Mode: mode}); !errors.Is(err, rpc.ErrUnavailable) {
+			if _, err := v.Read(t.Context(), views.Request{Topic: web, Mode: mode}); !errors.Is(err, errkind.ErrUnavailable) {
 				t.Errorf("mode %d served a view that had run out (%v)", mode, err)
 			}
 		}

@@ -5,9 +5,9 @@ import (
 	"sync"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 // Watch keeps several views current for one reader. Unlike a blocking Read, it also tells when they stop being good.

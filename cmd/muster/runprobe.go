@@ -9,8 +9,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/checks"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 func probeFlags() []cli.Flag {

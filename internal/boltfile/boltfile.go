@@ -24,7 +24,7 @@ func Options() *bbolt.Options {
 }
 
 // Prepare creates the file with initialise, which must make a bucket, if it does not exist. It checks the structure,
-// and passes the file to read to check the keys and values. A file that bbolt cannot be trusted with gives seal.ErrDamaged.
+// and passes the file to read to check the keys and values. A file that bbolt cannot be trusted with gives envelope.ErrDamaged.
 func Prepare(path string, initialise, read func(*bbolt.Tx) error) error {
 	_, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -12,7 +12,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
 )
 
 func fill(tx *bbolt.Tx) error {
@@ -62,7 +62,7 @@ func TestDamagedBookkeepingIsFound(t *testing.T) {
 		original := bytes.Clone(sound)
 		damage()
 		path := filepath.Join(t.TempDir(), "db")
-		if err := errors.Join(os.WriteFile(path, sound, 0o600), Prepare(path, fill, visit)); !errors.Is(err, seal.ErrDamaged) {
+		if err := errors.Join(os.WriteFile(path, sound, 0o600), Prepare(path, fill, visit)); !errors.Is(err, envelope.ErrDamaged) {
 			t.Errorf("%s: got %v", name, err)
 		}
 		copy(sound, original)

@@ -8,7 +8,7 @@ import (
 	"hash/fnv"
 	"os"
 
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
 )
 
 // bbolt's layout on disk. It trusts all of it but the first two pages: one wrong bit can make it loop for ever,
@@ -33,7 +33,7 @@ type meta struct {
 }
 
 func damaged(format string, args ...any) error {
-	return fmt.Errorf("%w: %w", seal.ErrDamaged, fmt.Errorf(format, args...))
+	return fmt.Errorf("%w: %w", envelope.ErrDamaged, fmt.Errorf(format, args...))
 }
 
 // newestMeta insists on both. With one bad, bbolt silently falls back to the commit before the last.
@@ -143,7 +143,7 @@ func (w *walk) tree(id uint64) (first []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if first, _, err = w.elements(page); err != nil && !errors.Is(err, seal.ErrDamaged) {
+	if first, _, err = w.elements(page); err != nil && !errors.Is(err, envelope.ErrDamaged) {
 		err = damaged("page %d: %w", id, err)
 	}
 	return first, err

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
 )
 
 var (
@@ -48,7 +48,7 @@ func Sweep(t *testing.T, path string, read func() (string, error), mentions ...s
 			continue
 		}
 		refused++
-		Refused(t, fmt.Errorf("%s: %w", how, err), seal.ErrDamaged, path, content, mentions...)
+		Refused(t, fmt.Errorf("%s: %w", how, err), envelope.ErrDamaged, path, content, mentions...)
 	}
 	Must(t, os.WriteFile(path, sound, 0o600))
 	t.Logf("%d bytes: %d cases, %d refused, %d harmless", len(sound), *cases, refused, *cases-refused)

@@ -13,10 +13,10 @@ import (
 
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/lab/internal/rig"
 	"github.com/muster-registry/muster/server/raftstore"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 // catalogOf returns the leader's catalog, or a server's own copy. That comes from its RPC port, since over HTTP any server may answer.

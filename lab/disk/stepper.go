@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"syscall"
 	"time"
@@ -38,12 +39,16 @@ func (s stepper) pass(ctx context.Context, call string, paths []string, count in
 // fail has the next call fail. It returns nil if there is none.
 func (s stepper) fail(ctx context.Context, call string, paths []string) (*fault, error) {
 	log, err := s.step(ctx, call, ":error=EIO", paths, 1)
+	if !strings.Contains(log, "(INJECTED)") {
+		return nil, err
+	}
+	// Only the first part of a call that strace prints in two names the file. Every call here was made to fail.
 	for line := range strings.Lines(log) {
-		if strings.Contains(line, "(INJECTED)") {
+		if strings.Contains(line, " "+call+"(") {
 			return &fault{fileOf(line), call}, err
 		}
 	}
-	return nil, err
+	return nil, errors.Join(fmt.Errorf("strace's log names no %s", call), err)
 }
 
 func fileOf(line string) string {

@@ -76,6 +76,9 @@ func (t *trial) goOn(ctx context.Context) error {
 		return err
 	}
 	err = rig.Await(ctx, "a consistent read", patience, func(ctx context.Context) error {
+		if err := t.startIfExited(ctx); err != nil {
+			return err
+		}
 		shown, err := t.shown(ctx, api.Query{Consistent: true})
 		if err == nil {
 			t.ledger.settle(shown)
@@ -85,7 +88,17 @@ func (t *trial) goOn(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return t.compare(ctx)
+	// A leader whose restore was lost exits only when it hears from the next one.
+	return rig.Await(ctx, "the node to agree", patience, func(ctx context.Context) error {
+		if err := t.startIfExited(ctx); err != nil {
+			return err
+		}
+		shown, err := t.shown(ctx, api.Query{Stale: true})
+		if err != nil {
+			return err
+		}
+		return t.ledger.check(shown)
+	})
 }
 
 // startIfExited allows a node to stop for a fault, but not to panic.

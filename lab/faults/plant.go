@@ -31,25 +31,25 @@ var plants = []plant{
 		"now < time.Duration(w.last.GoodUntil)", "now < time.Duration(w.last.GoodUntil)+time.Hour",
 	},
 	{
-		"immortal-node", "1a", []string{"kill", "pause"}, "server/lease/node.go",
+		"immortal-node", "1a", []string{"kill", "pause"}, "internal/lease/node.go",
 		"deadline = min(deadline, now+ttl)", "deadline = now + time.Hour",
 	},
 	{
-		"deaf-to-bad-news", "1a", []string{"kill-majority"}, "server/lease/nodeverdict.go",
+		"deaf-to-bad-news", "1a", []string{"kill-majority"}, "internal/lease/nodeverdict.go",
 		"h != nil && h.node.hasInventory()", "h != nil && false",
 	},
 	{
-		"no-nodes-from-peers", "1b", []string{"partial"}, "server/lease/judge.go",
+		"no-nodes-from-peers", "1b", []string{"partial"}, "internal/lease/judge.go",
 		"report.Node = t.reportNode(now, h, question.Inventories[name], offset)", "",
 	},
 	{
-		"deaf-to-peers", "1b", []string{"partial"}, "server/lease/judge.go",
+		"deaf-to-peers", "1b", []string{"partial"}, "internal/lease/judge.go",
 		"if h.highest > known {", "if false {",
 	},
 	{
 		"unsaved-removal", "2", []string{"kill-all"}, "localstate/writer.go",
-		"g.err = s.disk.commit(taken.writes(g))",
-		"kept := taken.writes(g); for key := range kept { if kept[key] == nil { delete(kept, key) } }; g.err = s.disk.commit(kept)",
+		"g.err = s.disk.Commit(taken.writes(g))",
+		"kept := taken.writes(g); for key := range kept { if kept[key] == nil { delete(kept, key) } }; g.err = s.disk.Commit(kept)",
 	},
 	{
 		"stale-consistent", "3", []string{"partition", "delay"}, "agent/views/read.go",
@@ -65,7 +65,7 @@ var plants = []plant{
 	},
 	{
 		"no-repair", "5", []string{"restore"}, "server/backup.go",
-		"saved.Reborn(rand.Uint64()|1, s.raft.LastIndex())", "saved.Reborn(saved.Epoch|rand.Uint64()&0, s.raft.LastIndex())",
+		"saved.WithEpoch(newEpoch(),", "saved.WithEpoch(saved.Epoch,",
 	},
 }
 

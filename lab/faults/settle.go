@@ -13,12 +13,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/lab/faults/internal/history"
 	"github.com/muster-registry/muster/lab/internal/rig"
 	"github.com/muster-registry/muster/server/raftstore"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 const sampleEvery = 50 * time.Millisecond

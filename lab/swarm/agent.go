@@ -19,10 +19,11 @@ import (
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
+	"github.com/muster-registry/muster/internal/rpcclient"
 	"github.com/muster-registry/muster/localstate"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 var anyone = localstate.Caller{Rights: acl.AllowAll()}
@@ -31,7 +32,7 @@ var anyone = localstate.Caller{Rights: acl.AllowAll()}
 type agent struct {
 	name      string
 	state     *localstate.State
-	client    *rpc.Client
+	client    *rpcclient.Client
 	instances []*instance
 	// agreed is when the leader last found its digest right, in Unix nanoseconds.
 	agreed atomic.Int64
@@ -55,12 +56,12 @@ func startAgent(ctx context.Context, number int, servers []string, network *netw
 	address := netip.AddrFrom4([4]byte{127, 10, byte(number / 250), byte(1 + number%250)})
 	a := &agent{name: fmt.Sprintf("node-%05d", number)}
 	own, quiet := clock.New(), slog.New(slog.DiscardHandler)
-	a.client = rpc.NewClient(own, rpc.Dialer{From: address, Queue: network.queue}, nodeTTL, quiet)
+	a.client = rpcclient.New(own, queuedDialer{rpc.Dialer{From: address}, network}, nodeTTL, quiet)
 	a.client.SetServers(servers)
-	a.state = localstate.NewVolatile(localstate.Options{
+	a.state = localstate.New(localstate.Options{
 		NodeName: a.name, OutputLimit: 4096, OutputDelay: 5 * time.Minute,
 		Clock: own, Logger: quiet, Leases: a.client, Tokens: &tokens.Store{},
-	})
+	}, noDisk{})
 	identity := a.state.Identity()
 	a.state.Start(&pb.Node{Id: identity.NodeId, Name: a.name, Address: address.String()})
 
@@ -69,7 +70,7 @@ func startAgent(ctx context.Context, number int, servers []string, network *netw
 	tasks.Go(func() { a.state.Run(ctx) })
 	tasks.Go(func() { a.state.Sync(ctx, a) })
 	tasks.Go(func() {
-		a.client.Run(ctx, &pb.Credential{Datacenter: "dc1", Node: a.name, Secret: identity.Secret}, a.state.Hear)
+		a.client.Run(ctx, &pb.Credential{Datacenter: "dc1", Node: a.name, Secret: identity.Secret}, a.state.OnStatus)
 	})
 	a.kill = func() {
 		cancel()
@@ -175,3 +176,9 @@ func (i *instance) beatLast() (time.Time, error) {
 	i.silent = true
 	return i.lastBeat, err
 }
+
+// noDisk stores nothing.
+type noDisk struct{}
+
+func (noDisk) Commit(localstate.Writes) error { return nil }
+func (noDisk) Close() error                   { return nil }

@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster-registry/muster/internal/lease"
 	"github.com/muster-registry/muster/lab/internal/rig"
-	"github.com/muster-registry/muster/server/lease"
 )
 
 type settings struct {

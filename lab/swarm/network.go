@@ -4,9 +4,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"net"
 	"time"
 
+	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/internal/wake"
 )
 
@@ -28,16 +30,29 @@ func newNetwork(servers []string) *network {
 	return n
 }
 
-func (n *network) queue(ctx context.Context, address string, dial func() (net.Conn, error)) (net.Conn, error) {
+// queuedDialer waits for its turn on a network.
+type queuedDialer struct {
+	rpc.Dialer
+	network *network
+}
+
+func (d queuedDialer) DialTCP(ctx context.Context, address string, timeout time.Duration) (net.Conn, error) {
+	n := d.network
 	select {
 	case n.turns[address] <- struct{}{}:
 		defer func() { <-n.turns[address] }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	conn, err := dial()
+	conn, err := d.Dialer.DialTCP(ctx, address, timeout)
 	if err != nil {
 		wake.Wait(ctx, nil, redialAfter)
 	}
 	return conn, err
 }
+
+// noSecret lets the observer link as a server does, ahead of the agents.
+type noSecret struct{}
+
+func (noSecret) ServerSecret() ([]byte, bool, error) { return nil, false, nil }
+func (noSecret) SetServerSecret([]byte, bool) error  { return errors.ErrUnsupported }

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpcclient"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 // ledger notes when each server first called each instance critical, and judges that against the end of its TTL.
@@ -89,7 +89,7 @@ func (s *swarm) observe(ctx context.Context, server string) {
 	}
 }
 
-func (s *swarm) follow(ctx context.Context, link *rpc.Link) error {
+func (s *swarm) follow(ctx context.Context, link *rpcclient.Link) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := link.Follow(ctx)

@@ -15,11 +15,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/rpc"
+	"github.com/muster-registry/muster/internal/rpcclient"
+	"github.com/muster-registry/muster/internal/serverauth"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/lab/internal/rig"
-	"github.com/muster-registry/muster/server/rpc"
 )
 
 const (
@@ -41,7 +43,7 @@ type swarm struct {
 
 	agents    []*agent // the living ones
 	instances []*instance
-	observer  *rpc.Client
+	observer  *rpcclient.Client
 	ledger    *ledger
 	stopwatch stopwatch
 	peakMiB   float64
@@ -64,10 +66,15 @@ func (s *swarm) boot(ctx context.Context) error {
 	for _, server := range s.cluster.Servers() {
 		servers = append(servers, netip.AddrPortFrom(server.Addr, rig.ServerPort).String())
 	}
-	s.observer = rpc.NewClient(clock.New(), rpc.Dialer{Ahead: true}, s.nodeTTL, slog.New(slog.DiscardHandler))
+	s.observer = rpcclient.New(clock.New(), rpc.Dialer{}, s.nodeTTL, slog.New(slog.DiscardHandler))
+	secret := serverauth.New("")
+	if err := secret.Load(noSecret{}); err != nil {
+		return err
+	}
+	s.observer.ActAsServer(secret)
 	s.observer.SetServers(servers)
 	s.always(func() {
-		s.observer.Run(ctx, &pb.Credential{Datacenter: "dc1", Node: "observer", Secret: []byte(rand.Text())}, func(_, _ *pb.News) {})
+		s.observer.Run(ctx, &pb.Credential{Datacenter: "dc1", Node: "observer", Secret: []byte(rand.Text())}, func(_, _ *pb.ClusterStatus) {})
 	})
 	for _, name := range s.serverNames() {
 		s.always(func() { s.observe(ctx, name) })

@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/raft"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/lab/internal/rig"
 	"github.com/muster-registry/muster/server/raftstore"

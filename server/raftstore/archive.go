@@ -8,7 +8,7 @@ import (
 	"io"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
 )
 
 // WriteArchive writes the file that an operator keeps: a snapshot in gzip, whose checksum covers the whole.
@@ -30,7 +30,7 @@ func readArchive[T any](from io.Reader, read func(*frames) (T, error)) (T, error
 	var none T
 	unpacker, err := newUnpacker(from, archiveExpansion)
 	if errors.Is(err, gzip.ErrHeader) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return none, fmt.Errorf("%w, or not a snapshot: %w; use another backup", seal.ErrDamaged, err)
+		return none, fmt.Errorf("%w, or not a snapshot: %w; use another backup", envelope.ErrDamaged, err)
 	} else if err != nil {
 		return none, err
 	}
@@ -40,9 +40,9 @@ func readArchive[T any](from io.Reader, read func(*frames) (T, error)) (T, error
 		err = expectEnd(unpacked)
 	}
 	switch {
-	case errors.Is(err, seal.ErrDamaged):
+	case errors.Is(err, envelope.ErrDamaged):
 		return none, fmt.Errorf("%w; use another backup (one that Consul saved cannot be read either)", err)
-	case errors.Is(err, seal.ErrNewer):
+	case errors.Is(err, envelope.ErrNewer):
 		return none, fmt.Errorf("%w; upgrade before you restore it", err)
 	case err != nil:
 		return none, err
@@ -54,10 +54,10 @@ func readArchive[T any](from io.Reader, read func(*frames) (T, error)) (T, error
 func expectEnd(unpacked io.ByteReader) error {
 	switch _, err := unpacked.ReadByte(); {
 	case err == nil:
-		return fmt.Errorf("%w: it goes on after its last record", seal.ErrDamaged)
+		return fmt.Errorf("%w: it goes on after its last record", envelope.ErrDamaged)
 	case errors.Is(err, io.EOF):
 		return nil
 	default:
-		return fmt.Errorf("%w: %w", seal.ErrDamaged, err)
+		return fmt.Errorf("%w: %w", envelope.ErrDamaged, err)
 	}
 }

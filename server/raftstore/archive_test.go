@@ -10,9 +10,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/envelope"
 	"github.com/muster-registry/muster/internal/formattest"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/server/raftstore"
 )
 
@@ -22,12 +22,12 @@ func TestInspectionAgreesWithReadingTheWholeArchive(t *testing.T) {
 		must(t, err)
 		state, err := raftstore.ReadArchive(bytes.NewReader(archive))
 		must(t, err)
-		want := raftstore.Summary{Index: state.Index, Size: int64(len(archive)), Census: state.Census()}
+		want := raftstore.Summary{Index: state.Index, Size: int64(len(archive)), Counts: state.Counts()}
 		if got, err := raftstore.InspectArchive(bytes.NewReader(archive)); got != want || err != nil {
 			t.Errorf("%s: got %+v (%v), want %+v", set, got, err, want)
 		}
 		for cut := range archive {
-			if _, err := raftstore.InspectArchive(bytes.NewReader(archive[:cut])); !errors.Is(err, seal.ErrDamaged) {
+			if _, err := raftstore.InspectArchive(bytes.NewReader(archive[:cut])); !errors.Is(err, envelope.ErrDamaged) {
 				t.Errorf("%s, cut off at byte %d, gave %v", set, cut, err)
 			}
 		}

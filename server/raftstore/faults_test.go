@@ -43,32 +43,32 @@ func entriesFrom(first, last uint64) (entries []*raft.Log) {
 }
 
 func TestFailedWriteToTheLogIsTakenBackOrHalts(t *testing.T) {
-	appending := func(f *raftstore.Fuse) error { return f.StoreLogs(entriesFrom(6, 8)) }
-	truncating := func(f *raftstore.Fuse) error { return f.DeleteRange(4, 5) }
+	appending := func(f *raftstore.FailStopStore) error { return f.StoreLogs(entriesFrom(6, 8)) }
+	truncating := func(f *raftstore.FailStopStore) error { return f.DeleteRange(4, 5) }
 	for name, test := range map[string]struct {
-		before, write func(*raftstore.Fuse) error
+		before, write func(*raftstore.FailStopStore) error
 		failures      int
 		halts         bool
 	}{
 		"an append":              {nil, appending, 1, false},
 		"an append and its undo": {nil, appending, 2, true},
-		"a trim":                 {nil, func(f *raftstore.Fuse) error { return f.DeleteRange(1, 2) }, 1, false},
+		"a trim":                 {nil, func(f *raftstore.FailStopStore) error { return f.DeleteRange(1, 2) }, 1, false},
 		"a truncation":           {nil, truncating, 1, true},
-		"what follows one":       {truncating, func(f *raftstore.Fuse) error { return f.StoreLogs(entriesFrom(4, 4)) }, 1, true},
+		"what follows one":       {truncating, func(f *raftstore.FailStopStore) error { return f.StoreLogs(entriesFrom(4, 4)) }, 1, true},
 	} {
 		disk, halted := &unflushed{InmemStore: raft.NewInmemStore()}, false
-		fuse := &raftstore.Fuse{Disk: disk, Blown: func(error) { halted = true }}
-		must(t, fuse.StoreLogs(entriesFrom(1, 5)))
+		failStop := &raftstore.FailStopStore{Disk: disk, OnFatal: func(error) { halted = true }}
+		must(t, failStop.StoreLogs(entriesFrom(1, 5)))
 		if test.before != nil {
-			must(t, test.before(fuse))
+			must(t, test.before(failStop))
 		}
 		disk.failures = test.failures
-		if err := test.write(fuse); !errors.Is(err, syscall.EIO) || halted != test.halts {
+		if err := test.write(failStop); !errors.Is(err, syscall.EIO) || halted != test.halts {
 			t.Errorf("%s gave %v, and halted is %v", name, err, halted)
 		}
-		last, err := fuse.LastIndex()
+		last, err := failStop.LastIndex()
 		must(t, err)
-		if next := fuse.StoreLogs(entriesFrom(6, 6)); test.halts != (next != nil) || !test.halts && last != 5 {
+		if next := failStop.StoreLogs(entriesFrom(6, 6)); test.halts != (next != nil) || !test.halts && last != 5 {
 			t.Errorf("after %s the log ends at %d, and the next write gave %v", name, last, next)
 		}
 	}
@@ -119,5 +119,29 @@ func TestTwoSnapshotsAreKept(t *testing.T) {
 	find(t, dir, "snapshots/*-10-*")
 	if left, err := os.ReadDir(filepath.Join(dir, "snapshots")); err != nil || len(left) != 2 {
 		t.Errorf("left %v (%v)", left, err)
+	}
+}
+
+func TestRestoreIsUndoneOnlyIfNothingElseIsLost(t *testing.T) {
+	const restoredAt = 1000
+	for name, test := range map[string]struct {
+		trimmedTo, wantSnapshot, wantLast uint64
+	}{
+		"the log reaches the older snapshot": {fixtureSnapshot, fixtureSnapshot, fixtureSnapshot + 1},
+		"it has been trimmed since":          {restoredAt, restoredAt, restoredAt + 1},
+	} {
+		dir := changed(t, func(s *raftstore.Store) error {
+			snapshot(t, s, restoredAt, emptyCatalog)
+			must(t, errors.Join(s.StoreLogs(entriesFrom(restoredAt+1, restoredAt+1)), s.DeleteRange(0, test.trimmedTo)))
+			if err := s.UndoRestore(restoredAt); (err == nil) != (test.wantSnapshot < restoredAt) {
+				t.Errorf("%s: got %v", name, err)
+			}
+			return nil
+		})
+		got, err := read(t, dir)
+		must(t, err)
+		if last := got.Entries[len(got.Entries)-1].Index; got.Meta.Index != test.wantSnapshot || last != test.wantLast {
+			t.Errorf("%s: the snapshot is at %d and the log ends at %d", name, got.Meta.Index, last)
+		}
 	}
 }

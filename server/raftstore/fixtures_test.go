@@ -18,8 +18,8 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/formattest"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/server/raftstore"
 )
 

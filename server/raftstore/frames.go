@@ -8,8 +8,8 @@ import (
 	"io"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // maxFrameBytes keeps a damaged length from exhausting memory. It is above the largest frame of
@@ -37,13 +37,6 @@ func ReadSnapshot(from io.Reader) (*catalog.State, error) {
 	return (&frames{from: bufio.NewReader(from)}).restore()
 }
 
-// SnapshotBytes is how much WriteSnapshot writes for a catalog.
-func SnapshotBytes(state *catalog.State) (int64, error) {
-	counter := &countingWriter{to: io.Discard}
-	err := WriteSnapshot(counter, state)
-	return counter.count, err
-}
-
 type frames struct {
 	from  *bufio.Reader
 	frame bytes.Buffer // grows with what arrives, not with what a length claims
@@ -69,7 +62,7 @@ func (f *frames) next() (*pb.SnapshotRecord, error) {
 		_, err = io.CopyN(&f.frame, f.from, int64(size))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", seal.ErrDamaged, err)
+		return nil, fmt.Errorf("%w: %w", envelope.ErrDamaged, err)
 	}
 	record := &pb.SnapshotRecord{}
 	return record, Format.Open(nil, f.frame.Bytes(), record)

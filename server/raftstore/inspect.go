@@ -5,8 +5,8 @@ import (
 	"io"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // Summary describes an archive.
@@ -15,7 +15,7 @@ type Summary struct {
 	Index uint64
 	// Size is that of the archive, in bytes.
 	Size int64
-	catalog.Census
+	catalog.Counts
 }
 
 // InspectArchive checks every checksum and the order and number of the records. It holds one frame at a time.
@@ -35,7 +35,7 @@ func (f *frames) summarise() (Summary, error) {
 		}
 		onNode := record.GetSession() != nil || record.GetItems() != nil
 		if (record.GetHeader() != nil) != (count == 0) || onNode && summary.Nodes == 0 {
-			return Summary{}, fmt.Errorf("%w: record %d is out of order", seal.ErrDamaged, count)
+			return Summary{}, fmt.Errorf("%w: record %d is out of order", envelope.ErrDamaged, count)
 		}
 		trailer, ends := record.Record.(*pb.SnapshotRecord_Trailer)
 		if !ends {
@@ -43,7 +43,7 @@ func (f *frames) summarise() (Summary, error) {
 			continue
 		}
 		if trailer.Trailer != count {
-			return Summary{}, fmt.Errorf("%w: it holds %d records of %d", seal.ErrDamaged, count, trailer.Trailer)
+			return Summary{}, fmt.Errorf("%w: it holds %d records of %d", envelope.ErrDamaged, count, trailer.Trailer)
 		}
 		return summary, nil
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/server/raftstore"
 )
 
@@ -174,12 +174,12 @@ func throughLog(t *testing.T, commands []*pb.Command) *catalog.State {
 func TestLogAndBackupKeepWhatIsAtALimit(t *testing.T) {
 	for name, test := range map[string]struct {
 		commands func(*testing.T) []*pb.Command
-		want     catalog.Census
+		want     catalog.Counts
 	}{
-		"largest records":     {largestRecords, catalog.Census{Nodes: 1, Services: 4, Checks: catalog.MaxChecksPerService, Drains: 1}},
-		"most items":          {mostItems, catalog.Census{Nodes: 1, Checks: catalog.MaxItemsPerNode}},
-		"most drains":         {mostDrains, catalog.Census{Drains: catalog.MaxDrains}},
-		"largest ACL records": {largestACLs, catalog.Census{Policies: maxGrants, Roles: maxGrants, Tokens: 1}},
+		"largest records":     {largestRecords, catalog.Counts{Nodes: 1, Services: 4, Checks: catalog.MaxChecksPerService, Drains: 1}},
+		"most items":          {mostItems, catalog.Counts{Nodes: 1, Checks: catalog.MaxItemsPerNode}},
+		"most drains":         {mostDrains, catalog.Counts{Drains: catalog.MaxDrains}},
+		"largest ACL records": {largestACLs, catalog.Counts{Policies: maxGrants, Roles: maxGrants, Tokens: 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			state := throughLog(t, test.commands(t))
@@ -192,8 +192,8 @@ func TestLogAndBackupKeepWhatIsAtALimit(t *testing.T) {
 			got, err := records(restored)
 			must(t, err)
 			same := slices.EqualFunc(got, want, func(a, b *pb.SnapshotRecord) bool { return proto.Equal(a, b) })
-			if !same || restored.Census() != test.want {
-				t.Errorf("restored %+v, want %+v; the records' being the same is %v", restored.Census(), test.want, same)
+			if !same || restored.Counts() != test.want {
+				t.Errorf("restored %+v, want %+v; the records' being the same is %v", restored.Counts(), test.want, same)
 			}
 			// A frame is full at 1 MiB, so however many large items a node has, none comes near the reader's bound.
 			for _, record := range want {

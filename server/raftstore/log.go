@@ -11,16 +11,16 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/boltfile"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // checkLog reads every entry. Those after the snapshot at covered must follow it with no gap.
 func checkLog(tx *bbolt.Tx, covered uint64) (err error) {
 	entries := tx.Bucket(logBucket)
 	if entries == nil {
-		return fmt.Errorf("%w: its entries are gone", seal.ErrDamaged)
+		return fmt.Errorf("%w: its entries are gone", envelope.ErrDamaged)
 	}
 	options := boltfile.Options()
 	options.ReadOnly = true
@@ -33,10 +33,10 @@ func checkLog(tx *bbolt.Tx, covered uint64) (err error) {
 	return entries.ForEach(func(key, _ []byte) error {
 		var index uint64
 		if _, err := binary.Decode(key, binary.BigEndian, &index); err != nil {
-			return fmt.Errorf("%w: an entry has no index", seal.ErrDamaged)
+			return fmt.Errorf("%w: an entry has no index", envelope.ErrDamaged)
 		}
 		if index > next {
-			return fmt.Errorf("%w: entry %d is neither in it nor in a snapshot", seal.ErrDamaged, next)
+			return fmt.Errorf("%w: entry %d is neither in it nor in a snapshot", envelope.ErrDamaged, next)
 		}
 		next = max(next, index+1)
 		if err := store.checkEntry(index, index > covered); err != nil {
@@ -49,12 +49,12 @@ func checkLog(tx *bbolt.Tx, covered uint64) (err error) {
 func (s *Store) checkEntry(index uint64, toApply bool) error {
 	var entry raft.Log
 	switch err := s.GetLog(index, &entry); {
-	case errors.Is(err, seal.ErrDamaged):
+	case errors.Is(err, envelope.ErrDamaged):
 		return err
 	case err != nil:
-		return fmt.Errorf("%w: %q", seal.ErrDamaged, err.Error()) // the decoder's message may quote the bytes
+		return fmt.Errorf("%w: %q", envelope.ErrDamaged, err.Error()) // the decoder's message may quote the bytes
 	case entry.Type > raft.LogConfiguration:
-		return fmt.Errorf("%w (it is of type %d)", seal.ErrNewer, entry.Type)
+		return fmt.Errorf("%w (it is of type %d)", envelope.ErrNewer, entry.Type)
 	case entry.Type == raft.LogCommand && toApply:
 		return Format.Open(nil, entry.Data, &pb.Command{})
 	}
@@ -81,7 +81,7 @@ func (s *Store) GetLog(index uint64, entry *raft.Log) error {
 		return err
 	}
 	if entry.Index != index || !slices.Equal(entry.Extensions, checksum(entry)) {
-		return fmt.Errorf("%w: a checksum does not match", seal.ErrDamaged)
+		return fmt.Errorf("%w: a checksum does not match", envelope.ErrDamaged)
 	}
 	entry.Extensions = nil
 	return nil

@@ -14,11 +14,11 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/muster-registry/muster/internal/boltfile"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
 )
 
 // Format is the version of Raft's log, its entries and snapshots.
-const Format seal.Format = 1
+const Format envelope.Format = 1
 
 // Store is a raft.LogStore and a raft.StableStore.
 type Store struct {
@@ -34,9 +34,9 @@ func Open(dir string, logger hclog.Logger) (*Store, error) {
 	switch {
 	case errors.Is(err, errSpareSnapshot):
 		return nil, err
-	case errors.Is(err, seal.ErrDamaged):
+	case errors.Is(err, envelope.ErrDamaged):
 		return nil, fmt.Errorf("%w; move %s away and start again: this server then copies the catalog from the others, or if it is the only one, needs a `muster snapshot restore`", err, dir)
-	case errors.Is(err, seal.ErrNewer):
+	case errors.Is(err, envelope.ErrNewer):
 		return nil, fmt.Errorf("%w; upgrade this server", err)
 	}
 	return store, err
@@ -53,7 +53,7 @@ func open(dir string, logger hclog.Logger) (*Store, error) {
 	}
 	path := filepath.Join(dir, "raft.db")
 	if _, err := os.Stat(path); covered > 0 && errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("open %s: %w: it is missing, though there is a snapshot", path, seal.ErrDamaged)
+		return nil, fmt.Errorf("open %s: %w: it is missing, though there is a snapshot", path, envelope.ErrDamaged)
 	}
 	var log *raftboltdb.BoltStore
 	err = boltfile.Prepare(path, initialise, func(tx *bbolt.Tx) error {

@@ -18,9 +18,9 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
+	"github.com/muster-registry/muster/internal/envelope"
 	"github.com/muster-registry/muster/internal/formattest"
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/server/raftstore"
 )
 
@@ -93,7 +93,7 @@ func TestNoChangeToASnapshotGoesUnnoticed(t *testing.T) {
 		flipped := bytes.Clone(whole)
 		flipped[i] ^= 1 << (i % 8)
 		for _, damaged := range [][]byte{flipped, whole[:i]} {
-			if _, err := raftstore.ReadSnapshot(bytes.NewReader(damaged)); !errors.Is(err, seal.ErrDamaged) {
+			if _, err := raftstore.ReadSnapshot(bytes.NewReader(damaged)); !errors.Is(err, envelope.ErrDamaged) {
 				t.Errorf("damage at byte %d gave %v", i, err)
 			}
 		}
@@ -105,19 +105,19 @@ func TestWhatIsMissingIsRefused(t *testing.T) {
 		dir := changed(t, func(s *raftstore.Store) error {
 			return s.StoreLog(&raft.Log{Index: fixtureSnapshot + 3, Type: raft.LogNoop})
 		})
-		refused(t, dir, seal.ErrDamaged, "entry 31 ")
+		refused(t, dir, envelope.ErrDamaged, "entry 31 ")
 	})
 	for _, file := range []string{"snapshots/*", "snapshots/*/state.bin", "snapshots/*/meta.json", "snapshots/*/meta.sum"} {
 		t.Run(file, func(t *testing.T) {
 			dir := changed(t, func(s *raftstore.Store) error { return s.DeleteRange(1, 10) })
 			must(t, os.RemoveAll(find(t, dir, file)))
-			refused(t, dir, seal.ErrDamaged, dir)
+			refused(t, dir, envelope.ErrDamaged, dir)
 		})
 	}
 	t.Run("the log", func(t *testing.T) {
 		dir := changed(t, unchanged)
 		must(t, os.Remove(filepath.Join(dir, "raft.db")))
-		if _, err := raftstore.Open(dir, hclog.NewNullLogger()); !errors.Is(err, seal.ErrDamaged) {
+		if _, err := raftstore.Open(dir, hclog.NewNullLogger()); !errors.Is(err, envelope.ErrDamaged) {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -144,7 +144,7 @@ func TestNeitherOfTwoSnapshotsMayBeDamaged(t *testing.T) {
 		})
 		path := find(t, dir, "snapshots/"+pattern+"/meta.json")
 		must(t, os.WriteFile(path, nil, 0o600))
-		refused(t, dir, seal.ErrDamaged, path, wayOut)
+		refused(t, dir, envelope.ErrDamaged, path, wayOut)
 
 		// The log still reaches back, so either snapshot will do.
 		must(t, os.RemoveAll(filepath.Dir(path)))
@@ -203,7 +203,7 @@ func TestLogBehindASnapshotIsBoundedInBytes(t *testing.T) {
 	})
 }
 
-func sealed(t *testing.T, format seal.Format, key string, m proto.Message) []byte {
+func sealed(t *testing.T, format envelope.Format, key string, m proto.Message) []byte {
 	data, err := format.Seal([]byte(key), m)
 	must(t, err)
 	return data
@@ -242,14 +242,14 @@ func TestNewerDataIsRefusedUntouched(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := changed(t, change)
-			refused(t, dir, seal.ErrNewer, dir, "upgrade this server")
+			refused(t, dir, envelope.ErrNewer, dir, "upgrade this server")
 		})
 	}
 	t.Run("a backup", func(t *testing.T) {
 		var archive bytes.Buffer
 		packed := gzip.NewWriter(&archive)
 		must(t, errors.Join(newerSnapshot(packed), packed.Close()))
-		if _, err := raftstore.ReadArchive(&archive); !errors.Is(err, seal.ErrNewer) {
+		if _, err := raftstore.ReadArchive(&archive); !errors.Is(err, envelope.ErrNewer) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -18,7 +18,7 @@ import (
 	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
 )
 
 const (
@@ -157,7 +157,7 @@ func unreadable(path string, cause error) error {
 	if errors.Is(cause, fs.ErrPermission) {
 		return cause
 	}
-	return fmt.Errorf("open %s: %w: %w", path, seal.ErrDamaged, cause)
+	return fmt.Errorf("open %s: %w: %w", path, envelope.ErrDamaged, cause)
 }
 
 // check returns the index of the newest snapshot, or 0 if there is none.

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/muster-registry/muster/internal/seal"
+	"github.com/muster-registry/muster/internal/envelope"
 )
 
 var (
@@ -33,7 +33,7 @@ func initialise(tx *bbolt.Tx) error {
 func checkStable(tx *bbolt.Tx) error {
 	stable := tx.Bucket(stableBucket)
 	if stable == nil || stable.Get(formatKey) == nil {
-		return fmt.Errorf("%w, or not a Raft log of Muster's", seal.ErrDamaged)
+		return fmt.Errorf("%w, or not a Raft log of Muster's", envelope.ErrDamaged)
 	}
 	return stable.ForEach(func(key, value []byte) error {
 		if err := Format.Check(key, value); err != nil {

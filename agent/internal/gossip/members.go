@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/serf/serf"
 
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/server"
+	"github.com/muster-registry/muster/internal/member"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 // sighting is a server that another member spoke of. Gossip ignores a known name on a new address
 // until it has given up on the old one, which takes longer than an agent should wait.
 type sighting struct {
-	member server.Member
+	server member.Member
 	at     time.Time
 }
 
@@ -44,9 +44,9 @@ func (p *Pool) NotifyMerge(members []*serf.Member) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, m := range members {
-		if member := describe(m); member.ServerPort != 0 && member.Status != server.Left {
-			if _, known := p.sightings[member.ServerAddress()]; known || len(p.sightings) < maxSightings {
-				p.sightings[member.ServerAddress()] = sighting{member, time.Now()}
+		if described := describe(m); described.ServerPort != 0 && described.Status != member.Left {
+			if _, known := p.sightings[described.ServerAddress()]; known || len(p.sightings) < maxSightings {
+				p.sightings[described.ServerAddress()] = sighting{described, time.Now()}
 				p.Changed.Wake()
 			}
 		}
@@ -54,44 +54,46 @@ func (p *Pool) NotifyMerge(members []*serf.Member) error {
 	return nil
 }
 
-func describe(m *serf.Member) server.Member {
+func describe(m *serf.Member) member.Member {
 	address, _ := netip.AddrFromSlice(m.Addr)
-	member := server.Member{
+	described := member.Member{
 		ID: m.Tags["id"], Name: m.Name, Address: netip.AddrPortFrom(address.Unmap(), m.Port), Bootstrap: m.Tags["bootstrap"] != "",
 	}
 	if port, err := strconv.ParseUint(m.Tags["port"], 10, 16); err == nil && m.Tags["role"] == serverRole {
-		member.ServerPort = uint16(port)
+		described.ServerPort = uint16(port)
 	}
 	if expect, err := strconv.Atoi(m.Tags["expect"]); err == nil {
-		member.BootstrapExpect = expect
+		described.BootstrapExpect = expect
 	}
 	switch m.Status {
 	case serf.StatusAlive, serf.StatusLeaving:
-		member.Status = server.Alive
+		described.Status = member.Alive
 	case serf.StatusLeft:
-		member.Status = server.Left
+		described.Status = member.Left
 	}
-	return member
+	return described
 }
 
 // Members lists the pool, and the servers that there may be, some of them at two addresses.
-func (p *Pool) Members() (members, servers []server.Member) {
+func (p *Pool) Members() (members, servers []member.Member) {
 	settled := map[string]netip.AddrPort{}
 	for _, m := range p.serf.Members() {
-		member := describe(&m)
-		if members = append(members, member); member.ServerPort != 0 {
-			if settled[member.Name] = member.ServerAddress(); member.Status != server.Left {
-				servers = append(servers, member)
+		described := describe(&m)
+		members = append(members, described)
+		if described.ServerPort != 0 {
+			settled[described.Name] = described.ServerAddress()
+			if described.Status != member.Left {
+				servers = append(servers, described)
 			}
 		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for address, seen := range p.sightings {
-		if known, found := settled[seen.member.Name]; known == address || time.Since(seen.at) > sightingLife {
+		if known, found := settled[seen.server.Name]; known == address || time.Since(seen.at) > sightingLife {
 			delete(p.sightings, address)
 		} else if found {
-			servers = append(servers, seen.member)
+			servers = append(servers, seen.server)
 		}
 	}
 	return members, servers

@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"github.com/muster-registry/muster/internal/connlimit"
-	"github.com/muster-registry/muster/server/rpc"
+	"github.com/muster-registry/muster/internal/rpc"
 )
 
 // transport dials from the bind address, and ends its connections when the Pool closes.

@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/acl"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // Reader is who an answer is for.

@@ -13,14 +13,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 const (
-	// judgingSlack lets a lease that is being judged be served as it was, while an answer would still
+	// judgingTime lets a lease that is being judged be served as it was, while an answer would still
 	// be good on arrival. Where many run out one after another, waiting for each would starve the reader.
-	judgingSlack = 105 * time.Millisecond
+	judgingTime = 105 * time.Millisecond
 	// Removed rows are remembered until they outnumber both this and the live ones.
 	minRemoved = 1024
 
@@ -84,7 +84,7 @@ func (f *Feed) leftOutUntil(now time.Duration) time.Duration {
 	if !f.sparse {
 		return noDeadline
 	}
-	verdict := f.hub.judge.Weakest(now - judgingSlack)
+	verdict := f.hub.judge.EarliestDeadline(now - judgingTime)
 	if verdict.Unknown {
 		return unknown
 	}
@@ -94,7 +94,7 @@ func (f *Feed) leftOutUntil(now time.Duration) time.Duration {
 // livingUntil is the earliest deadline of the nodes that the rows show as alive, if that is near enough to limit an answer.
 func (f *Feed) livingUntil(now time.Duration) time.Duration {
 	if f.nodesUntil+lease.ViewGrace < now+lease.ViewLife {
-		verdict := f.hub.judge.EarliestNodeDeadline(now-judgingSlack, maps.Keys(f.nodes))
+		verdict := f.hub.judge.EarliestNodeDeadline(now-judgingTime, maps.Keys(f.nodes))
 		if verdict.Unknown {
 			return unknown
 		}
@@ -146,8 +146,8 @@ func (f *Feed) keys(state *catalog.State) []string {
 		return state.Keys(f.topic)
 	}
 	keys := state.AilingKeys()
-	for _, ailing := range f.hub.judge.Ailing() {
-		for place := range state.PlacesOf(ailing.Holder, ailing.Item) {
+	for _, ailing := range f.hub.judge.NotPassing() {
+		for place := range state.InstancesOf(ailing.Holder, ailing.Item) {
 			keys = append(keys, place.Key())
 		}
 	}

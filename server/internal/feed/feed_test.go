@@ -14,10 +14,10 @@ import (
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/server/internal/feed"
-	"github.com/muster-registry/muster/server/lease"
 )
 
 // deadlines is a judge that never gets to judge: a lease past its deadline stays unknown.
@@ -27,7 +27,7 @@ func (d deadlines) Verdict(now time.Duration, _ string, check *pb.Check) lease.V
 	return lease.Verdict{Unknown: now >= d[check.Id]+50*time.Millisecond, Status: check.Status, Deadline: d[check.Id]}
 }
 
-func (d deadlines) Weakest(now time.Duration) lease.Verdict {
+func (d deadlines) EarliestDeadline(now time.Duration) lease.Verdict {
 	weakest := lease.Verdict{Deadline: 1000 * time.Hour}
 	for id, deadline := range d {
 		if deadline < weakest.Deadline {
@@ -46,10 +46,10 @@ func (d deadlines) EarliestNodeDeadline(now time.Duration, holders iter.Seq[stri
 	for holder := range holders {
 		nodes[holder] = d[holder]
 	}
-	return nodes.Weakest(now)
+	return nodes.EarliestDeadline(now)
 }
 
-func (deadlines) Ailing() []lease.Change                            { return nil }
+func (deadlines) NotPassing() []lease.Change                        { return nil }
 func (deadlines) MaybeWithdrawn() []lease.Change                    { return nil }
 func (deadlines) Failing(_, _ string) []lease.FailingCheck          { return nil }
 func (deadlines) Withdrawal(*pb.Node, *pb.Service) lease.Withdrawal { return lease.NotWithdrawn }
@@ -61,7 +61,7 @@ func apply(t *testing.T, hub *feed.Hub, command *pb.Command) {
 		t.Fatal(err)
 	}
 	state, changes := txn.Commit()
-	hub.Publish(state, changes.Places)
+	hub.Publish(state, changes.Instances)
 }
 
 func open(t *testing.T, watcher *feed.Watcher, topic catalog.Topic) *feed.Feed {

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/wake"
-	"github.com/muster-registry/muster/server/lease"
 )
 
 const (
@@ -28,8 +28,8 @@ var ErrTooMany = errors.New("too many different topics are being read on this se
 // Judge is what a Hub needs of the leases.
 type Judge interface {
 	Verdict(now time.Duration, holder string, check *pb.Check) lease.Verdict
-	Weakest(now time.Duration) lease.Verdict
-	Ailing() []lease.Change
+	EarliestDeadline(now time.Duration) lease.Verdict
+	NotPassing() []lease.Change
 
 	NodeVerdict(now time.Duration, holder string) lease.Verdict
 	EarliestNodeDeadline(now time.Duration, holders iter.Seq[string]) lease.Verdict
@@ -38,7 +38,7 @@ type Judge interface {
 	MaybeWithdrawn() []lease.Change
 }
 
-// Hub holds the current catalog and all feeds. It is safe for concurrent use.
+// Hub holds all feeds, and the catalog that they show: the two must change in one step. It is safe for concurrent use.
 type Hub struct {
 	clock clock.Clock
 	judge Judge
@@ -72,7 +72,7 @@ func NewHub(clock clock.Clock, judge Judge) *Hub {
 func (h *Hub) State() *catalog.State { return h.state.Load() }
 
 // Publish makes a catalog current. Only the topics of the given places wake.
-func (h *Hub) Publish(state *catalog.State, places []catalog.Place) {
+func (h *Hub) Publish(state *catalog.State, places []catalog.InstanceRef) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.state.Store(state)
@@ -103,13 +103,13 @@ func (h *Hub) LeasesChanged(changes iter.Seq[lease.Change]) {
 		return
 	}
 	for change := range changes {
-		for place := range h.State().PlacesOf(change.Holder, change.Item) {
+		for place := range h.State().InstancesOf(change.Holder, change.Item) {
 			h.touchLocked(place)
 		}
 	}
 }
 
-func (h *Hub) touchLocked(place catalog.Place) {
+func (h *Hub) touchLocked(place catalog.InstanceRef) {
 	for topic, key := range place.Topics() {
 		f := h.feeds[topic]
 		if f == nil {

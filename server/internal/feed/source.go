@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/catalog"
-	"github.com/muster-registry/muster/catalog/pb"
-	"github.com/muster-registry/muster/server/lease"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // source makes a topic's entries at one moment: the catalog's, with the leases' word put into them.
@@ -59,10 +59,10 @@ func (s *source) withdrawnByName() map[string][]*pb.Service {
 		return s.withdrawn
 	}
 	s.withdrawn = map[string][]*pb.Service{}
-	seen := map[catalog.Place]bool{}
+	seen := map[catalog.InstanceRef]bool{}
 	for _, change := range s.judge.MaybeWithdrawn() {
 		node := s.state.NodeOf(change.Holder)
-		for place := range s.state.PlacesOf(change.Holder, change.Item) {
+		for place := range s.state.InstancesOf(change.Holder, change.Item) {
 			service := s.state.Service(place.Node, place.ServiceID)
 			if service != nil && !seen[place] && s.judge.Withdrawal(node, service) != lease.NotWithdrawn {
 				seen[place] = true
@@ -76,7 +76,7 @@ func (s *source) withdrawnByName() map[string][]*pb.Service {
 // judgeChecks replaces the checks of an entry on an agent's node with what may be said of them.
 func (s *source) judgeChecks(entry *pb.Entry) dependence {
 	holder := entry.Node.Holder
-	node := s.judge.NodeVerdict(s.now-judgingSlack, holder)
+	node := s.judge.NodeVerdict(s.now-judgingTime, holder)
 	if node.Unknown {
 		return undecided
 	}
@@ -91,7 +91,7 @@ func (s *source) judgeChecks(entry *pb.Entry) dependence {
 	if serviceID != "" && s.topic.RepeatsNodeChecks() {
 		worse = s.worsen(entry, "") || worse
 	}
-	recorded := s.state.Session(holder).GetFailedAt() != 0
+	recorded := s.state.SyncState(holder).GetFailedAt() != 0
 	depends.overlaid = depends.overlaid || worse || failed != recorded
 
 	shown := catalog.OnFailedNode
@@ -114,7 +114,7 @@ func (s *source) judgeTTLs(entry *pb.Entry, nodeFailed bool) dependence {
 		}
 		verdict := s.judge.Verdict(s.now, entry.Node.Holder, check)
 		if verdict.Unknown {
-			verdict = s.judge.Verdict(s.now-judgingSlack, entry.Node.Holder, check)
+			verdict = s.judge.Verdict(s.now-judgingTime, entry.Node.Holder, check)
 		}
 		switch {
 		case nodeFailed && verdict.Status != pb.Status_CRITICAL:

@@ -12,7 +12,7 @@ import (
 
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 const (
@@ -66,7 +66,7 @@ func (im *Importer) Agent(ctx context.Context, dir *DataDir) error {
 	}
 	var obstacle error
 	if slices.ContainsFunc(im.Items, func(item Item) bool { return item.Kind == kindNode && item.Outcome == NotHeld }) {
-		obstacle = catalog.Invalidf("its node lacks a check, and could not be made critical")
+		obstacle = errkind.Invalidf("its node lacks a check, and could not be made critical")
 	}
 	for _, service := range dir.services {
 		id := service.Service.ID

@@ -9,6 +9,7 @@ import (
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 // ExternalNodes copies the nodes that have no agent, with their services and checks.
@@ -66,7 +67,7 @@ func (im *Importer) externalNode(ctx context.Context, held *api.CatalogNode, che
 	}
 	var obstacle error
 	if hasAgent(e.checks) {
-		obstacle = catalog.Invalidf("a Muster agent has that name")
+		obstacle = errkind.Invalidf("a Muster agent has that name")
 		e.present = nil // it is another node, and lacks nothing
 	}
 	entry := api.CatalogRegistration{
@@ -77,7 +78,7 @@ func (im *Importer) externalNode(ctx context.Context, held *api.CatalogNode, che
 		return err
 	}
 	if !carried {
-		obstacle = catalog.Invalidf("its node does not carry over")
+		obstacle = errkind.Invalidf("its node does not carry over")
 	}
 	for _, id := range slices.Sorted(maps.Keys(held.Services)) {
 		entry.Service, entry.Checks = new(held.Services[id]), byService[id]

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 )
 
 // itemTimeout bounds the calls for one item, or for one listing.
@@ -95,7 +95,7 @@ func refused(err error) bool {
 	case http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound, http.StatusConflict, http.StatusRequestEntityTooLarge:
 		return true
 	default:
-		return errors.Is(err, catalog.ErrInvalid)
+		return errors.Is(err, errkind.ErrInvalid)
 	}
 }
 

@@ -1,0 +1,248 @@
+package lease
+
+import (
+	"maps"
+	"time"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/pb"
+)
+
+// inventory is a server's copy of what an agent has on its node. It stores only the items in which that
+// differs from the server's catalog, so a node that is in sync costs nothing for each of its items.
+type inventory struct {
+	// confirmed is set once the digest has matched the agent's. Until then the copy is a guess: the catalog itself.
+	confirmed bool
+	digest    uint64
+	batch     uint64 // the last that the agent had made by then
+
+	items map[catalog.ItemKey]*item
+	// ahead holds the items that a later batch than that has changed, with the batch.
+	ahead map[catalog.ItemKey]uint64
+	// failing holds the IDs of the checks among the items that are not passing, by service ID.
+	failing map[string]map[string]struct{}
+}
+
+type item struct {
+	// stated is the agent's word over its link. newest is the same, unless Raft has brought a later one.
+	stated, newest catalog.Summary
+	// agreedAt is when the catalog came to hold both, or 0 while it does not.
+	agreedAt time.Duration
+}
+
+// after reports whether one batch follows another in the same run of an agent.
+// Each run counts up from a random ID, so those of two runs are far apart.
+func after(batch, other uint64) bool { return batch != 0 && batch-other-1 < 1<<32 }
+
+// inventoryOf returns the copy of an agent's inventory, which starts as a guess.
+func (t *Table) inventoryOf(h *holder) *inventory {
+	if h.node.inventory == nil {
+		guess := &inventory{}
+		for key, summary := range t.catalog.Summaries(h.name) {
+			guess.digest += summary.Hash(key)
+		}
+		h.node.inventory = guess
+	}
+	return h.node.inventory
+}
+
+// stated lists a whole inventory.
+func (t *Table) stated(h *holder) map[catalog.ItemKey]catalog.Summary {
+	all := maps.Collect(t.catalog.Summaries(h.name))
+	for key, it := range h.node.inventory.items {
+		all[key] = it.stated
+	}
+	maps.DeleteFunc(all, func(_ catalog.ItemKey, summary catalog.Summary) bool { return summary == catalog.Summary{} })
+	return all
+}
+
+// takeInventory applies the items that came with a lease, and reports whether the copy is then the agent's inventory.
+func (t *Table) takeInventory(now time.Duration, h *holder, given *pb.NodeLease) bool {
+	inv := t.inventoryOf(h)
+	if given.Complete {
+		gone := t.stated(h)
+		for _, m := range given.Items {
+			key, _ := catalog.SummaryFromProto(m)
+			delete(gone, key)
+		}
+		for key := range gone {
+			t.state(now, h, key, catalog.Summary{})
+		}
+	}
+	for _, m := range given.Items {
+		key, summary := catalog.SummaryFromProto(m)
+		t.state(now, h, key, summary)
+	}
+	if inv.digest != given.Digest {
+		return false
+	}
+
+	if !inv.confirmed {
+		inv.confirmed = true
+		t.changed[Change{h.name, catalog.NodeKey}] = struct{}{}
+	}
+	inv.batch = given.Batch
+	for key, batch := range inv.ahead {
+		if !after(batch, inv.batch) {
+			delete(inv.ahead, key)
+			t.show(now, h, key, inv.items[key].stated, t.catalog.Summary(h.name, key))
+		}
+	}
+	return true
+}
+
+// state takes the agent's word on one item.
+func (t *Table) state(now time.Duration, h *holder, key catalog.ItemKey, summary catalog.Summary) {
+	inv, held := h.node.inventory, t.catalog.Summary(h.name, key)
+	it := inv.items[key]
+	if it == nil {
+		// Past the bound the digest cannot match, so the lease does not count.
+		if summary == held || len(inv.items) >= maxPerHolder {
+			return
+		}
+		it = inv.add(key, held)
+	}
+	inv.digest += summary.Hash(key) - it.stated.Hash(key)
+	it.stated = summary
+	if _, superseded := inv.ahead[key]; superseded {
+		summary = it.newest
+	}
+	t.show(now, h, key, summary, held)
+}
+
+// catalogChanged keeps the copy as it was, by storing what the catalog no longer holds.
+func (t *Table) catalogChanged(now time.Duration, change catalog.ItemChange) {
+	h := t.holders[change.Holder]
+	if h == nil || h.node.inventory == nil {
+		return
+	}
+	inv := h.node.inventory
+	if !inv.confirmed {
+		t.dropInventory(h)
+		return
+	}
+	it := inv.items[change.Key]
+	if it == nil {
+		it = inv.add(change.Key, change.Was)
+	}
+	newest := it.newest
+	if after(change.Batch, inv.batch) {
+		newest, inv.ahead[change.Key] = change.Is, change.Batch
+	}
+	t.show(now, h, change.Key, newest, change.Is)
+}
+
+// catalogReplaced is catalogChanged for each item in which the catalog differs from an old one.
+func (t *Table) catalogReplaced(now time.Duration, h *holder, old *catalog.State) {
+	before := maps.Collect(old.Summaries(h.name))
+	for key, is := range t.catalog.Summaries(h.name) {
+		if was := before[key]; was != is {
+			t.catalogChanged(now, catalog.ItemChange{Holder: h.name, Key: key, Was: was, Is: is})
+		}
+		delete(before, key)
+	}
+	for key, was := range before {
+		t.catalogChanged(now, catalog.ItemChange{Holder: h.name, Key: key, Was: was})
+	}
+}
+
+// show makes newest the word that answers go by, while the catalog holds held.
+func (t *Table) show(now time.Duration, h *holder, key catalog.ItemKey, newest, held catalog.Summary) {
+	inv := h.node.inventory
+	it := inv.items[key]
+	if old := it.newest; old != newest {
+		inv.setNewest(key, newest)
+		t.noteChange(h, key, old)
+		t.noteChange(h, key, newest)
+	}
+	if held.Endpoint != 0 && held.Endpoint != newest.Endpoint {
+		t.withdrawn[Change{h.name, key}] = struct{}{}
+	}
+	it.agreedAt = 0
+	if it.stated == held && newest == held {
+		it.agreedAt = now
+		t.agreeing[h] = struct{}{}
+	}
+}
+
+// noteChange names the service or node whose answers an item bears on. The catalog may lack a check, so its ID would not do.
+func (t *Table) noteChange(h *holder, key catalog.ItemKey, summary catalog.Summary) {
+	switch {
+	case key.Kind != pb.ItemKind_CHECK:
+		t.changed[Change{h.name, key}] = struct{}{}
+	case summary.Status > pb.Status_PASSING:
+		t.changed[Change{h.name, catalog.ServiceKey(summary.ServiceID)}] = struct{}{}
+	}
+}
+
+// forgetAgreed drops the items that the catalog has held for a while. It cannot do so at once: a reader
+// that still has the catalog from before a removal would then serve the removed instance again.
+func (t *Table) forgetAgreed(now time.Duration) {
+	for h := range t.agreeing {
+		inv, waiting := h.node.inventory, false
+		for key, it := range inv.items {
+			switch {
+			case it.agreedAt == 0:
+			case now-it.agreedAt <= ViewLife:
+				waiting = true
+			default:
+				inv.remove(key)
+				delete(t.withdrawn, Change{h.name, key})
+			}
+		}
+		if !waiting {
+			delete(t.agreeing, h)
+		}
+	}
+}
+
+func (t *Table) dropInventory(h *holder) {
+	inv := h.node.inventory
+	if inv == nil {
+		return
+	}
+	for key := range inv.items {
+		delete(t.withdrawn, Change{h.name, key})
+	}
+	if inv.confirmed {
+		t.changed[Change{h.name, catalog.NodeKey}] = struct{}{}
+	}
+	delete(t.agreeing, h)
+	h.node.inventory = nil
+}
+
+func (inv *inventory) add(key catalog.ItemKey, summary catalog.Summary) *item {
+	if inv.items == nil {
+		inv.items, inv.ahead, inv.failing = map[catalog.ItemKey]*item{}, map[catalog.ItemKey]uint64{}, map[string]map[string]struct{}{}
+	}
+	it := &item{stated: summary}
+	inv.items[key] = it
+	inv.setNewest(key, summary)
+	return it
+}
+
+func (inv *inventory) remove(key catalog.ItemKey) {
+	inv.setNewest(key, catalog.Summary{})
+	delete(inv.items, key)
+	delete(inv.ahead, key)
+	if len(inv.items) == 0 {
+		inv.items, inv.ahead, inv.failing = nil, nil, nil // a map never gives its room back
+	}
+}
+
+func (inv *inventory) setNewest(key catalog.ItemKey, newest catalog.Summary) {
+	it := inv.items[key]
+	if old := it.newest; old.Status > pb.Status_PASSING {
+		delete(inv.failing[old.ServiceID], key.ID)
+		if len(inv.failing[old.ServiceID]) == 0 {
+			delete(inv.failing, old.ServiceID)
+		}
+	}
+	it.newest = newest
+	if newest.Status > pb.Status_PASSING {
+		if inv.failing[newest.ServiceID] == nil {
+			inv.failing[newest.ServiceID] = map[string]struct{}{}
+		}
+		inv.failing[newest.ServiceID][key.ID] = struct{}{}
+	}
+}

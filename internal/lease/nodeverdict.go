@@ -1,0 +1,97 @@
+package lease
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/pb"
+)
+
+// Withdrawal says why an instance in the catalog must be left out of every answer.
+type Withdrawal int
+
+// The kinds of Withdrawal.
+const (
+	NotWithdrawn Withdrawal = iota
+	Deregistered
+	// Moved means that the agent has it under another name, address or port.
+	Moved
+)
+
+// FailingCheck is one that its agent has as worse than passing. The catalog may show it better, or lack it.
+type FailingCheck struct {
+	ID string
+	catalog.Summary
+}
+
+// NodeVerdict says whether an agent's node lives: its Status is passing or critical.
+func (t *Table) NodeVerdict(now time.Duration, name string) Verdict {
+	h := t.holders[name]
+	switch {
+	case h == nil:
+		return Verdict{Unknown: true}
+	case h.node.over, h.node.check == nil:
+		return Verdict{Status: pb.Status_CRITICAL, Deadline: forever}
+	case h.node.live(now, wholeNode):
+		return Verdict{Status: pb.Status_PASSING, Deadline: h.node.deadline}
+	default:
+		t.stopAwaiting(now, h)
+		return Verdict{Unknown: true}
+	}
+}
+
+// EarliestNodeDeadline is Unknown unless every one of the agents has a live lease, whatever has been judged or recorded.
+func (t *Table) EarliestNodeDeadline(now time.Duration, names iter.Seq[string]) Verdict {
+	deadline := forever
+	for name := range names {
+		h := t.holders[name]
+		if h == nil || !h.node.live(now, wholeNode) {
+			return Verdict{Unknown: true}
+		}
+		deadline = min(deadline, h.node.deadline)
+	}
+	return Verdict{Deadline: deadline}
+}
+
+// Withdrawal compares an instance in the catalog with its agent's word.
+func (t *Table) Withdrawal(node *pb.Node, service *pb.Service) Withdrawal {
+	inv := t.confirmedInventory(node.Holder)
+	if inv == nil {
+		return NotWithdrawn
+	}
+	own, ofNode := inv.items[catalog.ServiceKey(service.Id)], inv.items[catalog.NodeKey]
+	switch {
+	case own != nil && own.newest == catalog.Summary{}:
+		return Deregistered
+	case own != nil && own.newest != catalog.SummarizeService(service):
+		return Moved
+	case ofNode != nil && service.Address == "" && ofNode.newest != catalog.SummarizeNode(node):
+		return Moved
+	}
+	return NotWithdrawn
+}
+
+// MaybeWithdrawn lists every service that may have a Withdrawal, and every node whose services may.
+func (t *Table) MaybeWithdrawn() []Change { return slices.Collect(maps.Keys(t.withdrawn)) }
+
+// Failing lists, by ID, the checks of a service or, with no ID, of the node, that the catalog may show too well.
+func (t *Table) Failing(name, serviceID string) (checks []FailingCheck) {
+	inv := t.confirmedInventory(name)
+	if inv == nil || inv.failing[serviceID] == nil {
+		return nil
+	}
+	for _, id := range slices.Sorted(maps.Keys(inv.failing[serviceID])) {
+		checks = append(checks, FailingCheck{id, inv.items[catalog.CheckKey(id)].newest})
+	}
+	return checks
+}
+
+func (t *Table) confirmedInventory(name string) *inventory {
+	if h := t.holders[name]; h != nil && h.node.hasInventory() {
+		return h.node.inventory
+	}
+	return nil
+}

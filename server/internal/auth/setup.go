@@ -1,0 +1,100 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/pb"
+)
+
+// resetFile, in the leader's data directory, allows one more bootstrap if it holds the index that the refusal named.
+const resetFile = "acl-bootstrap-reset"
+
+// CreateBuiltIns makes the management policy, the anonymous token and the initial management token, where they are missing.
+func (a *Admin) CreateBuiltIns() error {
+	if !a.Auth.Enabled() {
+		return nil
+	}
+	state := a.Catalog.State()
+	var missing []*pb.ACLChange
+	if state.Policy(&pb.Reference{Id: acl.ManagementPolicyID}) == nil {
+		missing = append(missing, &pb.ACLChange{Change: &pb.ACLChange_Policy{Policy: &pb.Policy{
+			Id: acl.ManagementPolicyID, Name: acl.ManagementPolicyName, Description: "Built-in policy that grants everything", Rules: acl.ManagementRules,
+		}}})
+	}
+	if state.Token(acl.AnonymousAccessorID) == nil {
+		missing = append(missing, &pb.ACLChange{Change: &pb.ACLChange_Token{Token: &pb.Token{
+			AccessorId: acl.AnonymousAccessorID, SecretId: acl.AnonymousSecret, Description: "Anonymous Token", CreateTime: time.Now().UnixNano(),
+		}}})
+	}
+	if secret := a.Auth.Settings().InitialManagementToken; secret != "" && state.TokenBySecret(secret) == nil {
+		token := &pb.Token{AccessorId: uuid.NewString(), SecretId: secret, Description: "Initial Management Token", CreateTime: time.Now().UnixNano()}
+		missing = append(missing, managementToken(token, state.BootstrapIndex))
+	}
+	for _, change := range missing {
+		if _, err := a.commit(change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SetUpAfterReload is for a leader whose ACLs are turned on during its term.
+func (a *Admin) SetUpAfterReload(context.Context) error {
+	if a.Catalog.State().Token(acl.AnonymousAccessorID) != nil {
+		return nil
+	}
+	return a.CreateBuiltIns()
+}
+
+func managementToken(token *pb.Token, resetIndex uint64) *pb.ACLChange {
+	token.Grants = &pb.Grants{Policies: []*pb.Reference{{Id: acl.ManagementPolicyID}}}
+	return &pb.ACLChange{Change: &pb.ACLChange_Token{Token: token}, Bootstrap: &pb.Bootstrap{ResetIndex: resetIndex}}
+}
+
+// bootstrap makes the first management token, with the given secret if there is one.
+func (a *Admin) bootstrap(state *catalog.State, secret string) (*pb.ACLRecords, error) {
+	var resetIndex uint64
+	if state.BootstrapIndex != 0 {
+		path := filepath.Join(a.Dir, resetFile)
+		text, err := os.ReadFile(path)
+		if err == nil {
+			resetIndex, err = strconv.ParseUint(strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff")), 10, 64)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			a.Logger.Error("the bootstrap reset file must hold the reset index and nothing else", "file", path, "error", err)
+		}
+	}
+	token := &pb.Token{SecretId: secret, Description: "Bootstrap Token (Global Management)"}
+	if err := state.CheckBootstrap(resetIndex); err != nil {
+		return nil, err
+	}
+	if err := setTokenIDs(state, token); err != nil {
+		return nil, err
+	}
+	return a.commit(managementToken(token, resetIndex))
+}
+
+// DeleteExpiredTokens only frees their room: they stopped working when they expired.
+func (a *Admin) DeleteExpiredTokens(context.Context) error {
+	for token := range a.Catalog.State().Tokens() {
+		if !expired(token) {
+			continue
+		}
+		if _, err := a.commit(&pb.ACLChange{Change: &pb.ACLChange_DeleteToken{DeleteToken: token.AccessorId}}); err != nil {
+			return fmt.Errorf("token %s: %w", token.AccessorId, err)
+		}
+	}
+	return nil
+}

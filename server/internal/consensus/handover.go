@@ -1,0 +1,29 @@
+package consensus
+
+import (
+	"context"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/muster-registry/muster/internal/errkind"
+)
+
+// ErrNoSuccessor means that there is nobody to step down for.
+var ErrNoSuccessor = errkind.Invalidf("no other voter answers and is up to date")
+
+// StepDown gives the leadership to a voter that answers, and is at most maxBehind entries behind.
+// Left to choose, Raft may pick a dead one whose log was complete.
+func (n *Node) StepDown(ctx context.Context, maxBehind uint64) error {
+	for _, server := range n.Servers() {
+		if server.Suffrage != raft.Voter || string(server.ID) == n.ID() {
+			continue
+		}
+		asking, cancel := context.WithTimeout(ctx, n.options.ElectionTimeout/2)
+		pong := n.options.Peers.Ping(asking, string(server.ID))
+		cancel()
+		if pong != nil && pong.LastIndex+maxBehind >= n.LastIndex() {
+			return n.raft.LeadershipTransferToServer(server.ID, server.Address).Error()
+		}
+	}
+	return ErrNoSuccessor
+}

@@ -1,0 +1,165 @@
+// Package liveness drives a server's leases: it takes them from agents, judges them with its peers, and records the verdicts.
+package liveness
+
+import (
+	"iter"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/pb"
+)
+
+// Feeds is told of every change, as a feed.Hub is. It is called under the lock of the Leases, and must not call back.
+type Feeds interface {
+	LeasesChanged(iter.Seq[lease.Change])
+	Publish(*catalog.State, []catalog.InstanceRef)
+	Replace(*catalog.State)
+}
+
+// Leases gives a lease.Table a clock and a lock. It is safe for concurrent use.
+type Leases struct {
+	clock clock.Clock
+	feeds Feeds
+
+	mu    sync.Mutex
+	table *lease.Table
+}
+
+// New returns the Leases of the server with a name. Call Notify before anything changes.
+func New(clock clock.Clock, server string) *Leases {
+	return &Leases{clock: clock, table: lease.NewTable(clock.Now(), server)}
+}
+
+// Notify says whom to tell of changes.
+func (l *Leases) Notify(feeds Feeds) { l.feeds = feeds }
+
+// with runs use under the lock. The feeds hear of its changes before they can see them in EarliestDeadline.
+func (l *Leases) with(use func(now time.Duration, table *lease.Table)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	use(l.clock.Now(), l.table)
+	if changed := l.table.TakeChanged(); len(changed) > 0 {
+		l.feeds.LeasesChanged(maps.Keys(changed))
+	}
+}
+
+// Receive takes a message from an agent's link, and reports whether the agent must send its whole inventory.
+func (l *Leases) Receive(agent string, up *pb.LinkUp) (wantsInventory bool) {
+	l.with(func(now time.Duration, table *lease.Table) { wantsInventory = table.Receive(now, agent, up) })
+	return wantsInventory
+}
+
+// Describe gives a TTL check's expiry, if a server has judged it over, and its last heartbeat.
+func (l *Leases) Describe(agent string, check *pb.Check) (expiry *pb.Expiry, lastHeartbeat int64) {
+	l.with(func(now time.Duration, table *lease.Table) {
+		if lease.Needed(check) {
+			expiry = table.Verdict(now, agent, check).Expiry
+		}
+		lastHeartbeat = max(table.LastHeartbeat(lease.Key{Holder: agent, Check: check.Id}), expiry.GetLastHeartbeat())
+	})
+	return expiry, lastHeartbeat
+}
+
+// Verdict is the word on one check.
+func (l *Leases) Verdict(now time.Duration, holder string, check *pb.Check) lease.Verdict {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Verdict(now, holder, check)
+}
+
+// EarliestDeadline is the word on the first lease to run out.
+func (l *Leases) EarliestDeadline(now time.Duration) lease.Verdict {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.EarliestDeadline(now)
+}
+
+// NotPassing lists what may be worse than the catalog has it.
+func (l *Leases) NotPassing() []lease.Change {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.NotPassing()
+}
+
+// NodeVerdict is the word on one node.
+func (l *Leases) NodeVerdict(now time.Duration, holder string) lease.Verdict {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.NodeVerdict(now, holder)
+}
+
+// EarliestNodeDeadline is the word on the first of some nodes to run out.
+func (l *Leases) EarliestNodeDeadline(now time.Duration, holders iter.Seq[string]) lease.Verdict {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.EarliestNodeDeadline(now, holders)
+}
+
+// Failing lists the failing checks of a service that the catalog lacks.
+func (l *Leases) Failing(holder, serviceID string) []lease.FailingCheck {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Failing(holder, serviceID)
+}
+
+// Withdrawal says whether an agent no longer has an instance as the catalog does.
+func (l *Leases) Withdrawal(node *pb.Node, service *pb.Service) lease.Withdrawal {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Withdrawal(node, service)
+}
+
+// MaybeWithdrawn lists the items for which Withdrawal may say so.
+func (l *Leases) MaybeWithdrawn() []lease.Change {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.MaybeWithdrawn()
+}
+
+// Highest is the highest version known of an agent's leases.
+func (l *Leases) Highest(holder string) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Highest(holder)
+}
+
+func (l *Leases) judging() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Judging()
+}
+
+// Silent reports whether it is certain that no server has heard an agent for SilentAfter.
+func (l *Leases) Silent(holder string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Silent(holder)
+}
+
+// SilentAfter is how long after its last message an agent can be found Silent.
+func (l *Leases) SilentAfter(holder string) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.SilentAfter(holder)
+}
+
+// Apply makes a catalog current. The table has it first, since a reader of the new catalog may wait for its
+// judgement. It is one step, so that the table cannot forget what a reader of the old one still needs.
+func (l *Leases) Apply(state *catalog.State, changes catalog.Changes) {
+	l.with(func(now time.Duration, table *lease.Table) {
+		table.Apply(now, state, changes)
+		l.feeds.Publish(state, changes.Instances)
+	})
+}
+
+// Restore is Apply for a catalog that may differ anywhere from the last.
+func (l *Leases) Restore(state *catalog.State) {
+	l.with(func(now time.Duration, table *lease.Table) {
+		table.Restore(now, state)
+		l.feeds.Replace(state)
+	})
+}

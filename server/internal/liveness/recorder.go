@@ -1,0 +1,106 @@
+package liveness
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/member"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/wake"
+)
+
+const (
+	// RecordEvery is how often the leader should call a Recorder. Every server judges leases by itself,
+	// so the records are in no hurry and many can share an entry.
+	RecordEvery = 250 * time.Millisecond
+	maxPerEntry = 2048
+	// While more than manyDue leases are being judged, expiries wait up to recordPatience, and the collector waits too. They would slow the judging.
+	manyDue, recordPatience = 256, 2 * time.Second
+)
+
+// Recorder puts the leader's judgements into Raft, so that they outlast it.
+type Recorder struct {
+	Leases  *Leases
+	Catalog *catalog.Current
+	Gossip  *member.Directory
+	Propose func(*pb.Command) error
+	// ReconnectTimeout is how long a failed node stays in the catalog.
+	ReconnectTimeout time.Duration
+	Logger           *slog.Logger
+
+	expiries, failures atomic.Uint64
+}
+
+// Counts are the leases that it has recorded as expired, and the nodes as failed.
+func (r *Recorder) Counts() (expiries, failures uint64) { return r.expiries.Load(), r.failures.Load() }
+
+// RecordExpiries commits the expiries of checks, and takes back those that a newer lease overrules.
+func (r *Recorder) RecordExpiries(ctx context.Context) error {
+	for started := time.Now(); r.Leases.judging() > manyDue && time.Since(started) < recordPatience; {
+		if !wake.Wait(ctx, nil, RecordEvery) {
+			return nil
+		}
+	}
+	for {
+		var records []*pb.ExpiryRecord
+		r.Leases.with(func(now time.Duration, table *lease.Table) { records = table.ExpiryRecords(now, maxPerEntry) })
+		if len(records) == 0 {
+			return nil
+		}
+		state, expired := r.Catalog.State(), 0
+		for _, record := range records {
+			record.Owner.Node = state.NodeOf(record.Owner.Holder).GetName()
+			if record.Expiry != nil {
+				expired++
+			}
+		}
+		if err := r.Propose(&pb.Command{Change: &pb.Command_Marks{Marks: &pb.ExpiryRecords{Marks: records}}}); err != nil {
+			return err
+		}
+		r.expiries.Add(uint64(expired))
+		r.Logger.Info("recorded the state of leases", "expired", expired, "revived", len(records)-expired, "first_node", records[0].Owner.Node)
+		if len(records) < maxPerEntry {
+			return nil
+		}
+	}
+}
+
+// RecordNodes commits the failure of the nodes whose lease is over, and removes those that are gone for good.
+func (r *Recorder) RecordNodes(context.Context) error {
+	now, state := time.Now(), r.Catalog.State()
+	var failed, silent []string
+	r.Leases.with(func(_ time.Duration, table *lease.Table) { failed, silent = table.Failures(), table.AllSilent() })
+	changes := &pb.NodeStatusChanges{Time: now.UnixNano()}
+	for _, agent := range failed {
+		if node := state.NodeOf(agent); node != nil && len(changes.Failed) < maxPerEntry {
+			seen := r.Gossip.Of(node).Status == member.Alive
+			r.Logger.Warn("a node has failed: no server has heard its agent within its node_ttl", "node", node.Name, "gossip_sees_it", seen)
+			changes.Failed = append(changes.Failed, &pb.Owner{Node: node.Name, Holder: agent})
+		}
+	}
+	for _, agent := range silent {
+		if node := state.NodeOf(agent); node != nil && len(changes.Left) < maxPerEntry && r.goneForGood(now, node, state.SyncState(agent)) {
+			r.Logger.Info("removing a node that is gone", "node", node.Name)
+			changes.Left = append(changes.Left, &pb.Owner{Node: node.Name, Holder: agent})
+		}
+	}
+	if len(changes.Left)+len(changes.Failed) == 0 {
+		return nil
+	}
+	if err := r.Propose(&pb.Command{Change: &pb.Command_Departures{Departures: changes}}); err != nil {
+		return err
+	}
+	r.failures.Add(uint64(len(changes.Failed)))
+	return nil
+}
+
+// goneForGood reports whether a node whose agent is silent has left, or has been failed for too long.
+func (r *Recorder) goneForGood(now time.Time, node *pb.Node, synced *pb.AgentSyncState) bool {
+	status := r.Gossip.Of(node).Status
+	longFailed := synced.FailedAt != 0 && now.Sub(time.Unix(0, synced.FailedAt)) > r.ReconnectTimeout
+	return status == member.Left || status == member.Failed && longFailed
+}

@@ -1,0 +1,179 @@
+// Package registrar decides what may enter the catalog, and proposes it: agents' batches, external nodes and drains.
+package registrar
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/member"
+	"github.com/muster-registry/muster/internal/pacing"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/internal/auth"
+)
+
+// maxBatchItems leaves agents room to send more than they do today.
+const maxBatchItems = 1024
+
+// Cluster is what the leader knows of a node beside the catalog.
+type Cluster interface {
+	// Gossiped is the member that is this very node, or the zero Member.
+	Gossiped(node *pb.Node) member.Member
+	// IsServer reports whether the node with an ID may be listed as a server.
+	IsServer(id string) bool
+	// Silent reports whether it is certain that no server has heard from an agent for SilentAfter.
+	Silent(agent string) bool
+	SilentAfter(agent string) time.Duration
+}
+
+// Registrar serves one term as leader. It is safe for concurrent use.
+type Registrar struct {
+	catalog *catalog.Current
+	auth    *auth.Authenticator
+	cluster Cluster
+	propose func(*pb.Command) error
+
+	refusals refusals
+	applying sync.WaitGroup
+
+	mu      sync.Mutex
+	pending map[string]*pendingBatch // at most one for each agent; nil once closed
+}
+
+type pendingBatch struct {
+	id     uint64
+	done   chan struct{}
+	result *pb.BatchResult
+	err    error
+}
+
+// New returns a Registrar. Close it when the term ends.
+func New(current *catalog.Current, authenticator *auth.Authenticator, cluster Cluster, propose func(*pb.Command) error) *Registrar {
+	return &Registrar{catalog: current, auth: authenticator, cluster: cluster, propose: propose, pending: map[string]*pendingBatch{}}
+}
+
+// Close waits for the batches that are being applied, and refuses any more.
+func (r *Registrar) Close() {
+	r.mu.Lock()
+	r.pending = nil
+	r.mu.Unlock()
+	r.applying.Wait()
+}
+
+// Sync applies an agent's batch, or joins the work on its duplicate. Until there is a result, it calls progress every so often.
+func (r *Registrar) Sync(ctx context.Context, agent string, batch *pb.Batch, every time.Duration, progress func()) (*pb.BatchResult, error) {
+	if len(batch.Items) > maxBatchItems {
+		return nil, errkind.Invalidf("the batch has %d items; the limit is %d", len(batch.Items), maxBatchItems)
+	}
+	ticker := time.NewTicker(every)
+	defer ticker.Stop()
+	for pending := r.add(agent, batch); pending != nil; {
+		select {
+		case <-pending.done:
+			if pending.id == batch.Id {
+				return pending.result, pending.err
+			}
+			pending = r.add(agent, batch)
+		case <-ticker.C:
+			progress()
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return nil, errkind.ErrNotLeader
+}
+
+// add returns the agent's pending batch, which is this one if there was none. It returns nil after Close.
+func (r *Registrar) add(agent string, batch *pb.Batch) *pendingBatch {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if pending := r.pending[agent]; pending != nil || r.pending == nil {
+		return pending
+	}
+	pending := &pendingBatch{id: batch.Id, done: make(chan struct{})}
+	r.pending[agent] = pending
+	r.applying.Go(func() {
+		pending.result, pending.err = r.apply(agent, batch)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.pending, agent)
+		close(pending.done)
+	})
+	return pending
+}
+
+func (r *Registrar) apply(agent string, batch *pb.Batch) (*pb.BatchResult, error) {
+	state := r.catalog.State()
+	synced := state.SyncState(agent)
+	switch {
+	case batch.Leave && synced == nil:
+		return &pb.BatchResult{}, nil
+	case batch.Leave:
+		return &pb.BatchResult{}, r.removeAgent(state.NodeOf(agent))
+	case batch.Epoch == state.Epoch && synced != nil && synced.LastBatch == batch.Id:
+		return &pb.BatchResult{LastBatch: batch.Id, Refusals: synced.Refusals}, nil
+	case batch.Epoch != state.Epoch || synced.GetLastBatch() != batch.After:
+		return &pb.BatchResult{Mismatch: true, LastBatch: synced.GetLastBatch()}, nil
+	}
+
+	command, accepted := authorizeBatch(state, r.auth, r.cluster, agent, batch)
+	r.refusals.note(state, batch, command.Refusals)
+	if !accepted {
+		return &pb.BatchResult{LastBatch: batch.After, Refusals: command.Refusals}, nil
+	}
+	err := r.propose(&pb.Command{Change: &pb.Command_Sync{Sync: command}})
+	switch {
+	case errors.Is(err, catalog.ErrOutOfTurn):
+		return &pb.BatchResult{Mismatch: true, LastBatch: r.catalog.State().SyncState(agent).GetLastBatch()}, nil
+	case err != nil:
+		return nil, err
+	}
+	return &pb.BatchResult{LastBatch: batch.Id, Refusals: command.Refusals}, nil
+}
+
+// Compare checks an agent's digest, and lists what the catalog holds for it if they differ.
+func (r *Registrar) Compare(agent string, sum uint64, allowance pacing.LoadAllowance) *pb.Comparison {
+	state := r.catalog.State()
+	synced := state.SyncState(agent)
+	comparison := &pb.Comparison{
+		Epoch: state.Epoch, LastBatch: synced.GetLastBatch(), Failed: synced.GetFailedAt() != 0,
+		Equal: state.Digest(agent) == sum, Stretch: allowance.DigestStretch(),
+	}
+	if !comparison.Equal {
+		comparison.Held = state.Held(agent)
+	}
+	return comparison
+}
+
+// RemoveIfSilent takes an agent's node out of the catalog, unless the agent is still heard from.
+// If gossip has that one as left, it goes as soon as it is silent.
+func (r *Registrar) RemoveIfSilent(ctx context.Context, node *pb.Node) error {
+	// Gossip may give up on a node just before it counts as silent. Once pruned, it would never be seen as left.
+	waiting, cancel := context.WithTimeout(ctx, r.cluster.SilentAfter(node.Holder)+time.Second)
+	defer cancel()
+	for !r.cluster.Silent(node.Holder) {
+		if r.cluster.Gossiped(node).Status == member.Alive || !wake.Wait(waiting, nil, 50*time.Millisecond) {
+			return ctx.Err()
+		}
+	}
+	return r.removeAgent(node)
+}
+
+func (r *Registrar) removeAgent(node *pb.Node) error {
+	left := []*pb.Owner{{Node: node.Name, Holder: node.Holder}}
+	return r.propose(&pb.Command{Change: &pb.Command_Departures{Departures: &pb.NodeStatusChanges{Left: left}}})
+}
+
+// Refused lists the items that were lately turned down and that pass keep.
+func (r *Registrar) Refused(keep func(*pb.Stuck) bool) []*pb.Stuck { return r.refusals.list(keep) }
+
+// Run forgets old refusals, until ctx ends.
+func (r *Registrar) Run(ctx context.Context) {
+	for wake.Wait(ctx, nil, 5*time.Second) {
+		r.refusals.sweep()
+	}
+}

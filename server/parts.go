@@ -1,0 +1,53 @@
+package server
+
+import (
+	"github.com/muster-registry/muster/internal/serverauth"
+	"github.com/muster-registry/muster/server/internal/admission"
+	"github.com/muster-registry/muster/server/internal/auth"
+	"github.com/muster-registry/muster/server/internal/consensus"
+	"github.com/muster-registry/muster/server/internal/liveness"
+	"github.com/muster-registry/muster/server/internal/membership"
+	"github.com/muster-registry/muster/server/internal/query"
+	"github.com/muster-registry/muster/server/internal/registrar"
+)
+
+// newHandlers builds the parts that need Raft, from the bottom up.
+func newHandlers(o Options, machine *fsm, node *consensus.Node, secret *serverauth.Secret) *handlers {
+	h := &handlers{
+		name: o.Name, datacenter: o.Datacenter, clock: o.Clock, logger: o.Logger, gossip: o.Gossip, node: node,
+		catalog: machine.catalog, leases: machine.leases, links: machine.links, auth: auth.New(o.Datacenter, o.ACL),
+	}
+	h.roster = membership.New(membership.Options{
+		Bootstrap: o.Bootstrap, BootstrapExpect: o.BootstrapExpect, Autopilot: o.Autopilot, Logger: o.Logger,
+	}, node, o.Peers, o.Gossip)
+	policy := admission.Policy{Auth: h.auth, VerifiesServers: func() bool { return o.Port.Security != nil && o.Port.Security.VerifiesServers() }}
+	granter := admission.NewGranter(secret, policy, node, o.Peers)
+
+	h.leader = &leader{
+		node: node, catalog: h.catalog, granter: granter, logger: o.Logger,
+		acls: &auth.Admin{Auth: h.auth, Catalog: h.catalog, Propose: node.Propose, Dir: o.Dir, Logger: o.Logger},
+		recorder: &liveness.Recorder{
+			Leases: h.leases, Catalog: h.catalog, Gossip: o.Gossip, Propose: node.Propose, ReconnectTimeout: o.ReconnectTimeout, Logger: o.Logger,
+		},
+		newTerm: func(raftTerm *consensus.Term) *term {
+			return &term{
+				raft:      raftTerm,
+				registrar: registrar.New(h.catalog, h.auth, cluster{h.leases, node, o.Gossip, h.auth}, node.Propose),
+				members:   membership.NewManager(h.roster, granter, h.catalog),
+			}
+		},
+	}
+	h.router = router{node: node, leader: h.leader, peers: o.Peers}
+
+	h.applicant = admission.NewApplicant(admission.ApplicantOptions{
+		Address: node.Address(), Tokens: o.Tokens, Peers: h.router.secretHolders, Logger: o.Logger,
+	}, secret, policy, h.catalog)
+	h.queries = &query.Service{
+		Feeds: machine.feeds, Catalog: h.catalog, Leases: h.leases, Auth: h.auth, Gossip: o.Gossip,
+		Raft: node, Isolated: h.router.isolated, Clock: o.Clock, Logger: o.Logger,
+	}
+	h.status = &statusPublisher{
+		name: o.Name, node: node, roster: h.roster, auth: h.auth, catalog: h.catalog, gossip: o.Gossip, links: h.links, changed: machine.statusChanged,
+	}
+	return h
+}

@@ -1,0 +1,62 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/member"
+	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/internal/auth"
+	"github.com/muster-registry/muster/server/internal/consensus"
+	"github.com/muster-registry/muster/server/internal/links"
+	"github.com/muster-registry/muster/server/internal/membership"
+)
+
+// publishEvery catches the changes that nothing signals, such as a new term or configuration on a follower.
+const publishEvery = 250 * time.Millisecond
+
+// statusPublisher gathers what every agent is told of the cluster.
+type statusPublisher struct {
+	name    string
+	node    *consensus.Node
+	roster  *membership.Roster
+	auth    *auth.Authenticator
+	catalog *catalog.Current
+	gossip  *member.Directory
+	links   *links.Hub
+	changed wake.One
+}
+
+func (p *statusPublisher) keepPublishing(ctx context.Context) {
+	ticker := time.NewTicker(publishEvery)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		raftChanged, gossipChanged := p.node.Changed(), p.gossip.Changed()
+		p.publish()
+		select {
+		case <-raftChanged:
+		case <-gossipChanged:
+		case <-p.changed:
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (p *statusPublisher) publish() {
+	acls := p.auth.Settings()
+	status := &pb.ClusterStatus{
+		Server: &pb.Peer{Id: p.node.ID(), Name: p.name, Address: p.node.Address()},
+		Leader: p.node.Leader().ID, Term: p.node.CurrentTerm(), Servers: p.roster.Servers(), Ready: p.node.CaughtUp(),
+		AclsEnabled: acls.Enabled, AclsDenyByDefault: !acls.DefaultAllow,
+	}
+	if state := p.catalog.State(); status.Ready {
+		status.Epoch, status.AclIndex = state.Epoch, state.ACLIndex
+	}
+	if self := p.gossip.Server(status.Server.Id, status.Server.Address); self.ID != "" {
+		status.Server.GossipAddress = self.Address.String()
+	}
+	p.links.Publish(status)
+}
