@@ -92,7 +92,7 @@ func (t *Txn) sync(batch *pb.SyncCommand) error {
 
 // checkTurn repeats the leader's checks: an entry from an earlier leader may have been applied since.
 func (t *Txn) checkTurn(batch *pb.SyncCommand) error {
-	session := t.SyncState(batch.Holder)
+	session := t.SyncState(batch.AgentID())
 	if session.GetLastBatch() != batch.After {
 		return ErrOutOfTurn
 	}
@@ -190,7 +190,7 @@ func (t *Txn) mark(mark *pb.ExpiryRecord) {
 
 func (t *Txn) depart(departures *pb.NodeStatusChanges) {
 	for _, owner := range departures.Failed {
-		if t.owns(owner) && t.SyncState(owner.Holder).GetFailedAt() == 0 {
+		if t.owns(owner) && t.SyncState(owner.AgentID()).GetFailedAt() == 0 {
 			t.setSerfHealth(Fold(owner.Node), departures.Time)
 			t.disturb(Fold(owner.Node))
 		}

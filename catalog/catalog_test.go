@@ -32,7 +32,7 @@ func (h *history) must(t *testing.T, command *pb.Command) Changes {
 
 // batch is the next one of the agent on a node, whose holder has the node's name.
 func (h *history) batch(node string, edits ...*pb.Edit) *pb.Command {
-	after := h.SyncState(node).GetLastBatch()
+	after := h.SyncState(pb.AgentID(node)).GetLastBatch()
 	return &pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{Node: node, Holder: node, Batch: after + 1, After: after, Edits: edits}}}
 }
 
@@ -82,8 +82,8 @@ func TestTakeoverMustNameItsPredecessor(t *testing.T) {
 	}
 	claim.GetSync().Replaces = []*pb.Owner{{Node: "a", Holder: "a"}}
 	changes := h.must(t, claim)
-	if !slices.Equal(changes.Holders, []HolderChange{{"a", false}, {"heir", true}}) || h.Service("a", "web") != nil || h.SyncState("a") != nil {
-		t.Errorf("holders %v, service %v", changes.Holders, h.Service("a", "web"))
+	if !slices.Equal(changes.Agents, []AgentChange{{"a", false}, {"heir", true}}) || h.Service("a", "web") != nil || h.SyncState("a") != nil {
+		t.Errorf("holders %v, service %v", changes.Agents, h.Service("a", "web"))
 	}
 	h.must(t, &pb.Command{Change: &pb.Command_Departures{Departures: &pb.NodeStatusChanges{Left: claim.GetSync().Replaces}}})
 	if h.NodeOf("heir") == nil {
@@ -97,7 +97,7 @@ func TestOverridingTagsStayUntilTheAgentChangesItsOwn(t *testing.T) {
 	override := &pb.Registration{Node: &pb.Node{Name: "a"}, SkipNodeUpdate: true, Service: serviceEdit("web", "primary").GetService()}
 	changes := h.must(t, &pb.Command{Change: &pb.Command_Register{Register: override}})
 	h.must(t, h.batch("a", serviceEdit("web", "v1")))
-	if web := h.Service("a", "web"); web.Tags[0] != "primary" || HashService(web) != hash || !slices.Equal(changes.Disturbed, []string{"a"}) {
+	if web := h.Service("a", "web"); web.Tags[0] != "primary" || HashService(web) != hash || !slices.Equal(changes.Disturbed, []pb.AgentID{"a"}) {
 		t.Errorf("after a resync: %v; disturbed %v", web, changes.Disturbed)
 	}
 	h.must(t, h.batch("a", serviceEdit("web", "v2")))

@@ -93,8 +93,8 @@ func (t *Txn) changeDrain(change *pb.DrainChange) error {
 	if service := t.Service(node, drain.ServiceId); service != nil || drain.ServiceId == "" && t.Node(node) != nil {
 		t.touch(node, service)
 	}
-	if holder := t.Node(node).GetHolder(); holder != "" {
-		t.changes.Disturbed = append(t.changes.Disturbed, holder)
+	if agent := t.Node(node).AgentID(); agent != "" {
+		t.changes.Disturbed = append(t.changes.Disturbed, agent)
 	}
 	return nil
 }

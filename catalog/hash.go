@@ -9,28 +9,28 @@ import (
 	"github.com/muster-registry/muster/internal/pb"
 )
 
-// Holder names the agent that has this secret and node name. It can be shown: the secret cannot be had from it.
-func Holder(node string, secret []byte) string {
+// AgentIDOf names the agent that has this secret and node name. It can be shown: the secret cannot be had from it.
+func AgentIDOf(node string, secret []byte) pb.AgentID {
 	sum := sha256.Sum256(fields(nil).text(Fold(node)).text(string(secret)))
-	return hex.EncodeToString(sum[:16])
+	return pb.AgentID(hex.EncodeToString(sum[:16]))
 }
 
 // Held lists the hash of everything that an agent has synced to its node.
-func (s *State) Held(holder string) (held []*pb.Held) {
-	s.eachHeld(holder, func(kind pb.ItemKind, id string, hash uint64, status pb.Status) {
+func (s *State) Held(agent pb.AgentID) (held []*pb.Held) {
+	s.eachHeld(agent, func(kind pb.ItemKind, id string, hash uint64, status pb.Status) {
 		held = append(held, &pb.Held{Kind: kind, Id: id, Hash: hash, Status: status})
 	})
 	return held
 }
 
 // Digest is the sum of the hashes in Held.
-func (s *State) Digest(holder string) (sum uint64) {
-	s.eachHeld(holder, func(_ pb.ItemKind, _ string, hash uint64, _ pb.Status) { sum += hash })
+func (s *State) Digest(agent pb.AgentID) (sum uint64) {
+	s.eachHeld(agent, func(_ pb.ItemKind, _ string, hash uint64, _ pb.Status) { sum += hash })
 	return sum
 }
 
-func (s *State) eachHeld(holder string, take func(kind pb.ItemKind, id string, hash uint64, status pb.Status)) {
-	node := s.NodeOf(holder)
+func (s *State) eachHeld(agent pb.AgentID, take func(kind pb.ItemKind, id string, hash uint64, status pb.Status)) {
+	node := s.NodeOf(agent)
 	if node == nil {
 		return
 	}

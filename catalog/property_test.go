@@ -46,9 +46,9 @@ func randomCommand(rng *rand.Rand, s *State) *pb.Command {
 			&pb.ACLChange{Change: &pb.ACLChange_DeleteToken{DeleteToken: service.Id}})
 		return &pb.Command{Change: &pb.Command_Acl{Acl: change}}
 	}
-	holder := Holder(name, []byte(pick(rng, "old", "old", "old", "new")))
-	batch := &pb.SyncCommand{Node: name, Holder: holder, Batch: s.Index + 1, After: s.SyncState(holder).GetLastBatch(), Recover: rng.IntN(3) == 0}
-	if owner.Holder != holder {
+	holder := AgentIDOf(name, []byte(pick(rng, "old", "old", "old", "new")))
+	batch := &pb.SyncCommand{Node: name, Holder: string(holder), Batch: s.Index + 1, After: s.SyncState(holder).GetLastBatch(), Recover: rng.IntN(3) == 0}
+	if owner.AgentID() != holder {
 		batch.Replaces = []*pb.Owner{owner}
 	}
 	for _, edit := range []*pb.Edit{
@@ -141,10 +141,10 @@ func TestFollowingChangesGivesTheSameAsReadingAfresh(t *testing.T) {
 			}
 
 			for _, change := range changes.Checks {
-				checks[[2]string{change.Holder, change.ID}] = change.Check
+				checks[[2]string{string(change.Agent), change.ID}] = change.Check
 			}
 			for k, check := range checks {
-				if h.Check(h.NodeOf(k[0]).GetName(), k[1]) != check {
+				if h.Check(h.NodeOf(pb.AgentID(k[0])).GetName(), k[1]) != check {
 					t.Fatalf("%s: the last change of check %v is not what is stored", when, k)
 				}
 			}

@@ -111,7 +111,7 @@ type Counts struct{ Nodes, Agents, Services, Checks, Drains, Tokens, Policies, R
 // Counts takes no longer for a large catalog than for a small one.
 func (s *State) Counts() Counts {
 	return Counts{
-		Nodes: s.nodes.len(), Agents: s.nodesByHolder.len(), Services: s.services.size, Checks: s.checks.size, Drains: s.drains.size,
+		Nodes: s.nodes.len(), Agents: s.nodesByAgent.len(), Services: s.services.size, Checks: s.checks.size, Drains: s.drains.size,
 		Tokens: s.tokens.len(), Policies: s.policies.byID.len(), Roles: s.roles.byID.len(),
 	}
 }

@@ -33,7 +33,7 @@ type State struct {
 	// Node names, and the service names marked "folded", are in lower case.
 	nodes         table[nodeRow]      // node
 	nodesByID     table[string]       // node ID
-	nodesByHolder table[string]       // holder
+	nodesByAgent  table[string]       // agent ID
 	services      groups[*pb.Service] // node, service ID
 	checks        groups[checkRow]    // node, check ID
 	serviceChecks groups[*pb.Check]   // node, pair of service ID or "" and check ID
@@ -70,7 +70,7 @@ type nameRow struct {
 // New returns an empty catalog.
 func New() *State {
 	return &State{
-		nodes: newTable[nodeRow](), nodesByID: newTable[string](), nodesByHolder: newTable[string](),
+		nodes: newTable[nodeRow](), nodesByID: newTable[string](), nodesByAgent: newTable[string](),
 		services: newGroups[*pb.Service](), checks: newGroups[checkRow](), serviceChecks: newGroups[*pb.Check](),
 		instances: newGroups[struct{}](), names: newTable[nameRow](),
 		nameCounts: newTable[int](), tagCounts: newGroups[int](), drains: newGroups[*pb.Drain](),
@@ -81,7 +81,7 @@ func New() *State {
 
 func (s *State) fork() State {
 	next := *s
-	next.nodes, next.nodesByID, next.nodesByHolder = s.nodes.fork(), s.nodesByID.fork(), s.nodesByHolder.fork()
+	next.nodes, next.nodesByID, next.nodesByAgent = s.nodes.fork(), s.nodesByID.fork(), s.nodesByAgent.fork()
 	next.services, next.checks, next.serviceChecks = s.services.fork(), s.checks.fork(), s.serviceChecks.fork()
 	next.instances, next.names = s.instances.fork(), s.names.fork()
 	next.nameCounts, next.tagCounts, next.drains = s.nameCounts.fork(), s.tagCounts.fork(), s.drains.fork()
@@ -100,11 +100,11 @@ func (s *State) Node(name string) *pb.Node { return s.nodes.get(Fold(name)).node
 func (s *State) NodeByID(id string) *pb.Node { return s.Node(s.nodesByID.get(Fold(id))) }
 
 // NodeOf finds the node that an agent holds.
-func (s *State) NodeOf(holder string) *pb.Node { return s.Node(s.nodesByHolder.get(holder)) }
+func (s *State) NodeOf(agent pb.AgentID) *pb.Node { return s.Node(s.nodesByAgent.get(string(agent))) }
 
 // SyncState is what the catalog remembers of an agent, if the agent holds a node.
-func (s *State) SyncState(holder string) *pb.AgentSyncState {
-	return s.nodes.get(s.nodesByHolder.get(holder)).session
+func (s *State) SyncState(agent pb.AgentID) *pb.AgentSyncState {
+	return s.nodes.get(s.nodesByAgent.get(string(agent))).session
 }
 
 // Agents yields the nodes that have an agent.

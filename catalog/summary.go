@@ -96,8 +96,8 @@ func ValidateSummary(m *pb.ItemSummary) error {
 }
 
 // Summary describes one item on an agent's node.
-func (s *State) Summary(holder string, key ItemKey) Summary {
-	node := s.nodesByHolder.get(holder)
+func (s *State) Summary(agent pb.AgentID, key ItemKey) Summary {
+	node := s.nodesByAgent.get(string(agent))
 	switch key.Kind {
 	case pb.ItemKind_SERVICE:
 		return SummarizeService(s.services.get(node, key.ID))
@@ -109,9 +109,9 @@ func (s *State) Summary(holder string, key ItemKey) Summary {
 }
 
 // Summaries yields every item on an agent's node that the agent itself should have.
-func (s *State) Summaries(holder string) iter.Seq2[ItemKey, Summary] {
+func (s *State) Summaries(agent pb.AgentID) iter.Seq2[ItemKey, Summary] {
 	return func(yield func(ItemKey, Summary) bool) {
-		node := s.NodeOf(holder)
+		node := s.NodeOf(agent)
 		if node == nil || !yield(NodeKey, SummarizeNode(node)) {
 			return
 		}

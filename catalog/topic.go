@@ -58,9 +58,9 @@ func (p InstanceRef) Topics() iter.Seq2[Topic, string] {
 }
 
 // InstancesOf yields every place whose entry shows an item of an agent.
-func (s *State) InstancesOf(holder string, key ItemKey) iter.Seq[InstanceRef] {
+func (s *State) InstancesOf(agent pb.AgentID, key ItemKey) iter.Seq[InstanceRef] {
 	return func(yield func(InstanceRef) bool) {
-		node := s.NodeOf(holder)
+		node := s.NodeOf(agent)
 		name, serviceID := Fold(node.GetName()), key.ID
 		if key.Kind == pb.ItemKind_CHECK {
 			check := s.checks.get(name, key.ID).check

@@ -23,12 +23,12 @@ type Txn struct {
 // Changes is what a Txn did, for those who follow the catalog.
 type Changes struct {
 	Instances []InstanceRef
-	// Checks, Items and Holders cover only the nodes of agents, in the order of the changes.
-	Checks  []CheckChange
-	Items   []ItemChange
-	Holders []HolderChange
-	// Disturbed lists the holders whose node changed in a way that they did not ask for, or whose drains did.
-	Disturbed []string
+	// Checks, Items and Agents cover only the nodes of agents, in the order of the changes.
+	Checks []CheckChange
+	Items  []ItemChange
+	Agents []AgentChange
+	// Disturbed lists the agents whose node changed in a way that they did not ask for, or whose drains did.
+	Disturbed []pb.AgentID
 }
 
 // InstanceRef is a service instance or, with no service, a node itself.
@@ -40,22 +40,23 @@ type InstanceRef struct {
 
 // CheckChange gives a check's new record, or nil if it was removed.
 type CheckChange struct {
-	Holder, ID string
-	Check      *pb.Check
+	Agent pb.AgentID
+	ID    string
+	Check *pb.Check
 }
 
 // ItemChange says that an item has a new Summary.
 type ItemChange struct {
-	Holder  string
+	Agent   pb.AgentID
 	Key     ItemKey
 	Was, Is Summary
 	// Batch is the agent's batch that made the change, or 0.
 	Batch uint64
 }
 
-// HolderChange says that an agent gained or lost its node.
-type HolderChange struct {
-	Holder  string
+// AgentChange says that an agent gained or lost its node.
+type AgentChange struct {
+	Agent   pb.AgentID
 	Present bool
 }
 
@@ -122,8 +123,8 @@ func (t *Txn) storeNode(node *pb.Node) {
 	row := t.nodes.get(name)
 	if row.node == nil && node.Holder != "" {
 		row.session = &pb.AgentSyncState{}
-		t.nodesByHolder.set(node.Holder, name)
-		t.changes.Holders = append(t.changes.Holders, HolderChange{node.Holder, true})
+		t.nodesByAgent.set(node.Holder, name)
+		t.changes.Agents = append(t.changes.Agents, AgentChange{node.AgentID(), true})
 	}
 	t.nodesByID.remove(row.node.GetId())
 	if node.Id != "" {
@@ -154,8 +155,8 @@ func (t *Txn) removeNode(name string) {
 	t.nodesByID.remove(node.Id)
 	t.nodesIndex, t.removalIndex = t.Index, t.Index
 	if node.Holder != "" {
-		t.nodesByHolder.remove(node.Holder)
-		t.changes.Holders = append(t.changes.Holders, HolderChange{node.Holder, false})
+		t.nodesByAgent.remove(node.Holder)
+		t.changes.Agents = append(t.changes.Agents, AgentChange{node.AgentID(), false})
 	}
 }
 
@@ -176,7 +177,7 @@ func (t *Txn) editSyncState(node string, edit func(*pb.AgentSyncState)) {
 func (t *Txn) disturb(node string) {
 	t.editSyncState(node, func(session *pb.AgentSyncState) {
 		session.Disturbed = t.Index
-		t.changes.Disturbed = append(t.changes.Disturbed, t.nodes.get(node).node.Holder)
+		t.changes.Disturbed = append(t.changes.Disturbed, t.nodes.get(node).node.AgentID())
 	})
 }
 
@@ -311,8 +312,8 @@ func (t *Txn) removeCheck(node, id string) {
 
 func (t *Txn) checkChanged(node string, service *pb.Service, id string, now *pb.Check) {
 	t.touch(node, service)
-	if holder := t.nodes.get(node).node.Holder; holder != "" {
-		t.changes.Checks = append(t.changes.Checks, CheckChange{holder, id, now})
+	if agent := t.nodes.get(node).node.AgentID(); agent != "" {
+		t.changes.Checks = append(t.changes.Checks, CheckChange{agent, id, now})
 	}
 }
 
@@ -320,8 +321,8 @@ func (t *Txn) itemChanged(node string, key ItemKey, was, is Summary) {
 	if was == is || key.builtIn() {
 		return
 	}
-	if holder := t.nodes.get(node).node.Holder; holder != "" {
-		t.changes.Items = append(t.changes.Items, ItemChange{holder, key, was, is, t.batch})
+	if agent := t.nodes.get(node).node.AgentID(); agent != "" {
+		t.changes.Items = append(t.changes.Items, ItemChange{agent, key, was, is, t.batch})
 	}
 }
 

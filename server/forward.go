@@ -74,8 +74,8 @@ func (r router) isolated() bool {
 	return len(r.node.Servers()) > 1 && !slices.ContainsFunc(r.peerLinks(), func(link *rpcclient.Link) bool { return !link.Suspect() })
 }
 
-// secretHolders lists the servers that may have a secret to give. A leader makes its own.
-func (r router) secretHolders() (peers []admission.Peer) {
+// admittingPeers lists the servers that may have a secret to give. A leader makes its own.
+func (r router) admittingPeers() (peers []admission.Peer) {
 	if r.node.Elected() {
 		return nil
 	}

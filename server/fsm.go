@@ -79,8 +79,8 @@ func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 
 	f.leases.Apply(state, changes)
 	f.catalog.Set(state)
-	for _, change := range changes.Holders {
-		f.links.Notify(change.Holder)
+	for _, change := range changes.Agents {
+		f.links.Notify(change.Agent)
 	}
 	for _, agent := range changes.Disturbed {
 		f.links.Notify(agent)

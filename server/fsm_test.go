@@ -68,7 +68,7 @@ func newMachine(tb testing.TB, size shape) *machine {
 
 func (m *machine) services() int { return max(m.shape.catalog/m.shape.service, 1) }
 
-func (m *machine) holder(n int) string { return fmt.Sprint("holder-", n%m.shape.catalog/m.node) }
+func (m *machine) agent(n int) string { return fmt.Sprint("agent-", n%m.shape.catalog/m.node) }
 
 func (m *machine) service(n int) *pb.Edit {
 	return &pb.Edit{Edit: &pb.Edit_Service{Service: &pb.Service{
@@ -85,7 +85,7 @@ func (m *machine) check(n int, status pb.Status) *pb.Edit {
 func (m *machine) renew(n int) {
 	m.version++
 	now := m.clock.Now()
-	m.leases.Receive(m.holder(n), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
+	m.leases.Receive(pb.AgentID(m.agent(n)), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
 		CheckId: fmt.Sprint("service:instance-", n), Version: m.version, Status: pb.Status_PASSING, Deadline: int64(now + time.Hour), Ttl: int64(time.Hour),
 	}}})
 }
@@ -95,7 +95,7 @@ func (m *machine) sync(n int, edits ...*pb.Edit) {
 	node := n % m.shape.catalog / m.node
 	m.index++
 	data, err := raftstore.Format.Seal(nil, &pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{
-		Node: fmt.Sprint("node-", node), Holder: m.holder(n), After: m.batches[node], Batch: m.index, Edits: edits,
+		Node: fmt.Sprint("node-", node), Holder: m.agent(n), After: m.batches[node], Batch: m.index, Edits: edits,
 	}}})
 	if m.batches[node] = m.index; err != nil {
 		m.tb.Fatal(err)

@@ -55,14 +55,14 @@ type handlers struct {
 }
 
 // agentID checks a credential, and names the agent that it belongs to.
-func (h *handlers) agentID(credential *pb.Credential) (string, error) {
+func (h *handlers) agentID(credential *pb.Credential) (pb.AgentID, error) {
 	switch {
 	case credential.GetDatacenter() != h.datacenter:
 		return "", errkind.Invalidf("server %s is in datacenter %q, not %.64q", h.name, h.datacenter, credential.GetDatacenter())
 	case credential.Node == "" || len(credential.Secret) < 16:
 		return "", errkind.Invalidf("the credential lacks a node name or a secret")
 	}
-	return catalog.Holder(credential.Node, credential.Secret), nil
+	return catalog.AgentIDOf(credential.Node, credential.Secret), nil
 }
 
 func (h *handlers) Link(stream pb.Registry_LinkServer) error {

@@ -23,7 +23,7 @@ func TestFirstListOfAStatusMissesNoWayToHaveIt(t *testing.T) {
 		report := func(n int, status pb.Status, left time.Duration) {
 			m.version++
 			now := m.clock.Now()
-			m.leases.Receive(m.holder(n), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
+			m.leases.Receive(pb.AgentID(m.agent(n)), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
 				CheckId: check(n), Version: m.version, Status: status, Deadline: int64(now + left), Ttl: int64(time.Hour),
 			}}})
 		}
@@ -33,10 +33,10 @@ func TestFirstListOfAStatusMissesNoWayToHaveIt(t *testing.T) {
 		report(4, pb.Status_PASSING, 0)
 		for _, command := range []*pb.Command{
 			{Change: &pb.Command_Marks{Marks: &pb.ExpiryRecords{Marks: []*pb.ExpiryRecord{{
-				Owner: &pb.Owner{Node: "node-0", Holder: m.holder(5)}, CheckId: check(5), Expiry: &pb.Expiry{Version: m.version},
+				Owner: &pb.Owner{Node: "node-0", Holder: m.agent(5)}, CheckId: check(5), Expiry: &pb.Expiry{Version: m.version},
 			}}}}},
 			{Change: &pb.Command_Drain{Drain: &pb.DrainChange{Drain: &pb.Drain{Node: "node-0", ServiceName: "s2", ServiceId: "instance-6"}}}},
-			{Change: &pb.Command_Departures{Departures: &pb.NodeStatusChanges{Time: 1, Failed: []*pb.Owner{{Node: "node-1", Holder: m.holder(10)}}}}},
+			{Change: &pb.Command_Departures{Departures: &pb.NodeStatusChanges{Time: 1, Failed: []*pb.Owner{{Node: "node-1", Holder: m.agent(10)}}}}},
 		} {
 			data, err := raftstore.Format.Seal(nil, command)
 			if m.index++; err != nil || m.Apply(&raft.Log{Index: m.index, Type: raft.LogCommand, Data: data}) != nil {

@@ -40,7 +40,7 @@ func newHandlers(o Options, machine *fsm, node *consensus.Node, secret *serverau
 	h.router = router{node: node, leader: h.leader, peers: o.Peers}
 
 	h.applicant = admission.NewApplicant(admission.ApplicantOptions{
-		Address: node.Address(), Tokens: o.Tokens, Peers: h.router.secretHolders, Logger: o.Logger,
+		Address: node.Address(), Tokens: o.Tokens, Peers: h.router.admittingPeers, Logger: o.Logger,
 	}, secret, policy, h.catalog)
 	h.queries = &query.Service{
 		Feeds: machine.feeds, Catalog: h.catalog, Leases: h.leases, Auth: h.auth, Gossip: o.Gossip,

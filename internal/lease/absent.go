@@ -11,19 +11,19 @@ const (
 	fetchEvery = 100 * time.Microsecond
 )
 
-func (t *Table) isAbsent(h *holder) bool {
-	_, absent := t.absent[h]
+func (t *Table) isAbsent(a *agentState) bool {
+	_, absent := t.absent[a]
 	return absent
 }
 
 // stopAwaiting has the leases that an absent agent lacks asked about.
-func (t *Table) stopAwaiting(now time.Duration, h *holder) {
-	if !t.isAbsent(h) {
+func (t *Table) stopAwaiting(now time.Duration, a *agentState) {
+	if !t.isAbsent(a) {
 		return
 	}
-	delete(t.absent, h)
-	t.scheduleNode(now, h)
-	for _, e := range h.entries {
+	delete(t.absent, a)
+	t.scheduleNode(now, a)
+	for _, e := range a.entries {
 		if e.missingSince != 0 {
 			t.schedule(now, e)
 		}
@@ -35,10 +35,10 @@ func (t *Table) fetchAbsent(now time.Duration) {
 	if !t.settled && now-t.lastArrival < lull {
 		return
 	}
-	for h := range t.absent {
+	for a := range t.absent {
 		if t.nextFetch > now+askAfter+TickEvery {
 			return
 		}
-		t.stopAwaiting(now, h)
+		t.stopAwaiting(now, a)
 	}
 }

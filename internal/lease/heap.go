@@ -15,32 +15,32 @@ type slot struct {
 }
 
 // put adds an entry, or moves it.
-func (h *dueHeap) put(e *entry, askAt time.Duration) {
+func (a *dueHeap) put(e *entry, askAt time.Duration) {
 	if e.heapIndex < 0 {
-		h.Push(e)
+		a.Push(e)
 	}
-	(*h)[e.heapIndex].askAt = askAt
-	heap.Fix(h, e.heapIndex)
+	(*a)[e.heapIndex].askAt = askAt
+	heap.Fix(a, e.heapIndex)
 }
 
-func (h dueHeap) Len() int           { return len(h) }
-func (h dueHeap) Less(i, j int) bool { return h[i].askAt < h[j].askAt }
+func (a dueHeap) Len() int           { return len(a) }
+func (a dueHeap) Less(i, j int) bool { return a[i].askAt < a[j].askAt }
 
-func (h dueHeap) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].entry.heapIndex, h[j].entry.heapIndex = i, j
+func (a dueHeap) Swap(i, j int) {
+	a[i], a[j] = a[j], a[i]
+	a[i].entry.heapIndex, a[j].entry.heapIndex = i, j
 }
 
-func (h *dueHeap) Push(x any) {
+func (a *dueHeap) Push(x any) {
 	e := x.(*entry)
-	e.heapIndex = len(*h)
-	*h = append(*h, slot{entry: e})
+	e.heapIndex = len(*a)
+	*a = append(*a, slot{entry: e})
 }
 
-func (h *dueHeap) Pop() any {
-	last := len(*h) - 1
-	e := (*h)[last].entry
-	(*h)[last], *h = slot{}, (*h)[:last]
+func (a *dueHeap) Pop() any {
+	last := len(*a) - 1
+	e := (*a)[last].entry
+	(*a)[last], *a = slot{}, (*a)[:last]
 	e.heapIndex = -1
 	return e
 }

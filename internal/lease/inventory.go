@@ -35,21 +35,21 @@ type item struct {
 func after(batch, other uint64) bool { return batch != 0 && batch-other-1 < 1<<32 }
 
 // inventoryOf returns the copy of an agent's inventory, which starts as a guess.
-func (t *Table) inventoryOf(h *holder) *inventory {
-	if h.node.inventory == nil {
+func (t *Table) inventoryOf(a *agentState) *inventory {
+	if a.node.inventory == nil {
 		guess := &inventory{}
-		for key, summary := range t.catalog.Summaries(h.name) {
+		for key, summary := range t.catalog.Summaries(a.id) {
 			guess.digest += summary.Hash(key)
 		}
-		h.node.inventory = guess
+		a.node.inventory = guess
 	}
-	return h.node.inventory
+	return a.node.inventory
 }
 
 // stated lists a whole inventory.
-func (t *Table) stated(h *holder) map[catalog.ItemKey]catalog.Summary {
-	all := maps.Collect(t.catalog.Summaries(h.name))
-	for key, it := range h.node.inventory.items {
+func (t *Table) stated(a *agentState) map[catalog.ItemKey]catalog.Summary {
+	all := maps.Collect(t.catalog.Summaries(a.id))
+	for key, it := range a.node.inventory.items {
 		all[key] = it.stated
 	}
 	maps.DeleteFunc(all, func(_ catalog.ItemKey, summary catalog.Summary) bool { return summary == catalog.Summary{} })
@@ -57,21 +57,21 @@ func (t *Table) stated(h *holder) map[catalog.ItemKey]catalog.Summary {
 }
 
 // takeInventory applies the items that came with a lease, and reports whether the copy is then the agent's inventory.
-func (t *Table) takeInventory(now time.Duration, h *holder, given *pb.NodeLease) bool {
-	inv := t.inventoryOf(h)
+func (t *Table) takeInventory(now time.Duration, a *agentState, given *pb.NodeLease) bool {
+	inv := t.inventoryOf(a)
 	if given.Complete {
-		gone := t.stated(h)
+		gone := t.stated(a)
 		for _, m := range given.Items {
 			key, _ := catalog.SummaryFromProto(m)
 			delete(gone, key)
 		}
 		for key := range gone {
-			t.state(now, h, key, catalog.Summary{})
+			t.state(now, a, key, catalog.Summary{})
 		}
 	}
 	for _, m := range given.Items {
 		key, summary := catalog.SummaryFromProto(m)
-		t.state(now, h, key, summary)
+		t.state(now, a, key, summary)
 	}
 	if inv.digest != given.Digest {
 		return false
@@ -79,25 +79,25 @@ func (t *Table) takeInventory(now time.Duration, h *holder, given *pb.NodeLease)
 
 	if !inv.confirmed {
 		inv.confirmed = true
-		t.changed[Change{h.name, catalog.NodeKey}] = struct{}{}
+		t.changed[Change{a.id, catalog.NodeKey}] = struct{}{}
 	}
 	inv.batch = given.Batch
 	for key, batch := range inv.ahead {
 		if !after(batch, inv.batch) {
 			delete(inv.ahead, key)
-			t.show(now, h, key, inv.items[key].stated, t.catalog.Summary(h.name, key))
+			t.show(now, a, key, inv.items[key].stated, t.catalog.Summary(a.id, key))
 		}
 	}
 	return true
 }
 
 // state takes the agent's word on one item.
-func (t *Table) state(now time.Duration, h *holder, key catalog.ItemKey, summary catalog.Summary) {
-	inv, held := h.node.inventory, t.catalog.Summary(h.name, key)
+func (t *Table) state(now time.Duration, a *agentState, key catalog.ItemKey, summary catalog.Summary) {
+	inv, held := a.node.inventory, t.catalog.Summary(a.id, key)
 	it := inv.items[key]
 	if it == nil {
 		// Past the bound the digest cannot match, so the lease does not count.
-		if summary == held || len(inv.items) >= maxPerHolder {
+		if summary == held || len(inv.items) >= maxPerAgent {
 			return
 		}
 		it = inv.add(key, held)
@@ -107,18 +107,18 @@ func (t *Table) state(now time.Duration, h *holder, key catalog.ItemKey, summary
 	if _, superseded := inv.ahead[key]; superseded {
 		summary = it.newest
 	}
-	t.show(now, h, key, summary, held)
+	t.show(now, a, key, summary, held)
 }
 
 // catalogChanged keeps the copy as it was, by storing what the catalog no longer holds.
 func (t *Table) catalogChanged(now time.Duration, change catalog.ItemChange) {
-	h := t.holders[change.Holder]
-	if h == nil || h.node.inventory == nil {
+	a := t.agents[change.Agent]
+	if a == nil || a.node.inventory == nil {
 		return
 	}
-	inv := h.node.inventory
+	inv := a.node.inventory
 	if !inv.confirmed {
-		t.dropInventory(h)
+		t.dropInventory(a)
 		return
 	}
 	it := inv.items[change.Key]
@@ -129,57 +129,57 @@ func (t *Table) catalogChanged(now time.Duration, change catalog.ItemChange) {
 	if after(change.Batch, inv.batch) {
 		newest, inv.ahead[change.Key] = change.Is, change.Batch
 	}
-	t.show(now, h, change.Key, newest, change.Is)
+	t.show(now, a, change.Key, newest, change.Is)
 }
 
 // catalogReplaced is catalogChanged for each item in which the catalog differs from an old one.
-func (t *Table) catalogReplaced(now time.Duration, h *holder, old *catalog.State) {
-	before := maps.Collect(old.Summaries(h.name))
-	for key, is := range t.catalog.Summaries(h.name) {
+func (t *Table) catalogReplaced(now time.Duration, a *agentState, old *catalog.State) {
+	before := maps.Collect(old.Summaries(a.id))
+	for key, is := range t.catalog.Summaries(a.id) {
 		if was := before[key]; was != is {
-			t.catalogChanged(now, catalog.ItemChange{Holder: h.name, Key: key, Was: was, Is: is})
+			t.catalogChanged(now, catalog.ItemChange{Agent: a.id, Key: key, Was: was, Is: is})
 		}
 		delete(before, key)
 	}
 	for key, was := range before {
-		t.catalogChanged(now, catalog.ItemChange{Holder: h.name, Key: key, Was: was})
+		t.catalogChanged(now, catalog.ItemChange{Agent: a.id, Key: key, Was: was})
 	}
 }
 
 // show makes newest the word that answers go by, while the catalog holds held.
-func (t *Table) show(now time.Duration, h *holder, key catalog.ItemKey, newest, held catalog.Summary) {
-	inv := h.node.inventory
+func (t *Table) show(now time.Duration, a *agentState, key catalog.ItemKey, newest, held catalog.Summary) {
+	inv := a.node.inventory
 	it := inv.items[key]
 	if old := it.newest; old != newest {
 		inv.setNewest(key, newest)
-		t.noteChange(h, key, old)
-		t.noteChange(h, key, newest)
+		t.noteChange(a, key, old)
+		t.noteChange(a, key, newest)
 	}
 	if held.Endpoint != 0 && held.Endpoint != newest.Endpoint {
-		t.withdrawn[Change{h.name, key}] = struct{}{}
+		t.withdrawn[Change{a.id, key}] = struct{}{}
 	}
 	it.agreedAt = 0
 	if it.stated == held && newest == held {
 		it.agreedAt = now
-		t.agreeing[h] = struct{}{}
+		t.agreeing[a] = struct{}{}
 	}
 }
 
 // noteChange names the service or node whose answers an item bears on. The catalog may lack a check, so its ID would not do.
-func (t *Table) noteChange(h *holder, key catalog.ItemKey, summary catalog.Summary) {
+func (t *Table) noteChange(a *agentState, key catalog.ItemKey, summary catalog.Summary) {
 	switch {
 	case key.Kind != pb.ItemKind_CHECK:
-		t.changed[Change{h.name, key}] = struct{}{}
+		t.changed[Change{a.id, key}] = struct{}{}
 	case summary.Status > pb.Status_PASSING:
-		t.changed[Change{h.name, catalog.ServiceKey(summary.ServiceID)}] = struct{}{}
+		t.changed[Change{a.id, catalog.ServiceKey(summary.ServiceID)}] = struct{}{}
 	}
 }
 
 // forgetAgreed drops the items that the catalog has held for a while. It cannot do so at once: a reader
 // that still has the catalog from before a removal would then serve the removed instance again.
 func (t *Table) forgetAgreed(now time.Duration) {
-	for h := range t.agreeing {
-		inv, waiting := h.node.inventory, false
+	for a := range t.agreeing {
+		inv, waiting := a.node.inventory, false
 		for key, it := range inv.items {
 			switch {
 			case it.agreedAt == 0:
@@ -187,28 +187,28 @@ func (t *Table) forgetAgreed(now time.Duration) {
 				waiting = true
 			default:
 				inv.remove(key)
-				delete(t.withdrawn, Change{h.name, key})
+				delete(t.withdrawn, Change{a.id, key})
 			}
 		}
 		if !waiting {
-			delete(t.agreeing, h)
+			delete(t.agreeing, a)
 		}
 	}
 }
 
-func (t *Table) dropInventory(h *holder) {
-	inv := h.node.inventory
+func (t *Table) dropInventory(a *agentState) {
+	inv := a.node.inventory
 	if inv == nil {
 		return
 	}
 	for key := range inv.items {
-		delete(t.withdrawn, Change{h.name, key})
+		delete(t.withdrawn, Change{a.id, key})
 	}
 	if inv.confirmed {
-		t.changed[Change{h.name, catalog.NodeKey}] = struct{}{}
+		t.changed[Change{a.id, catalog.NodeKey}] = struct{}{}
 	}
-	delete(t.agreeing, h)
-	h.node.inventory = nil
+	delete(t.agreeing, a)
+	a.node.inventory = nil
 }
 
 func (inv *inventory) add(key catalog.ItemKey, summary catalog.Summary) *item {

@@ -11,8 +11,8 @@ import (
 type round struct {
 	askedAt time.Duration
 	entries []*entry // in the order in which they were due
-	// holders tells for each agent asked about whether a peer has heard from it since the peer's own start.
-	holders     map[*holder]bool
+	// agents tells for each agent asked about whether a peer has heard from it since the peer's own start.
+	agents      map[*agentState]bool
 	settledPeer bool
 }
 
@@ -54,31 +54,31 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 	if !poll && (len(t.due) == 0 || t.due[0].askAt > now) {
 		return nil
 	}
-	r := &round{askedAt: now, holders: map[*holder]bool{}}
+	r := &round{askedAt: now, agents: map[*agentState]bool{}}
 	question := &pb.LeaseQuestion{Clock: int64(now), Holders: map[string]uint64{}}
 	for len(t.due) > 0 && t.due[0].askAt <= now {
 		e := t.due[0].entry
 		heap.Pop(&t.due)
 		e.askedAt = now
-		r.entries, r.holders[e.holder] = append(r.entries, e), false
+		r.entries, r.agents[e.agent] = append(r.entries, e), false
 		// What a peer told before may have come out too early, so a judgement asks for that again.
-		question.Holders[e.holder.name] = e.holder.highestOwn
+		question.Holders[string(e.agent.id)] = e.agent.highestOwn
 	}
 	if poll {
 		t.nextPoll = now + pollEvery
-		for _, h := range t.holders {
-			overdue := h.tracked && now-h.heardHere > h.allowance.Extend(KeepAlive)+hiccup
-			if _, asked := r.holders[h]; overdue && !asked && now >= h.fetchAt && !t.isAbsent(h) {
-				r.holders[h], question.Holders[h.name] = false, h.highest
+		for _, a := range t.agents {
+			overdue := a.tracked && now-a.heardHere > a.allowance.Extend(KeepAlive)+hiccup
+			if _, asked := r.agents[a]; overdue && !asked && now >= a.fetchAt && !t.isAbsent(a) {
+				r.agents[a], question.Holders[string(a.id)] = false, a.highest
 			}
 		}
 	}
-	if len(r.holders) == 0 {
+	if len(r.agents) == 0 {
 		return nil
 	}
-	question.Inventories = make(map[string]*pb.KnownInventory, len(r.holders))
-	for h := range r.holders {
-		question.Inventories[h.name] = t.knownInventory(h)
+	question.Inventories = make(map[string]*pb.KnownInventory, len(r.agents))
+	for a := range r.agents {
+		question.Inventories[string(a.id)] = t.knownInventory(a)
 	}
 	t.rounds = append(t.rounds, r)
 	return question
@@ -86,20 +86,20 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 
 // conclude judges the leases of a round that are still due. What cannot be told is asked again.
 func (t *Table) conclude(now time.Duration, r *round, listened bool) {
-	certain := func(h *holder) bool {
-		vouched := (r.settledPeer || r.holders[h]) && r.askedAt-t.since >= redial
-		return listened && (t.settled || vouched || h.heardHere >= t.since)
+	certain := func(a *agentState) bool {
+		vouched := (r.settledPeer || r.agents[a]) && r.askedAt-t.since >= redial
+		return listened && (t.settled || vouched || a.heardHere >= t.since)
 	}
-	for h := range r.holders {
-		if certain(h) {
-			h.confirmed = r.askedAt
+	for a := range r.agents {
+		if certain(a) {
+			a.confirmed = r.askedAt
 		}
 	}
 	for _, e := range r.entries {
 		if !r.awaits(e) {
 			continue
 		}
-		if certain(e.holder) && !e.onItsWay(r.askedAt) && !e.live(r.askedAt, e.check) {
+		if certain(e.agent) && !e.onItsWay(r.askedAt) && !e.live(r.askedAt, e.check) {
 			e.over = true
 			t.changed[e.change()] = struct{}{}
 		}
@@ -110,8 +110,8 @@ func (t *Table) conclude(now time.Duration, r *round, listened bool) {
 // onItsWay reports whether there is reason to wait for a lease rather than judge it.
 func (e *entry) onItsWay(now time.Duration) bool {
 	// In a rush on a large cluster, a lease can be well behind its status. No deadline is known to have passed, so there is time.
-	behindItsStatus := e.missingSince != 0 && now-e.missingSince < time.Duration(e.holder.allowance)
-	return behindItsStatus || e.isNode() && e.holder.node.awaited(now)
+	behindItsStatus := e.missingSince != 0 && now-e.missingSince < time.Duration(e.agent.allowance)
+	return behindItsStatus || e.isNode() && e.agent.node.awaited(now)
 }
 
 // Judging counts the leases that the peers are being asked about.
@@ -127,26 +127,26 @@ func (t *Table) Answer(now time.Duration, question *pb.LeaseQuestion) *pb.LeaseA
 	offset := time.Duration(question.Clock) - now
 	attentive := now-t.lastTick <= hiccup
 	answer := &pb.LeaseAnswer{Settled: t.settled && attentive, NodeLeases: true}
-	for name, known := range question.Holders {
-		h := t.holders[name]
-		if h == nil {
+	for id, known := range question.Holders {
+		a := t.agents[pb.AgentID(id)]
+		if a == nil {
 			continue
 		}
 		// The question may have waited, so the offset can only make deadlines earlier. That is the
 		// safe side for them, but not for heard: the asker allows for it in Learn.
-		report := &pb.LeaseReport{Holder: name, Heard: int64(h.heardHere + h.extraSilence() + offset), Current: attentive && h.heardHere >= t.since}
-		if h.highest > known {
-			report.Leases = h.leasesAbove(known, offset)
+		report := &pb.LeaseReport{Holder: id, Heard: int64(a.heardHere + a.extraSilence() + offset), Current: attentive && a.heardHere >= t.since}
+		if a.highest > known {
+			report.Leases = a.leasesAbove(known, offset)
 		}
-		report.Node = t.reportNode(now, h, question.Inventories[name], offset)
+		report.Node = t.reportNode(now, a, question.Inventories[id], offset)
 		answer.Reports = append(answer.Reports, report)
 	}
 	return answer
 }
 
-func (h *holder) leasesAbove(version uint64, offset time.Duration) []*pb.Lease {
+func (a *agentState) leasesAbove(version uint64, offset time.Duration) []*pb.Lease {
 	var leases []*pb.Lease
-	for _, e := range h.entries {
+	for _, e := range a.entries {
 		if e.version > version {
 			leases = append(leases, &pb.Lease{
 				CheckId: e.id, Version: e.version, Status: e.status, Deadline: int64(e.deadline + offset),
@@ -166,18 +166,18 @@ func (t *Table) Learn(now, askedAt time.Duration, answer *pb.LeaseAnswer) {
 		}
 	}
 	for _, report := range answer.Reports {
-		h := t.holders[report.Holder]
-		if h == nil {
+		a := t.agents[report.AgentID()]
+		if a == nil {
 			continue
 		}
-		h.heard = max(h.heard, min(time.Duration(report.Heard)+now-askedAt, now))
+		a.heard = max(a.heard, min(time.Duration(report.Heard)+now-askedAt, now))
 		if open != nil && report.Current {
-			open.holders[h] = true
+			open.agents[a] = true
 		}
-		t.learnNode(now, h, answer, report)
+		t.learnNode(now, a, answer, report)
 		for _, lease := range report.Leases {
-			if !h.entries[lease.CheckId].cutShortBy(lease, now-askedAt) {
-				t.offer(now, h, lease)
+			if !a.entries[lease.CheckId].cutShortBy(lease, now-askedAt) {
+				t.offer(now, a, lease)
 			}
 		}
 	}
@@ -214,11 +214,11 @@ func (t *Table) schedule(now time.Duration, e *entry) {
 	switch {
 	case !missing:
 		askAt = e.deadline + askAfter
-	case t.isAbsent(e.holder):
+	case t.isAbsent(e.agent):
 		wanted, e.askedAt = false, never
-	case e.holder.heardHere < t.since:
+	case e.agent.heardHere < t.since:
 		t.nextFetch = max(t.nextFetch, askAt) + fetchEvery
-		askAt, e.holder.fetchAt = t.nextFetch, t.nextFetch
+		askAt, e.agent.fetchAt = t.nextFetch, t.nextFetch
 	}
 	switch {
 	case wanted:

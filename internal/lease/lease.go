@@ -11,6 +11,7 @@ import (
 
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/pacing"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // The default and the bounds of node_ttl.
@@ -55,8 +56,8 @@ const (
 
 	// A lease that the catalog has no use for is kept this long, since its check may be on its way.
 	orphanLife = time.Minute
-	// maxPerHolder bounds one agent's leases, and the items of its inventory, well above the number that it may have.
-	maxPerHolder = 1 << 17
+	// maxPerAgent bounds one agent's leases, and the items of its inventory, well above the number that it may have.
+	maxPerAgent = 1 << 17
 
 	never   = time.Duration(math.MinInt64 / 2)
 	forever = time.Duration(math.MaxInt64 / 2)
@@ -69,10 +70,13 @@ var silentAfter = pacing.LoadAllowance(0).SilentAfter()
 func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
 // Key names a lease: the agent that holds it, and its check.
-type Key struct{ Holder, Check string }
+type Key struct {
+	Agent pb.AgentID
+	Check string
+}
 
 // Change names an item of an agent. For the node itself, it covers all that is on the node.
 type Change struct {
-	Holder string
-	Item   catalog.ItemKey
+	Agent pb.AgentID
+	Item  catalog.ItemKey
 }

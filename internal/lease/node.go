@@ -23,60 +23,60 @@ type nodeLease struct {
 // wholeNode stands in for the catalog's record in a node's entry.
 var wholeNode = &pb.Check{}
 
-func (e *entry) isNode() bool { return e == &e.holder.node.entry }
+func (e *entry) isNode() bool { return e == &e.agent.node.entry }
 
 // hasInventory reports whether the lease brings the agent's bad news with it. Only then may it overrule a recorded failure.
 func (n *nodeLease) hasInventory() bool { return n.inventory != nil && n.inventory.confirmed }
 
 // awaited reports whether a lease that counts is on its way, so that readers should wait for it.
 func (n *nodeLease) awaited(now time.Duration) bool {
-	return n.awaitedSince != 0 && now-n.awaitedSince < n.holder.allowance.Extend(awaitNodeLease)
+	return n.awaitedSince != 0 && now-n.awaitedSince < n.agent.allowance.Extend(awaitNodeLease)
 }
 
 // scheduleNode has a node's lease judged if any answer depends on it.
-func (t *Table) scheduleNode(now time.Duration, h *holder) {
-	n := &h.node
+func (t *Table) scheduleNode(now time.Duration, a *agentState) {
+	n := &a.node
 	n.check = nil
-	if h.tracked && (!n.failed || n.hasInventory() && n.version != 0) {
+	if a.tracked && (!n.failed || n.hasInventory() && n.version != 0) {
 		n.check = wholeNode
 	}
 	t.schedule(now, &n.entry)
 }
 
 // recordFailure says whether the catalog has an agent's node as failed.
-func (t *Table) recordFailure(now time.Duration, h *holder, failed bool) {
-	if h.node.failed && !failed {
-		h.node.over = false // its agent has synced, so a peer may hear it
+func (t *Table) recordFailure(now time.Duration, a *agentState, failed bool) {
+	if a.node.failed && !failed {
+		a.node.over = false // its agent has synced, so a peer may hear it
 	}
-	h.node.failed = failed
-	t.scheduleNode(now, h)
+	a.node.failed = failed
+	t.scheduleNode(now, a)
 }
 
 // offerNode takes a lease from an agent or a peer. It returns false if the lease does not
 // count because this server's copy of the inventory is not the agent's.
-func (t *Table) offerNode(now time.Duration, h *holder, given *pb.NodeLease) (matches bool) {
-	n := &h.node
+func (t *Table) offerNode(now time.Duration, a *agentState, given *pb.NodeLease) (matches bool) {
+	n := &a.node
 	if given.Version < n.inventoryVersion {
 		return true
 	}
-	matches = t.takeInventory(now, h, given)
+	matches = t.takeInventory(now, a, given)
 	if matches {
 		n.inventoryVersion = given.Version
 	}
 	if matches && given.Deadline != 0 {
-		t.renewNode(now, h, time.Duration(given.Deadline), time.Duration(given.Ttl))
+		t.renewNode(now, a, time.Duration(given.Deadline), time.Duration(given.Ttl))
 	} else {
 		n.awaitedSince = cmp.Or(n.awaitedSince, now)
 	}
 	if matches && n.failed {
-		t.scheduleNode(now, h)
+		t.scheduleNode(now, a)
 	}
 	return matches
 }
 
 // renewNode takes the deadline of a message that is no older than the last.
-func (t *Table) renewNode(now time.Duration, h *holder, deadline, ttl time.Duration) {
-	n := &h.node
+func (t *Table) renewNode(now time.Duration, a *agentState, deadline, ttl time.Duration) {
+	n := &a.node
 	deadline = min(deadline, now+ttl)
 	// Every copy errs towards an earlier time, so the latest is the closest. Only a new TTL can bring the deadline forward.
 	if ttl == n.ttl && (deadline <= n.deadline || overdue(now, deadline)) {
@@ -87,39 +87,39 @@ func (t *Table) renewNode(now time.Duration, h *holder, deadline, ttl time.Durat
 	if !overdue(now, deadline) {
 		n.over, n.awaitedSince = false, 0
 	}
-	t.scheduleNode(now, h)
+	t.scheduleNode(now, a)
 	if !plainRenewal {
-		t.changed[Change{h.name, catalog.NodeKey}] = struct{}{}
+		t.changed[Change{a.id, catalog.NodeKey}] = struct{}{}
 	}
 }
 
 // hearOlderAgent gives a lease to an agent that names no node_ttl. It has no inventory, so the catalog is taken at its word.
-func (t *Table) hearOlderAgent(now time.Duration, h *holder, sentAt time.Duration) {
-	t.dropInventory(h)
-	ttl := max(DefaultNodeTTL, silentAfter+h.extraSilence())
-	t.renewNode(now, h, sentAt+ttl, ttl)
-	t.scheduleNode(now, h)
+func (t *Table) hearOlderAgent(now time.Duration, a *agentState, sentAt time.Duration) {
+	t.dropInventory(a)
+	ttl := max(DefaultNodeTTL, silentAfter+a.extraSilence())
+	t.renewNode(now, a, sentAt+ttl, ttl)
+	t.scheduleNode(now, a)
 }
 
 // extendNode takes a peer's word that an agent lives, when no inventory comes with that.
-func (t *Table) extendNode(now time.Duration, h *holder, deadline, ttl time.Duration) {
-	if overdue(now, deadline) || h.node.version != 0 && deadline <= h.node.deadline {
+func (t *Table) extendNode(now time.Duration, a *agentState, deadline, ttl time.Duration) {
+	if overdue(now, deadline) || a.node.version != 0 && deadline <= a.node.deadline {
 		return
 	}
-	if h.node.over {
-		t.dropInventory(h) // it is from before the node failed
+	if a.node.over {
+		t.dropInventory(a) // it is from before the node failed
 	}
-	t.renewNode(now, h, deadline, ttl)
+	t.renewNode(now, a, deadline, ttl)
 }
 
 // knownInventory tells a peer what it need not send.
-func (t *Table) knownInventory(h *holder) *pb.KnownInventory {
-	return &pb.KnownInventory{Version: h.node.inventoryVersion, Digest: t.inventoryOf(h).digest}
+func (t *Table) knownInventory(a *agentState) *pb.KnownInventory {
+	return &pb.KnownInventory{Version: a.node.inventoryVersion, Digest: t.inventoryOf(a).digest}
 }
 
 // reportNode gives a peer a node's lease, with the whole inventory if the peer's copy is older and differs.
-func (t *Table) reportNode(now time.Duration, h *holder, known *pb.KnownInventory, offset time.Duration) *pb.NodeLease {
-	n := &h.node
+func (t *Table) reportNode(now time.Duration, a *agentState, known *pb.KnownInventory, offset time.Duration) *pb.NodeLease {
+	n := &a.node
 	live := n.live(now, wholeNode)
 	if known == nil || !live && !n.awaited(now) {
 		return nil
@@ -133,35 +133,35 @@ func (t *Table) reportNode(now time.Duration, h *holder, known *pb.KnownInventor
 	}
 	report.Version, report.Digest, report.Batch = n.inventoryVersion, n.inventory.digest, n.inventory.batch
 	if report.Version >= known.Version && report.Digest != known.Digest {
-		report.Items, report.Complete = summaries(t.stated(h)), true
+		report.Items, report.Complete = summaries(t.stated(a)), true
 	}
 	return report
 }
 
 // learnNode takes what a peer reports of a node's lease.
-func (t *Table) learnNode(now time.Duration, h *holder, answer *pb.LeaseAnswer, report *pb.LeaseReport) {
+func (t *Table) learnNode(now time.Duration, a *agentState, answer *pb.LeaseAnswer, report *pb.LeaseReport) {
 	switch given := report.Node; {
 	case !answer.NodeLeases:
-		ttl := cmp.Or(h.node.ttl, DefaultNodeTTL)
-		t.extendNode(now, h, time.Duration(report.Heard)-h.extraSilence()+ttl, ttl)
+		ttl := cmp.Or(a.node.ttl, DefaultNodeTTL)
+		t.extendNode(now, a, time.Duration(report.Heard)-a.extraSilence()+ttl, ttl)
 	case given == nil:
 	case given.Version != 0:
-		t.offerNode(now, h, given)
+		t.offerNode(now, a, given)
 	case given.Deadline != 0:
-		t.extendNode(now, h, time.Duration(given.Deadline), time.Duration(given.Ttl))
+		t.extendNode(now, a, time.Duration(given.Deadline), time.Duration(given.Ttl))
 	default:
-		h.node.awaitedSince = cmp.Or(h.node.awaitedSince, now)
+		a.node.awaitedSince = cmp.Or(a.node.awaitedSince, now)
 	}
 }
 
 // Failures lists the agents whose node's lease is over, and whose failure the leader has yet to record.
-func (t *Table) Failures() (names []string) {
-	for name, h := range t.holders {
-		if h.tracked && h.node.over && !h.node.failed {
-			names = append(names, name)
+func (t *Table) Failures() (ids []pb.AgentID) {
+	for id, a := range t.agents {
+		if a.tracked && a.node.over && !a.node.failed {
+			ids = append(ids, id)
 		}
 	}
-	return names
+	return ids
 }
 
 func summaries(inventory map[catalog.ItemKey]catalog.Summary) []*pb.ItemSummary {

@@ -104,7 +104,7 @@ func TestLaterOfLinkAndRaftDecidesWhereAnInstanceIs(t *testing.T) {
 	l.pass(ViewLife)
 	l.wantWithdrawal(before, Moved) // for a reader that began before the entry
 	l.pass(ViewLife + TickEvery)
-	if items := l.holders["a"].node.inventory.items; len(items)+len(l.MaybeWithdrawn()) > 0 {
+	if items := l.agents["a"].node.inventory.items; len(items)+len(l.MaybeWithdrawn()) > 0 {
 		t.Errorf("a node that is in sync still costs %v", items)
 	}
 }

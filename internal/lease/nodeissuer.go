@@ -115,8 +115,8 @@ func (j *Joiner) Add(up *pb.LinkUp) (whole bool, err error) {
 	if up.Node == nil {
 		return true, nil
 	}
-	if len(j.items)+len(up.Node.Items) > maxPerHolder {
-		return false, errkind.Invalidf("the node's inventory has more than %d items", maxPerHolder)
+	if len(j.items)+len(up.Node.Items) > maxPerAgent {
+		return false, errkind.Invalidf("the node's inventory has more than %d items", maxPerAgent)
 	}
 	for _, item := range up.Node.Items {
 		if err := catalog.ValidateSummary(item); err != nil {

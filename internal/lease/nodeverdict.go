@@ -28,37 +28,37 @@ type FailingCheck struct {
 }
 
 // NodeVerdict says whether an agent's node lives: its Status is passing or critical.
-func (t *Table) NodeVerdict(now time.Duration, name string) Verdict {
-	h := t.holders[name]
+func (t *Table) NodeVerdict(now time.Duration, id pb.AgentID) Verdict {
+	a := t.agents[id]
 	switch {
-	case h == nil:
+	case a == nil:
 		return Verdict{Unknown: true}
-	case h.node.over, h.node.check == nil:
+	case a.node.over, a.node.check == nil:
 		return Verdict{Status: pb.Status_CRITICAL, Deadline: forever}
-	case h.node.live(now, wholeNode):
-		return Verdict{Status: pb.Status_PASSING, Deadline: h.node.deadline}
+	case a.node.live(now, wholeNode):
+		return Verdict{Status: pb.Status_PASSING, Deadline: a.node.deadline}
 	default:
-		t.stopAwaiting(now, h)
+		t.stopAwaiting(now, a)
 		return Verdict{Unknown: true}
 	}
 }
 
 // EarliestNodeDeadline is Unknown unless every one of the agents has a live lease, whatever has been judged or recorded.
-func (t *Table) EarliestNodeDeadline(now time.Duration, names iter.Seq[string]) Verdict {
+func (t *Table) EarliestNodeDeadline(now time.Duration, ids iter.Seq[pb.AgentID]) Verdict {
 	deadline := forever
-	for name := range names {
-		h := t.holders[name]
-		if h == nil || !h.node.live(now, wholeNode) {
+	for id := range ids {
+		a := t.agents[id]
+		if a == nil || !a.node.live(now, wholeNode) {
 			return Verdict{Unknown: true}
 		}
-		deadline = min(deadline, h.node.deadline)
+		deadline = min(deadline, a.node.deadline)
 	}
 	return Verdict{Deadline: deadline}
 }
 
 // Withdrawal compares an instance in the catalog with its agent's word.
 func (t *Table) Withdrawal(node *pb.Node, service *pb.Service) Withdrawal {
-	inv := t.confirmedInventory(node.Holder)
+	inv := t.confirmedInventory(node.AgentID())
 	if inv == nil {
 		return NotWithdrawn
 	}
@@ -78,8 +78,8 @@ func (t *Table) Withdrawal(node *pb.Node, service *pb.Service) Withdrawal {
 func (t *Table) MaybeWithdrawn() []Change { return slices.Collect(maps.Keys(t.withdrawn)) }
 
 // Failing lists, by ID, the checks of a service or, with no ID, of the node, that the catalog may show too well.
-func (t *Table) Failing(name, serviceID string) (checks []FailingCheck) {
-	inv := t.confirmedInventory(name)
+func (t *Table) Failing(id pb.AgentID, serviceID string) (checks []FailingCheck) {
+	inv := t.confirmedInventory(id)
 	if inv == nil || inv.failing[serviceID] == nil {
 		return nil
 	}
@@ -89,9 +89,9 @@ func (t *Table) Failing(name, serviceID string) (checks []FailingCheck) {
 	return checks
 }
 
-func (t *Table) confirmedInventory(name string) *inventory {
-	if h := t.holders[name]; h != nil && h.node.hasInventory() {
-		return h.node.inventory
+func (t *Table) confirmedInventory(id pb.AgentID) *inventory {
+	if a := t.agents[id]; a != nil && a.node.hasInventory() {
+		return a.node.inventory
 	}
 	return nil
 }

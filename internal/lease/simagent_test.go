@@ -237,7 +237,7 @@ func (a *simAgent) sync(w *world) {
 			c.dirty = false
 		}
 	}
-	session := w.catalog().SyncState(a.name)
+	session := w.catalog().SyncState(pb.AgentID(a.name))
 	if len(edits) == 1 && session.GetFailedAt() == 0 {
 		return
 	}

@@ -159,7 +159,7 @@ func (a *simAgent) instanceEdits(w *world) (edits []*pb.Edit) {
 
 // revive has the catalog list an agent's instance as passing, by a direct write or as an old backup would.
 func (w *world) revive(a *simAgent) {
-	if w.leader == nil || w.catalog().NodeOf(a.name) == nil {
+	if w.leader == nil || w.catalog().NodeOf(pb.AgentID(a.name)) == nil {
 		return
 	}
 	old := simInstance{port: 1 + w.rng.Uint32N(2)}
@@ -174,7 +174,7 @@ func (w *world) revive(a *simAgent) {
 func (s *simServer) recordFailures(w *world) {
 	departures := &pb.NodeStatusChanges{Time: int64(w.now) + 1}
 	for _, name := range slices.Sorted(slices.Values(s.table.Failures())) {
-		departures.Failed = append(departures.Failed, &pb.Owner{Node: name, Holder: name})
+		departures.Failed = append(departures.Failed, &pb.Owner{Node: string(name), Holder: string(name)})
 	}
 	if len(departures.Failed) > 0 {
 		w.commit(&pb.Command{Change: &pb.Command_Departures{Departures: departures}})
@@ -189,16 +189,16 @@ func (s *simServer) receiveNode(w *world, a *simAgent, up *pb.LinkUp, sent time.
 	case w.without == nodeClock && up.Node.Deadline != 0:
 		up.Node.Deadline += int64(now - sent)
 	case w.without == carryInventory:
-		h := s.table.holder(a.name)
+		h := s.table.agent(pb.AgentID(a.name))
 		s.table.dropInventory(h)
 		up.Node.Items, up.Node.Digest = nil, s.table.inventoryOf(h).digest
 	case w.without == newestInventory:
-		up.Node.Version = max(up.Node.Version, s.table.holder(a.name).node.inventoryVersion)
+		up.Node.Version = max(up.Node.Version, s.table.agent(pb.AgentID(a.name)).node.inventoryVersion)
 	}
-	wantsInventory = s.table.Receive(now, a.name, up)
+	wantsInventory = s.table.Receive(now, pb.AgentID(a.name), up)
 	if wantsInventory && w.without == digestMustMatch {
-		up.Node.Digest = s.table.inventoryOf(s.table.holder(a.name)).digest
-		return s.table.Receive(now, a.name, up)
+		up.Node.Digest = s.table.inventoryOf(s.table.agent(pb.AgentID(a.name))).digest
+		return s.table.Receive(now, pb.AgentID(a.name), up)
 	}
 	return wantsInventory
 }
@@ -218,18 +218,18 @@ func (w *world) withoutNodeRule(answer *pb.LeaseAnswer) {
 // auditNode reads an agent's instance from a server, and holds the answer to promises 7 and 2.
 func (w *world) auditNode(s *simServer, a *simAgent) {
 	state, i := w.log[s.applied].state, &a.instance
-	service, recorded := state.Service(a.name, "web"), state.SyncState(a.name).GetFailedAt() != 0
+	service, recorded := state.Service(a.name, "web"), state.SyncState(pb.AgentID(a.name)).GetFailedAt() != 0
 	if service == nil || state.Check(a.name, "probe").GetStatus() != pb.Status_PASSING || state.Check(a.name, "maintenance") != nil {
 		return // the catalog itself does not serve it
 	}
-	v := s.table.NodeVerdict(w.clock(&s.process), a.name)
+	v := s.table.NodeVerdict(w.clock(&s.process), pb.AgentID(a.name))
 	switch {
 	case w.without == overruleFailure && recorded:
 		v = Verdict{Status: pb.Status_CRITICAL}
 	case w.without == waitWhenUnknown && v.Unknown:
 		v = Verdict{Status: pb.Status_PASSING, Deadline: w.clock(&s.process)}
 	}
-	served := v.Status == pb.Status_PASSING && len(s.table.Failing(a.name, "web")) == 0 && s.table.Withdrawal(state.NodeOf(a.name), service) == NotWithdrawn
+	served := v.Status == pb.Status_PASSING && len(s.table.Failing(pb.AgentID(a.name), "web")) == 0 && s.table.Withdrawal(state.NodeOf(pb.AgentID(a.name)), service) == NotWithdrawn
 	oldNews := recorded || s.droppedInstance[a.index]
 	s.droppedInstance[a.index] = !served && (!v.Unknown || s.droppedInstance[a.index])
 
@@ -274,7 +274,7 @@ func (w *world) settledNode(s *simServer, a *simAgent, dead bool) {
 	if w.broken != nil {
 		return
 	}
-	recorded, inv := w.log[s.applied].state.SyncState(a.name).GetFailedAt() != 0, s.table.holders[a.name].node.inventory
+	recorded, inv := w.log[s.applied].state.SyncState(pb.AgentID(a.name)).GetFailedAt() != 0, s.table.agents[pb.AgentID(a.name)].node.inventory
 	if recorded != dead || !dead && (inv == nil || len(inv.items) > 0) {
 		w.broken = fmt.Errorf("%w: %s has %s as failed: %t, with the inventory %+v", errUnsettled, s.name, a.name, recorded, inv)
 	}

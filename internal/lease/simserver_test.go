@@ -121,14 +121,14 @@ func (s *simServer) read(w *world) {
 			s.reply(w, a, l, downMessage{answers: true, wantsInventory: wantsInventory})
 		}
 		// A version from an earlier run can turn up at any time: from a peer, an old link or a mark.
-		if max(s.table.Highest(a.name), s.highest[a.name]) > l.known {
+		if max(s.table.Highest(pb.AgentID(a.name)), s.highest[a.name]) > l.known {
 			s.reply(w, a, l, downMessage{})
 		}
 	}
 }
 
 func (s *simServer) reply(w *world, a *simAgent, l *simLink, down downMessage) {
-	l.known = max(l.known, s.table.Highest(a.name), s.highest[a.name])
+	l.known = max(l.known, s.table.Highest(pb.AgentID(a.name)), s.highest[a.name])
 	down.arrival, down.clock, down.highest = w.soon(), w.clock(&s.process), l.known
 	l.down = append(l.down, down)
 }
@@ -148,7 +148,7 @@ func (s *simServer) receive(w *world, a *simAgent, message upMessage) (wantsInve
 	case highestVersionWins:
 		up = proto.CloneOf(up)
 		up.Leases = slices.DeleteFunc(up.Leases, func(sent *pb.Lease) bool {
-			held := s.table.lookUp(Key{a.name, sent.CheckId})
+			held := s.table.lookUp(Key{pb.AgentID(a.name), sent.CheckId})
 			return held != nil && sent.Status == held.status && time.Duration(sent.Deadline)+hiccup < held.deadline
 		})
 	}
@@ -190,9 +190,9 @@ func (s *simServer) apply(w *world, index int) {
 		s.table.Apply(now, entry.state, entry.changes)
 	}
 	for _, change := range entry.changes.Checks {
-		s.highest[change.Holder] = entry.state.SyncState(change.Holder).GetHighestVersion()
+		s.highest[string(change.Agent)] = entry.state.SyncState(change.Agent).GetHighestVersion()
 		for _, a := range w.agents {
-			if a.name == change.Holder && change.Check.GetType() == pb.CheckType_TTL {
+			if a.name == string(change.Agent) && change.Check.GetType() == pb.CheckType_TTL {
 				s.records[a.check(change.ID).index] = change.Check
 			}
 		}

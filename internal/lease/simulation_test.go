@@ -44,7 +44,7 @@ const (
 
 func (s *simServer) verdict(w *world, a *simAgent, c *simCheck) Verdict {
 	now, record := w.clock(&s.process), s.records[c.index]
-	v := s.table.Verdict(now, a.name, record)
+	v := s.table.Verdict(now, pb.AgentID(a.name), record)
 	switch {
 	case w.without == judgeLocally && v.Expiry != nil && record.Expiry == nil:
 		return Verdict{Status: record.Status, Deadline: now - ViewGrace}
@@ -66,8 +66,8 @@ func (w *world) audit(s *simServer) {
 		if w.without == nothing || w.without.aboutNodes() {
 			w.auditNode(s, a)
 		}
-		if s.table.catalog.NodeOf(a.name) != nil {
-			own := s.table.NodeVerdict(w.clock(&s.process), a.name)
+		if s.table.catalog.NodeOf(pb.AgentID(a.name)) != nil {
+			own := s.table.NodeVerdict(w.clock(&s.process), pb.AgentID(a.name))
 			weakest.Unknown, weakest.Deadline = weakest.Unknown || own.Unknown, min(weakest.Deadline, own.Deadline)
 		}
 		for _, c := range a.checks {
@@ -75,7 +75,7 @@ func (w *world) audit(s *simServer) {
 				continue // the agent itself synced it as critical
 			}
 			v := s.verdict(w, a, c)
-			own := s.table.Verdict(w.clock(&s.process), a.name, s.records[c.index])
+			own := s.table.Verdict(w.clock(&s.process), pb.AgentID(a.name), s.records[c.index])
 			weakest.Unknown, weakest.Deadline = weakest.Unknown || own.Unknown, min(weakest.Deadline, own.Deadline)
 			protected := w.protected(s, a, c, v)
 			s.saidCritical[c.index] = v.Status == pb.Status_CRITICAL
@@ -168,8 +168,8 @@ func simulate(seed uint64, without rule, trouble func(*world)) *world {
 			w.settledNode(s, a, a == dead)
 			for _, c := range a.checks {
 				record := s.records[c.index]
-				if w.broken == nil && (!Needed(record) || (record.Expiry != nil) != (a == dead) || s.table.Silent(a.name) != (a == dead)) {
-					w.broken = fmt.Errorf("%w: %s holds %v for %s; silent: %t", errUnsettled, s.name, record, a.name, s.table.Silent(a.name))
+				if w.broken == nil && (!Needed(record) || (record.Expiry != nil) != (a == dead) || s.table.Silent(pb.AgentID(a.name)) != (a == dead)) {
+					w.broken = fmt.Errorf("%w: %s holds %v for %s; silent: %t", errUnsettled, s.name, record, a.name, s.table.Silent(pb.AgentID(a.name)))
 				}
 			}
 		}

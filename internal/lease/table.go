@@ -12,14 +12,14 @@ import (
 type Table struct {
 	server  string
 	catalog *catalog.State
-	holders map[string]*holder
+	agents  map[pb.AgentID]*agentState
 	due     dueHeap
 	rounds  []*round // oldest first
 	missing int      // counts the entries that lack a lease
-	absent  map[*holder]struct{}
+	absent  map[*agentState]struct{}
 
-	agreeing  map[*holder]struct{} // its inventory has items to forget
-	withdrawn map[Change]struct{}  // the services and nodes that a stored item has, or had, at another endpoint than the catalog
+	agreeing  map[*agentState]struct{} // its inventory has items to forget
+	withdrawn map[Change]struct{}      // the services and nodes that a stored item has, or had, at another endpoint than the catalog
 
 	changed  map[Change]struct{}
 	disputed map[*entry]struct{} // the catalog's expiry mark differs from this server's judgement
@@ -30,9 +30,9 @@ type Table struct {
 	settled            bool
 }
 
-// holder is one agent.
-type holder struct {
-	name    string
+// agentState is all that a Table knows of one agent.
+type agentState struct {
+	id      pb.AgentID
 	entries map[string]*entry
 	node    nodeLease
 	tracked bool // the catalog has a node for it
@@ -48,8 +48,8 @@ type holder struct {
 
 // entry is a lease, a check that needs one, or both.
 type entry struct {
-	holder *holder
-	id     string
+	agent *agentState
+	id    string
 	// check is the catalog's record, or nil if that is absent or critical and so needs no lease.
 	check *pb.Check
 
@@ -70,8 +70,8 @@ type entry struct {
 // NewTable returns the table of the named server, which starts now.
 func NewTable(now time.Duration, server string) *Table {
 	return &Table{
-		server: server, catalog: catalog.New(), holders: map[string]*holder{}, absent: map[*holder]struct{}{},
-		agreeing: map[*holder]struct{}{}, withdrawn: map[Change]struct{}{},
+		server: server, catalog: catalog.New(), agents: map[pb.AgentID]*agentState{}, absent: map[*agentState]struct{}{},
+		agreeing: map[*agentState]struct{}{}, withdrawn: map[Change]struct{}{},
 		changed: map[Change]struct{}{}, disputed: map[*entry]struct{}{},
 		lastTick: now, since: now, lastArrival: now,
 	}
@@ -80,11 +80,11 @@ func NewTable(now time.Duration, server string) *Table {
 // Apply moves on to the catalog that some Raft entries have made.
 func (t *Table) Apply(now time.Duration, state *catalog.State, changes catalog.Changes) {
 	t.catalog = state
-	for _, change := range changes.Holders {
-		t.track(now, change.Holder, change.Present)
+	for _, change := range changes.Agents {
+		t.track(now, change.Agent, change.Present)
 	}
 	for _, change := range changes.Checks {
-		t.expectCheck(now, Key{change.Holder, change.ID}, change.Check)
+		t.expectCheck(now, Key{change.Agent, change.ID}, change.Check)
 	}
 	for _, change := range changes.Items {
 		t.catalogChanged(now, change)
@@ -95,40 +95,40 @@ func (t *Table) Apply(now time.Duration, state *catalog.State, changes catalog.C
 func (t *Table) Restore(now time.Duration, state *catalog.State) {
 	old := t.catalog
 	t.catalog = state
-	for _, h := range t.holders {
-		t.track(now, h.name, false)
-		for _, e := range h.entries {
-			t.expectCheck(now, Key{h.name, e.id}, nil)
+	for _, a := range t.agents {
+		t.track(now, a.id, false)
+		for _, e := range a.entries {
+			t.expectCheck(now, Key{a.id, e.id}, nil)
 		}
-		if h.node.inventory != nil {
-			t.catalogReplaced(now, h, old)
+		if a.node.inventory != nil {
+			t.catalogReplaced(now, a, old)
 		}
 	}
 	for node := range state.Agents() {
-		t.track(now, node.Holder, true)
+		t.track(now, node.AgentID(), true)
 		for check := range state.Checks(node.Name) {
-			t.expectCheck(now, Key{node.Holder, check.Id}, check)
+			t.expectCheck(now, Key{node.AgentID(), check.Id}, check)
 		}
 	}
 }
 
 // track says whether the catalog has a node for an agent. Only then is its lease judged, and can it be found Silent.
-func (t *Table) track(now time.Duration, name string, tracked bool) {
-	h := t.holder(name)
-	if tracked && !h.tracked {
-		h.heard = max(h.heard, now)
-		if !t.settled && h.heardHere < t.since {
-			t.absent[h] = struct{}{}
+func (t *Table) track(now time.Duration, id pb.AgentID, tracked bool) {
+	a := t.agent(id)
+	if tracked && !a.tracked {
+		a.heard = max(a.heard, now)
+		if !t.settled && a.heardHere < t.since {
+			t.absent[a] = struct{}{}
 		}
 	}
-	h.tracked = tracked
-	t.scheduleNode(now, h)
+	a.tracked = tracked
+	t.scheduleNode(now, a)
 }
 
 // expectCheck gives the catalog's record of a check, or nil once there is none.
 func (t *Table) expectCheck(now time.Duration, key Key, check *pb.Check) {
 	if key.Check == catalog.SerfCheckID {
-		t.recordFailure(now, t.holder(key.Holder), check.GetStatus() != pb.Status_PASSING)
+		t.recordFailure(now, t.agent(key.Agent), check.GetStatus() != pb.Status_PASSING)
 		return
 	}
 	if !Needed(check) {
@@ -139,53 +139,53 @@ func (t *Table) expectCheck(now time.Duration, key Key, check *pb.Check) {
 		return
 	}
 	if e == nil {
-		e = t.holder(key.Holder).add(key.Check)
+		e = t.agent(key.Agent).add(key.Check)
 	}
 	if check.GetLeaseFloor() != e.check.GetLeaseFloor() {
 		e.over = false
 	}
 	if check != nil {
-		e.id, e.holder.entries[check.Id] = check.Id, e // with the catalog's string, and not a copy
+		e.id, e.agent.entries[check.Id] = check.Id, e // with the catalog's string, and not a copy
 	}
 	e.check, e.updated = check, now
 	t.schedule(now, e)
 }
 
 // Receive takes a whole message from an agent's link, and reports whether the agent must send its whole inventory.
-func (t *Table) Receive(now time.Duration, name string, up *pb.LinkUp) (wantsInventory bool) {
-	h, sentAt := t.holder(name), min(time.Duration(up.SentAt), now)
-	if h.heardHere < t.since && sentAt >= t.since {
+func (t *Table) Receive(now time.Duration, id pb.AgentID, up *pb.LinkUp) (wantsInventory bool) {
+	a, sentAt := t.agent(id), min(time.Duration(up.SentAt), now)
+	if a.heardHere < t.since && sentAt >= t.since {
 		t.lastArrival = now
 	}
-	h.allowance = pacing.Received(up.Slack)
+	a.allowance = pacing.Received(up.Slack)
 	if up.Node != nil {
-		wantsInventory = !t.offerNode(now, h, up.Node)
-	} else if sentAt >= h.heardHere {
-		t.hearOlderAgent(now, h, sentAt)
+		wantsInventory = !t.offerNode(now, a, up.Node)
+	} else if sentAt >= a.heardHere {
+		t.hearOlderAgent(now, a, sentAt)
 	}
-	h.heardHere, h.heard = max(h.heardHere, sentAt), max(h.heard, sentAt+h.extraSilence())
+	a.heardHere, a.heard = max(a.heardHere, sentAt), max(a.heard, sentAt+a.extraSilence())
 	if up.Complete {
-		for _, e := range h.entries {
+		for _, e := range a.entries {
 			e.ended = true
 		}
 	}
 	for _, lease := range up.Leases {
-		t.offer(now, h, lease)
-		h.highestOwn = max(h.highestOwn, lease.Version)
+		t.offer(now, a, lease)
+		a.highestOwn = max(a.highestOwn, lease.Version)
 	}
-	t.stopAwaiting(now, h)
+	t.stopAwaiting(now, a)
 	return wantsInventory
 }
 
 // offer keeps a lease unless a higher version is known. A later deadline proves nothing:
 // the agent may have shortened the TTL since.
-func (t *Table) offer(now time.Duration, h *holder, lease *pb.Lease) {
-	e := h.entries[lease.CheckId]
+func (t *Table) offer(now time.Duration, a *agentState, lease *pb.Lease) {
+	e := a.entries[lease.CheckId]
 	if e == nil {
-		if len(h.entries) >= maxPerHolder {
+		if len(a.entries) >= maxPerAgent {
 			return // its check, if it ever comes, will read critical
 		}
-		e = h.add(lease.CheckId)
+		e = a.add(lease.CheckId)
 	}
 	if lease.Version < e.version {
 		return
@@ -200,7 +200,7 @@ func (t *Table) offer(now time.Duration, h *holder, lease *pb.Lease) {
 		now < e.deadline+askAfter && deadline >= e.deadline
 	e.version, e.status, e.output, e.over = lease.Version, lease.Status, lease.Output, false
 	e.deadline, e.ttl, e.lastHeartbeat = deadline, time.Duration(lease.Ttl), lease.LastHeartbeat
-	h.highest = max(h.highest, lease.Version)
+	a.highest = max(a.highest, lease.Version)
 	t.schedule(now, e)
 	if !plainRenewal && e.check != nil {
 		t.changed[e.change()] = struct{}{}
@@ -208,9 +208,9 @@ func (t *Table) offer(now time.Duration, h *holder, lease *pb.Lease) {
 }
 
 // Highest is the highest version of any lease that an agent has sent.
-func (t *Table) Highest(name string) uint64 {
-	if h := t.holders[name]; h != nil {
-		return max(h.highest, h.node.inventoryVersion)
+func (t *Table) Highest(id pb.AgentID) uint64 {
+	if a := t.agents[id]; a != nil {
+		return max(a.highest, a.node.inventoryVersion)
 	}
 	return 0
 }
@@ -224,27 +224,27 @@ func (t *Table) LastHeartbeat(key Key) int64 {
 }
 
 // SilentAfter is how long after its last message an agent can be found Silent.
-func (t *Table) SilentAfter(name string) time.Duration {
-	if h := t.holders[name]; h != nil {
-		return silentAfter + h.extraSilence()
+func (t *Table) SilentAfter(id pb.AgentID) time.Duration {
+	if a := t.agents[id]; a != nil {
+		return silentAfter + a.extraSilence()
 	}
 	return silentAfter
 }
 
 // Silent reports whether it is certain that no server has heard from an agent for SilentAfter.
-func (t *Table) Silent(name string) bool {
-	h := t.holders[name]
-	return h != nil && h.silent()
+func (t *Table) Silent(id pb.AgentID) bool {
+	a := t.agents[id]
+	return a != nil && a.silent()
 }
 
 // AllSilent lists the agents that are Silent and have a node.
-func (t *Table) AllSilent() (names []string) {
-	for name, h := range t.holders {
-		if h.tracked && h.silent() {
-			names = append(names, name)
+func (t *Table) AllSilent() (ids []pb.AgentID) {
+	for id, a := range t.agents {
+		if a.tracked && a.silent() {
+			ids = append(ids, id)
 		}
 	}
-	return names
+	return ids
 }
 
 // TakeChanged returns the items of which an answer may have to say something new, other than by a renewal in good time.
@@ -259,50 +259,50 @@ func (t *Table) TakeChanged() map[Change]struct{} {
 
 // sweep drops what neither the catalog nor an agent has a use for.
 func (t *Table) sweep(now time.Duration) {
-	for name, h := range t.holders {
-		abandoned := !h.tracked && now-h.heard > orphanLife
-		for id, e := range h.entries {
+	for id, a := range t.agents {
+		abandoned := !a.tracked && now-a.heard > orphanLife
+		for id, e := range a.entries {
 			if e.check == nil && now-e.updated > orphanLife && (abandoned || e.ended || now > e.deadline) {
-				delete(h.entries, id)
+				delete(a.entries, id)
 			}
 		}
-		if abandoned && len(h.entries) == 0 {
-			t.dropInventory(h)
-			delete(t.holders, name)
+		if abandoned && len(a.entries) == 0 {
+			t.dropInventory(a)
+			delete(t.agents, id)
 		}
 	}
 }
 
-func (t *Table) holder(name string) *holder {
-	h := t.holders[name]
-	if h == nil {
-		h = &holder{name: name, entries: map[string]*entry{}, heardHere: never, heard: never, confirmed: never, fetchAt: never}
-		h.node.entry = entry{holder: h, heapIndex: -1}
-		t.holders[name] = h
+func (t *Table) agent(id pb.AgentID) *agentState {
+	a := t.agents[id]
+	if a == nil {
+		a = &agentState{id: id, entries: map[string]*entry{}, heardHere: never, heard: never, confirmed: never, fetchAt: never}
+		a.node.entry = entry{agent: a, heapIndex: -1}
+		t.agents[id] = a
 	}
-	return h
+	return a
 }
 
 func (t *Table) lookUp(key Key) *entry {
-	if h := t.holders[key.Holder]; h != nil {
-		return h.entries[key.Check]
+	if a := t.agents[key.Agent]; a != nil {
+		return a.entries[key.Check]
 	}
 	return nil
 }
 
-func (h *holder) silent() bool { return h.confirmed-h.heard >= silentAfter }
+func (a *agentState) silent() bool { return a.confirmed-a.heard >= silentAfter }
 
-func (h *holder) extraSilence() time.Duration { return h.allowance.SilentAfter() - silentAfter }
+func (a *agentState) extraSilence() time.Duration { return a.allowance.SilentAfter() - silentAfter }
 
-func (h *holder) add(id string) *entry {
-	e := &entry{holder: h, id: id, heapIndex: -1}
-	h.entries[id] = e
+func (a *agentState) add(id string) *entry {
+	e := &entry{agent: a, id: id, heapIndex: -1}
+	a.entries[id] = e
 	return e
 }
 
 func (e *entry) change() Change {
 	if e.isNode() {
-		return Change{e.holder.name, catalog.NodeKey}
+		return Change{e.agent.id, catalog.NodeKey}
 	}
-	return Change{e.holder.name, catalog.CheckKey(e.id)}
+	return Change{e.agent.id, catalog.CheckKey(e.id)}
 }

@@ -35,13 +35,13 @@ func (b *bench) lease(check string, version uint64, ttl time.Duration) *pb.Lease
 }
 
 func (b *bench) hear(agent string, leases ...*pb.Lease) {
-	b.Receive(b.now, agent, &pb.LinkUp{SentAt: int64(b.now), Leases: leases})
+	b.Receive(b.now, pb.AgentID(agent), &pb.LinkUp{SentAt: int64(b.now), Leases: leases})
 }
 
 func (b *bench) expect(agent, id string, floor uint64) *pb.Check {
 	check := &pb.Check{Id: id, Type: pb.CheckType_TTL, Status: pb.Status_PASSING, LeaseFloor: floor}
-	b.track(b.now, agent, true)
-	b.expectCheck(b.now, Key{agent, id}, check)
+	b.track(b.now, pb.AgentID(agent), true)
+	b.expectCheck(b.now, Key{pb.AgentID(agent), id}, check)
 	return check
 }
 
@@ -69,7 +69,7 @@ func TestMassExpiryTakesFewBatches(t *testing.T) {
 		batches, marked = batches+min(len(marks), 1), marked+len(marks)
 		for _, m := range marks {
 			check := &pb.Check{Id: m.CheckId, Type: pb.CheckType_TTL, Status: pb.Status_PASSING, LeaseFloor: m.Floor, Expiry: m.Expiry}
-			b.expectCheck(b.now, Key{m.Owner.Holder, m.CheckId}, check)
+			b.expectCheck(b.now, Key{m.Owner.AgentID(), m.CheckId}, check)
 		}
 	}
 	if judging < 1000 || b.Judging() != 0 {
@@ -148,7 +148,7 @@ func TestSweepKeepsOnlyWhatMayBeNeeded(t *testing.T) {
 			t.Errorf("%s: kept %t", id, kept)
 		}
 	}
-	if b.holders["stranger"] != nil {
+	if b.agents["stranger"] != nil {
 		t.Error("kept an agent that never had a node")
 	}
 	b.wantStatus(t, b.expect("a", "unsynced", 1), pb.Status_PASSING)

@@ -28,8 +28,8 @@ func Needed(check *pb.Check) bool {
 func overdue(now, deadline time.Duration) bool { return now-askAfter >= deadline }
 
 // Verdict judges a check for which Needed holds.
-func (t *Table) Verdict(now time.Duration, name string, check *pb.Check) Verdict {
-	e := t.lookUp(Key{name, check.Id})
+func (t *Table) Verdict(now time.Duration, id pb.AgentID, check *pb.Check) Verdict {
+	e := t.lookUp(Key{id, check.Id})
 	switch {
 	case e.marked(check):
 		return Verdict{Status: pb.Status_CRITICAL, Expiry: check.Expiry, Deadline: forever}
@@ -42,7 +42,7 @@ func (t *Table) Verdict(now time.Duration, name string, check *pb.Check) Verdict
 	case e != nil && e.over && e.check.GetLeaseFloor() == check.LeaseFloor:
 		return Verdict{Status: pb.Status_CRITICAL, Expiry: t.expiry(e), Deadline: forever}
 	default:
-		t.stopAwaiting(now, t.holders[name])
+		t.stopAwaiting(now, t.agents[id])
 		return Verdict{Unknown: true}
 	}
 }
@@ -66,18 +66,18 @@ func (t *Table) EarliestDeadline(now time.Duration) Verdict {
 
 // NotPassing lists every item that may be worse than passing for a reason that the catalog does not hold.
 func (t *Table) NotPassing() (items []Change) {
-	for name, h := range t.holders {
-		for _, e := range h.entries {
+	for id, a := range t.agents {
+		for _, e := range a.entries {
 			if e.over || e.status > pb.Status_PASSING {
 				items = append(items, e.change())
 			}
 		}
-		if h.node.over {
-			items = append(items, h.node.change())
+		if a.node.over {
+			items = append(items, a.node.change())
 		}
-		if h.node.hasInventory() {
-			for serviceID := range h.node.inventory.failing {
-				items = append(items, Change{name, catalog.ServiceKey(serviceID)})
+		if a.node.hasInventory() {
+			for serviceID := range a.node.inventory.failing {
+				items = append(items, Change{id, catalog.ServiceKey(serviceID)})
 			}
 		}
 	}
@@ -91,7 +91,7 @@ func (t *Table) ExpiryRecords(now time.Duration, limit int) []*pb.ExpiryRecord {
 		if len(marks) == limit {
 			break
 		}
-		mark := &pb.ExpiryRecord{Owner: &pb.Owner{Holder: e.holder.name}, CheckId: e.id, Floor: e.check.LeaseFloor}
+		mark := &pb.ExpiryRecord{Owner: &pb.Owner{Holder: string(e.agent.id)}, CheckId: e.id, Floor: e.check.LeaseFloor}
 		switch {
 		case e.over:
 			mark.Expiry = t.expiry(e)

@@ -36,15 +36,15 @@ var plants = []plant{
 	},
 	{
 		"deaf-to-bad-news", "1a", []string{"kill-majority"}, "internal/lease/nodeverdict.go",
-		"h != nil && h.node.hasInventory()", "h != nil && false",
+		"a != nil && a.node.hasInventory()", "a != nil && false",
 	},
 	{
 		"no-nodes-from-peers", "1b", []string{"partial"}, "internal/lease/judge.go",
-		"report.Node = t.reportNode(now, h, question.Inventories[name], offset)", "",
+		"report.Node = t.reportNode(now, a, question.Inventories[id], offset)", "",
 	},
 	{
 		"deaf-to-peers", "1b", []string{"partial"}, "internal/lease/judge.go",
-		"if h.highest > known {", "if false {",
+		"if a.highest > known {", "if false {",
 	},
 	{
 		"unsaved-removal", "2", []string{"kill-all"}, "localstate/writer.go",

@@ -53,7 +53,7 @@ type Feed struct {
 	overlaid   int
 	// A node's lease is renewed far more often than its rows change, so no row holds its deadline. nodes
 	// counts the rows that depend on each agent's, and nodesUntil is no later than the first of those deadlines.
-	nodes      map[string]int
+	nodes      map[pb.AgentID]int
 	nodesUntil time.Duration
 }
 
@@ -71,7 +71,7 @@ func newFeed(hub *Hub, topic catalog.Topic) *Feed {
 		hub: hub, topic: topic, id: rand.Uint64(),
 		sparse: topic.Kind == pb.TopicKind_TOPIC_STATE && topic.Name != catalog.AnyState && topic.Name != pb.Status_PASSING.Word(),
 		dirty:  map[string]struct{}{}, rebuild: true, watchers: map[*Watcher]struct{}{}, rows: map[string]*row{},
-		nodes: map[string]int{}, nodesUntil: noDeadline,
+		nodes: map[pb.AgentID]int{}, nodesUntil: noDeadline,
 		bySequence: btree.NewBTreeGOptions(func(a, b *row) bool { return a.sequence < b.sequence }, options),
 		byDeadline: btree.NewBTreeGOptions(func(a, b *row) bool {
 			return cmp.Or(cmp.Compare(a.deadline, b.deadline), cmp.Compare(a.key, b.key)) < 0
@@ -147,7 +147,7 @@ func (f *Feed) keys(state *catalog.State) []string {
 	}
 	keys := state.AilingKeys()
 	for _, ailing := range f.hub.judge.NotPassing() {
-		for place := range state.InstancesOf(ailing.Holder, ailing.Item) {
+		for place := range state.InstancesOf(ailing.Agent, ailing.Item) {
 			keys = append(keys, place.Key())
 		}
 	}
@@ -162,7 +162,7 @@ func (f *Feed) update(source *source, key string) {
 	entry, depends := source.entry(key)
 	entry = f.topic.Narrow(entry)
 	if f.sparse {
-		depends.holder = ""
+		depends.agent = ""
 		if entry == nil && depends.deadline != unknown {
 			depends.deadline = noDeadline
 		}
@@ -189,20 +189,20 @@ func (f *Feed) setDependence(r *row, depends dependence) {
 		f.byDeadline.Set(r)
 	}
 	f.overlaid += count(depends.overlaid) - count(old.overlaid)
-	if depends.holder != "" {
-		f.nodes[depends.holder]++
+	if depends.agent != "" {
+		f.nodes[depends.agent]++
 		f.nodesUntil = min(f.nodesUntil, depends.nodeDeadline)
 	}
-	if old.holder != "" {
-		f.nodes[old.holder]--
-		if f.nodes[old.holder] == 0 {
-			delete(f.nodes, old.holder)
+	if old.agent != "" {
+		f.nodes[old.agent]--
+		if f.nodes[old.agent] == 0 {
+			delete(f.nodes, old.agent)
 		}
 	}
 }
 
 func (r *row) idle() bool {
-	return r.entry == nil && r.deadline == noDeadline && !r.overlaid && r.holder == ""
+	return r.entry == nil && r.deadline == noDeadline && !r.overlaid && r.agent == ""
 }
 
 // set gives a row its entry, or removes it if that is nil.

@@ -23,7 +23,7 @@ import (
 // deadlines is a judge that never gets to judge: a lease past its deadline stays unknown.
 type deadlines map[string]time.Duration
 
-func (d deadlines) Verdict(now time.Duration, _ string, check *pb.Check) lease.Verdict {
+func (d deadlines) Verdict(now time.Duration, _ pb.AgentID, check *pb.Check) lease.Verdict {
 	return lease.Verdict{Unknown: now >= d[check.Id]+50*time.Millisecond, Status: check.Status, Deadline: d[check.Id]}
 }
 
@@ -37,21 +37,21 @@ func (d deadlines) EarliestDeadline(now time.Duration) lease.Verdict {
 	return weakest
 }
 
-func (d deadlines) NodeVerdict(now time.Duration, holder string) lease.Verdict {
-	return d.Verdict(now, "", &pb.Check{Id: holder, Status: pb.Status_PASSING})
+func (d deadlines) NodeVerdict(now time.Duration, holder pb.AgentID) lease.Verdict {
+	return d.Verdict(now, "", &pb.Check{Id: string(holder), Status: pb.Status_PASSING})
 }
 
-func (d deadlines) EarliestNodeDeadline(now time.Duration, holders iter.Seq[string]) lease.Verdict {
+func (d deadlines) EarliestNodeDeadline(now time.Duration, holders iter.Seq[pb.AgentID]) lease.Verdict {
 	nodes := deadlines{}
 	for holder := range holders {
-		nodes[holder] = d[holder]
+		nodes[string(holder)] = d[string(holder)]
 	}
 	return nodes.EarliestDeadline(now)
 }
 
 func (deadlines) NotPassing() []lease.Change                        { return nil }
 func (deadlines) MaybeWithdrawn() []lease.Change                    { return nil }
-func (deadlines) Failing(_, _ string) []lease.FailingCheck          { return nil }
+func (deadlines) Failing(pb.AgentID, string) []lease.FailingCheck   { return nil }
 func (deadlines) Withdrawal(*pb.Node, *pb.Service) lease.Withdrawal { return lease.NotWithdrawn }
 
 func apply(t *testing.T, hub *feed.Hub, command *pb.Command) {

@@ -27,13 +27,13 @@ var ErrTooMany = errors.New("too many different topics are being read on this se
 
 // Judge is what a Hub needs of the leases.
 type Judge interface {
-	Verdict(now time.Duration, holder string, check *pb.Check) lease.Verdict
+	Verdict(now time.Duration, agent pb.AgentID, check *pb.Check) lease.Verdict
 	EarliestDeadline(now time.Duration) lease.Verdict
 	NotPassing() []lease.Change
 
-	NodeVerdict(now time.Duration, holder string) lease.Verdict
-	EarliestNodeDeadline(now time.Duration, holders iter.Seq[string]) lease.Verdict
-	Failing(holder, serviceID string) []lease.FailingCheck
+	NodeVerdict(now time.Duration, agent pb.AgentID) lease.Verdict
+	EarliestNodeDeadline(now time.Duration, agents iter.Seq[pb.AgentID]) lease.Verdict
+	Failing(agent pb.AgentID, serviceID string) []lease.FailingCheck
 	Withdrawal(node *pb.Node, service *pb.Service) lease.Withdrawal
 	MaybeWithdrawn() []lease.Change
 }
@@ -103,7 +103,7 @@ func (h *Hub) LeasesChanged(changes iter.Seq[lease.Change]) {
 		return
 	}
 	for change := range changes {
-		for place := range h.State().InstancesOf(change.Holder, change.Item) {
+		for place := range h.State().InstancesOf(change.Agent, change.Item) {
 			h.touchLocked(place)
 		}
 	}

@@ -24,8 +24,8 @@ type source struct {
 type dependence struct {
 	// deadline is the earliest of its checks' leases.
 	deadline time.Duration
-	// holder is set if the entry shows that agent's node as alive, on a lease that lasts at least until nodeDeadline.
-	holder       string
+	// agent is set if the entry shows that agent's node as alive, on a lease that lasts at least until nodeDeadline.
+	agent        pb.AgentID
 	nodeDeadline time.Duration
 	// overlaid says that it differs from the catalog's.
 	overlaid bool
@@ -61,8 +61,8 @@ func (s *source) withdrawnByName() map[string][]*pb.Service {
 	s.withdrawn = map[string][]*pb.Service{}
 	seen := map[catalog.InstanceRef]bool{}
 	for _, change := range s.judge.MaybeWithdrawn() {
-		node := s.state.NodeOf(change.Holder)
-		for place := range s.state.InstancesOf(change.Holder, change.Item) {
+		node := s.state.NodeOf(change.Agent)
+		for place := range s.state.InstancesOf(change.Agent, change.Item) {
 			service := s.state.Service(place.Node, place.ServiceID)
 			if service != nil && !seen[place] && s.judge.Withdrawal(node, service) != lease.NotWithdrawn {
 				seen[place] = true
@@ -75,8 +75,8 @@ func (s *source) withdrawnByName() map[string][]*pb.Service {
 
 // judgeChecks replaces the checks of an entry on an agent's node with what may be said of them.
 func (s *source) judgeChecks(entry *pb.Entry) dependence {
-	holder := entry.Node.Holder
-	node := s.judge.NodeVerdict(s.now-judgingTime, holder)
+	agent := entry.Node.AgentID()
+	node := s.judge.NodeVerdict(s.now-judgingTime, agent)
 	if node.Unknown {
 		return undecided
 	}
@@ -91,13 +91,13 @@ func (s *source) judgeChecks(entry *pb.Entry) dependence {
 	if serviceID != "" && s.topic.RepeatsNodeChecks() {
 		worse = s.worsen(entry, "") || worse
 	}
-	recorded := s.state.SyncState(holder).GetFailedAt() != 0
+	recorded := s.state.SyncState(agent).GetFailedAt() != 0
 	depends.overlaid = depends.overlaid || worse || failed != recorded
 
 	shown := catalog.OnFailedNode
 	if !failed {
 		shown = catalog.OnLivingNode
-		depends.holder, depends.nodeDeadline = holder, node.Deadline
+		depends.agent, depends.nodeDeadline = agent, node.Deadline
 	}
 	for i, check := range entry.Checks {
 		entry.Checks[i] = shown(check)
@@ -112,9 +112,9 @@ func (s *source) judgeTTLs(entry *pb.Entry, nodeFailed bool) dependence {
 		if !lease.Needed(check) {
 			continue
 		}
-		verdict := s.judge.Verdict(s.now, entry.Node.Holder, check)
+		verdict := s.judge.Verdict(s.now, entry.Node.AgentID(), check)
 		if verdict.Unknown {
-			verdict = s.judge.Verdict(s.now-judgingTime, entry.Node.Holder, check)
+			verdict = s.judge.Verdict(s.now-judgingTime, entry.Node.AgentID(), check)
 		}
 		switch {
 		case nodeFailed && verdict.Status != pb.Status_CRITICAL:
@@ -146,7 +146,7 @@ func outputOf(verdict lease.Verdict) string {
 
 // worsen shows the unsynced bad news of a service's checks or, with no ID, of the node's. It reports whether there was any.
 func (s *source) worsen(entry *pb.Entry, serviceID string) (worse bool) {
-	for _, failing := range s.judge.Failing(entry.Node.Holder, serviceID) {
+	for _, failing := range s.judge.Failing(entry.Node.AgentID(), serviceID) {
 		at := slices.IndexFunc(entry.Checks, func(c *pb.Check) bool { return c.Id == failing.ID && c.ServiceId == serviceID })
 		if at >= 0 && entry.Checks[at].Status >= failing.Status {
 			continue

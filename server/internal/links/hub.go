@@ -21,8 +21,8 @@ import (
 
 // Leases takes what agents send, as a liveness.Leases does.
 type Leases interface {
-	Receive(agent string, up *pb.LinkUp) (wantsInventory bool)
-	Highest(agent string) uint64
+	Receive(agent pb.AgentID, up *pb.LinkUp) (wantsInventory bool)
+	Highest(agent pb.AgentID) uint64
 }
 
 // Hub is all of a server's links, and the status that they pass on.
@@ -37,7 +37,7 @@ type Hub struct {
 	changed wake.One
 
 	mu    sync.Mutex
-	links map[string]map[subscriber]struct{} // by agent
+	links map[pb.AgentID]map[subscriber]struct{} // by agent
 }
 
 // subscriber is a link. Its notify does not block.
@@ -47,12 +47,12 @@ type subscriber interface{ notify() }
 func NewHub(current *catalog.Current, leases Leases, gossip *member.Directory, clock clock.Clock, queued func() int) *Hub {
 	return &Hub{
 		catalog: current, leases: leases, gossip: gossip, clock: clock, queued: queued,
-		changed: wake.NewOne(), links: map[string]map[subscriber]struct{}{},
+		changed: wake.NewOne(), links: map[pb.AgentID]map[subscriber]struct{}{},
 	}
 }
 
 // subscribe has a link notified of changes, until stop returns.
-func (h *Hub) subscribe(agent string, link subscriber) (stop func()) {
+func (h *Hub) subscribe(agent pb.AgentID, link subscriber) (stop func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.links[agent] == nil {
@@ -78,7 +78,7 @@ func (h *Hub) Allowance() pacing.LoadAllowance {
 }
 
 // Notify has an agent's links look for a change to its node. It does not block.
-func (h *Hub) Notify(agent string) {
+func (h *Hub) Notify(agent pb.AgentID) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for link := range h.links[agent] {

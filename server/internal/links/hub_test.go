@@ -24,7 +24,7 @@ func TestChangeReachesEveryLinkAFewAtATime(t *testing.T) {
 		var links []wake.One
 		for n := range 3 * pacing.BroadcastTo {
 			links = append(links, wake.NewOne())
-			b.subscribe(fmt.Sprint(n), idleLink{links[n]})
+			b.subscribe(pb.AgentID(fmt.Sprint(n)), idleLink{links[n]})
 		}
 		go b.Broadcast(t.Context())
 		b.NotifyAll()
@@ -68,7 +68,7 @@ func TestAllowanceGoesByTheLinksAndTheAgentsThatWait(t *testing.T) {
 	queued := 0
 	h := NewHub(nil, nil, nil, clock.New(), func() int { return queued })
 	for n := range 2*pacing.ManyAgents - 1 {
-		h.subscribe(fmt.Sprint(n), idleLink{})
+		h.subscribe(pb.AgentID(fmt.Sprint(n)), idleLink{})
 	}
 	before := time.Duration(h.Allowance())
 	queued++

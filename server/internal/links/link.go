@@ -24,7 +24,7 @@ type Stream interface {
 
 // Serve takes an agent's leases, which it never refuses for load, and tells it of changes.
 // It calls linked once it has them all, and returns when the stream fails.
-func (h *Hub) Serve(stream Stream, agent string, hello *pb.LinkUp, linked func()) error {
+func (h *Hub) Serve(stream Stream, agent pb.AgentID, hello *pb.LinkUp, linked func()) error {
 	l := &link{hub: h, stream: stream, agent: agent, node: catalog.Fold(hello.Credential.Node)}
 	// No change may leave before the answer to the hello, nor be missed after it.
 	l.mu.Lock()
@@ -40,9 +40,10 @@ func (h *Hub) Serve(stream Stream, agent string, hello *pb.LinkUp, linked func()
 }
 
 type link struct {
-	hub         *Hub
-	stream      Stream
-	agent, node string
+	hub    *Hub
+	stream Stream
+	agent  pb.AgentID
+	node   string
 
 	notifying errgroup.Group
 	notified  atomic.Bool // one of notifying has yet to look for changes

@@ -48,27 +48,27 @@ func (l *Leases) with(use func(now time.Duration, table *lease.Table)) {
 }
 
 // Receive takes a message from an agent's link, and reports whether the agent must send its whole inventory.
-func (l *Leases) Receive(agent string, up *pb.LinkUp) (wantsInventory bool) {
+func (l *Leases) Receive(agent pb.AgentID, up *pb.LinkUp) (wantsInventory bool) {
 	l.with(func(now time.Duration, table *lease.Table) { wantsInventory = table.Receive(now, agent, up) })
 	return wantsInventory
 }
 
 // Describe gives a TTL check's expiry, if a server has judged it over, and its last heartbeat.
-func (l *Leases) Describe(agent string, check *pb.Check) (expiry *pb.Expiry, lastHeartbeat int64) {
+func (l *Leases) Describe(agent pb.AgentID, check *pb.Check) (expiry *pb.Expiry, lastHeartbeat int64) {
 	l.with(func(now time.Duration, table *lease.Table) {
 		if lease.Needed(check) {
 			expiry = table.Verdict(now, agent, check).Expiry
 		}
-		lastHeartbeat = max(table.LastHeartbeat(lease.Key{Holder: agent, Check: check.Id}), expiry.GetLastHeartbeat())
+		lastHeartbeat = max(table.LastHeartbeat(lease.Key{Agent: agent, Check: check.Id}), expiry.GetLastHeartbeat())
 	})
 	return expiry, lastHeartbeat
 }
 
 // Verdict is the word on one check.
-func (l *Leases) Verdict(now time.Duration, holder string, check *pb.Check) lease.Verdict {
+func (l *Leases) Verdict(now time.Duration, agent pb.AgentID, check *pb.Check) lease.Verdict {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.table.Verdict(now, holder, check)
+	return l.table.Verdict(now, agent, check)
 }
 
 // EarliestDeadline is the word on the first lease to run out.
@@ -86,24 +86,24 @@ func (l *Leases) NotPassing() []lease.Change {
 }
 
 // NodeVerdict is the word on one node.
-func (l *Leases) NodeVerdict(now time.Duration, holder string) lease.Verdict {
+func (l *Leases) NodeVerdict(now time.Duration, agent pb.AgentID) lease.Verdict {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.table.NodeVerdict(now, holder)
+	return l.table.NodeVerdict(now, agent)
 }
 
 // EarliestNodeDeadline is the word on the first of some nodes to run out.
-func (l *Leases) EarliestNodeDeadline(now time.Duration, holders iter.Seq[string]) lease.Verdict {
+func (l *Leases) EarliestNodeDeadline(now time.Duration, agents iter.Seq[pb.AgentID]) lease.Verdict {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.table.EarliestNodeDeadline(now, holders)
+	return l.table.EarliestNodeDeadline(now, agents)
 }
 
 // Failing lists the failing checks of a service that the catalog lacks.
-func (l *Leases) Failing(holder, serviceID string) []lease.FailingCheck {
+func (l *Leases) Failing(agent pb.AgentID, serviceID string) []lease.FailingCheck {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.table.Failing(holder, serviceID)
+	return l.table.Failing(agent, serviceID)
 }
 
 // Withdrawal says whether an agent no longer has an instance as the catalog does.
@@ -121,10 +121,10 @@ func (l *Leases) MaybeWithdrawn() []lease.Change {
 }
 
 // Highest is the highest version known of an agent's leases.
-func (l *Leases) Highest(holder string) uint64 {
+func (l *Leases) Highest(agent pb.AgentID) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.table.Highest(holder)
+	return l.table.Highest(agent)
 }
 
 func (l *Leases) judging() int {
@@ -134,17 +134,17 @@ func (l *Leases) judging() int {
 }
 
 // Silent reports whether it is certain that no server has heard an agent for SilentAfter.
-func (l *Leases) Silent(holder string) bool {
+func (l *Leases) Silent(agent pb.AgentID) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.table.Silent(holder)
+	return l.table.Silent(agent)
 }
 
 // SilentAfter is how long after its last message an agent can be found Silent.
-func (l *Leases) SilentAfter(holder string) time.Duration {
+func (l *Leases) SilentAfter(agent pb.AgentID) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.table.SilentAfter(holder)
+	return l.table.SilentAfter(agent)
 }
 
 // Apply makes a catalog current. The table has it first, since a reader of the new catalog may wait for its

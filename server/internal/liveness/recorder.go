@@ -53,7 +53,7 @@ func (r *Recorder) RecordExpiries(ctx context.Context) error {
 		}
 		state, expired := r.Catalog.State(), 0
 		for _, record := range records {
-			record.Owner.Node = state.NodeOf(record.Owner.Holder).GetName()
+			record.Owner.Node = state.NodeOf(record.Owner.AgentID()).GetName()
 			if record.Expiry != nil {
 				expired++
 			}
@@ -72,20 +72,20 @@ func (r *Recorder) RecordExpiries(ctx context.Context) error {
 // RecordNodes commits the failure of the nodes whose lease is over, and removes those that are gone for good.
 func (r *Recorder) RecordNodes(context.Context) error {
 	now, state := time.Now(), r.Catalog.State()
-	var failed, silent []string
+	var failed, silent []pb.AgentID
 	r.Leases.with(func(_ time.Duration, table *lease.Table) { failed, silent = table.Failures(), table.AllSilent() })
 	changes := &pb.NodeStatusChanges{Time: now.UnixNano()}
 	for _, agent := range failed {
 		if node := state.NodeOf(agent); node != nil && len(changes.Failed) < maxPerEntry {
 			seen := r.Gossip.Of(node).Status == member.Alive
 			r.Logger.Warn("a node has failed: no server has heard its agent within its node_ttl", "node", node.Name, "gossip_sees_it", seen)
-			changes.Failed = append(changes.Failed, &pb.Owner{Node: node.Name, Holder: agent})
+			changes.Failed = append(changes.Failed, &pb.Owner{Node: node.Name, Holder: string(agent)})
 		}
 	}
 	for _, agent := range silent {
 		if node := state.NodeOf(agent); node != nil && len(changes.Left) < maxPerEntry && r.goneForGood(now, node, state.SyncState(agent)) {
 			r.Logger.Info("removing a node that is gone", "node", node.Name)
-			changes.Left = append(changes.Left, &pb.Owner{Node: node.Name, Holder: agent})
+			changes.Left = append(changes.Left, &pb.Owner{Node: node.Name, Holder: string(agent)})
 		}
 	}
 	if len(changes.Left)+len(changes.Failed) == 0 {

@@ -75,6 +75,6 @@ func (s *Service) detail(state *catalog.State, entry *pb.Entry, checkID string) 
 	if stored.GetType() != pb.CheckType_TTL || node.Holder == "" {
 		return detail
 	}
-	detail.Expiry, detail.LastHeartbeat = s.Leases.Describe(node.Holder, stored)
+	detail.Expiry, detail.LastHeartbeat = s.Leases.Describe(node.AgentID(), stored)
 	return detail
 }

@@ -31,15 +31,15 @@ type authorization struct {
 }
 
 // authorizeBatch returns the command for a batch, and whether it is worth an entry. It changes nothing but the batch.
-func authorizeBatch(state *catalog.State, authenticator *auth.Authenticator, cluster Cluster, holder string, batch *pb.Batch) (*pb.SyncCommand, bool) {
+func authorizeBatch(state *catalog.State, authenticator *auth.Authenticator, cluster Cluster, agent pb.AgentID, batch *pb.Batch) (*pb.SyncCommand, bool) {
 	name := batch.Credential.Node
 	a := &authorization{
 		auth: authenticator, cluster: cluster, state: state, contents: state, node: name, services: map[string]*pb.Service{}, accepted: batch.Recover,
 		// Agents keep to the limit themselves. The margin is for removals that are still to come.
 		room:    2*catalog.MaxItemsPerNode - state.ItemCount(name),
-		command: &pb.SyncCommand{Node: name, Holder: holder, Batch: batch.Id, After: batch.After, Recover: batch.Recover},
+		command: &pb.SyncCommand{Node: name, Holder: string(agent), Batch: batch.Id, After: batch.After, Recover: batch.Recover},
 	}
-	items, held := batch.Items, state.NodeOf(holder)
+	items, held := batch.Items, state.NodeOf(agent)
 	if len(items) > 0 && items[0].Edit.GetNode() != nil {
 		a.authorizeNode(items[0], held, batch.Credential.Secret)
 		items = items[1:]

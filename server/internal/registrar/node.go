@@ -65,16 +65,16 @@ func (a *authorization) replaceConflicting(token string, node *pb.Node, secret [
 			continue
 		}
 		sameName := catalog.Fold(other.Name) == catalog.Fold(node.Name)
-		if other.Holder != "" && !a.cluster.Silent(other.Holder) {
+		if other.Holder != "" && !a.cluster.Silent(other.AgentID()) {
 			what, key := fmt.Sprintf("name %q", node.Name), "node_name"
 			if !sameName {
 				what, key = "ID "+node.Id, "node_id"
 			}
 			return fmt.Errorf("the node %s is taken by the agent %q at %s; change %s, or stop that agent and wait %v",
-				what, other.Name, other.Address, key, a.cluster.SilentAfter(other.Holder))
+				what, other.Name, other.Address, key, a.cluster.SilentAfter(other.AgentID()))
 		}
 		// The same disk under a new name, or a new disk under the same name, needs no more proof.
-		if other.Holder == "" || !sameName && other.Holder != catalog.Holder(other.Name, secret) {
+		if other.Holder == "" || !sameName && other.AgentID() != catalog.AgentIDOf(other.Name, secret) {
 			who, err := a.auth.Authenticate(a.state, token)
 			if err == nil {
 				err = who.Require(acl.Node, other.Name, acl.Write)

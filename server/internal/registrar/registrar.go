@@ -26,8 +26,8 @@ type Cluster interface {
 	// IsServer reports whether the node with an ID may be listed as a server.
 	IsServer(id string) bool
 	// Silent reports whether it is certain that no server has heard from an agent for SilentAfter.
-	Silent(agent string) bool
-	SilentAfter(agent string) time.Duration
+	Silent(agent pb.AgentID) bool
+	SilentAfter(agent pb.AgentID) time.Duration
 }
 
 // Registrar serves one term as leader. It is safe for concurrent use.
@@ -41,7 +41,7 @@ type Registrar struct {
 	applying sync.WaitGroup
 
 	mu      sync.Mutex
-	pending map[string]*pendingBatch // at most one for each agent; nil once closed
+	pending map[pb.AgentID]*pendingBatch // at most one for each agent; nil once closed
 }
 
 type pendingBatch struct {
@@ -53,7 +53,7 @@ type pendingBatch struct {
 
 // New returns a Registrar. Close it when the term ends.
 func New(current *catalog.Current, authenticator *auth.Authenticator, cluster Cluster, propose func(*pb.Command) error) *Registrar {
-	return &Registrar{catalog: current, auth: authenticator, cluster: cluster, propose: propose, pending: map[string]*pendingBatch{}}
+	return &Registrar{catalog: current, auth: authenticator, cluster: cluster, propose: propose, pending: map[pb.AgentID]*pendingBatch{}}
 }
 
 // Close waits for the batches that are being applied, and refuses any more.
@@ -65,7 +65,7 @@ func (r *Registrar) Close() {
 }
 
 // Sync applies an agent's batch, or joins the work on its duplicate. Until there is a result, it calls progress every so often.
-func (r *Registrar) Sync(ctx context.Context, agent string, batch *pb.Batch, every time.Duration, progress func()) (*pb.BatchResult, error) {
+func (r *Registrar) Sync(ctx context.Context, agent pb.AgentID, batch *pb.Batch, every time.Duration, progress func()) (*pb.BatchResult, error) {
 	if len(batch.Items) > maxBatchItems {
 		return nil, errkind.Invalidf("the batch has %d items; the limit is %d", len(batch.Items), maxBatchItems)
 	}
@@ -88,7 +88,7 @@ func (r *Registrar) Sync(ctx context.Context, agent string, batch *pb.Batch, eve
 }
 
 // add returns the agent's pending batch, which is this one if there was none. It returns nil after Close.
-func (r *Registrar) add(agent string, batch *pb.Batch) *pendingBatch {
+func (r *Registrar) add(agent pb.AgentID, batch *pb.Batch) *pendingBatch {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if pending := r.pending[agent]; pending != nil || r.pending == nil {
@@ -106,7 +106,7 @@ func (r *Registrar) add(agent string, batch *pb.Batch) *pendingBatch {
 	return pending
 }
 
-func (r *Registrar) apply(agent string, batch *pb.Batch) (*pb.BatchResult, error) {
+func (r *Registrar) apply(agent pb.AgentID, batch *pb.Batch) (*pb.BatchResult, error) {
 	state := r.catalog.State()
 	synced := state.SyncState(agent)
 	switch {
@@ -136,7 +136,7 @@ func (r *Registrar) apply(agent string, batch *pb.Batch) (*pb.BatchResult, error
 }
 
 // Compare checks an agent's digest, and lists what the catalog holds for it if they differ.
-func (r *Registrar) Compare(agent string, sum uint64, allowance pacing.LoadAllowance) *pb.Comparison {
+func (r *Registrar) Compare(agent pb.AgentID, sum uint64, allowance pacing.LoadAllowance) *pb.Comparison {
 	state := r.catalog.State()
 	synced := state.SyncState(agent)
 	comparison := &pb.Comparison{
@@ -153,9 +153,9 @@ func (r *Registrar) Compare(agent string, sum uint64, allowance pacing.LoadAllow
 // If gossip has that one as left, it goes as soon as it is silent.
 func (r *Registrar) RemoveIfSilent(ctx context.Context, node *pb.Node) error {
 	// Gossip may give up on a node just before it counts as silent. Once pruned, it would never be seen as left.
-	waiting, cancel := context.WithTimeout(ctx, r.cluster.SilentAfter(node.Holder)+time.Second)
+	waiting, cancel := context.WithTimeout(ctx, r.cluster.SilentAfter(node.AgentID())+time.Second)
 	defer cancel()
-	for !r.cluster.Silent(node.Holder) {
+	for !r.cluster.Silent(node.AgentID()) {
 		if r.cluster.Gossiped(node).Status == member.Alive || !wake.Wait(waiting, nil, 50*time.Millisecond) {
 			return ctx.Err()
 		}
