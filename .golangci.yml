@@ -27,7 +27,7 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # A package imports only from the layers below it: see docs/architecture.md.
+    # A package imports only from the layers below it: see docs/contributing/architecture.md.
     depguard:
       rules:
         api:

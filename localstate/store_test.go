@@ -71,7 +71,7 @@ func TestFixturesOpenWhole(t *testing.T) {
 	}
 	catalogsOwn := []string{"muster.Service.agent_tags", "muster.Service.create_index", "muster.Service.modify_index"}
 	if diff := cmp.Diff(catalogsOwn, formattest.Unused(held)); diff != "" {
-		t.Errorf("no fixture holds these; add a set, as docs/formats.md says:\n%s", diff)
+		t.Errorf("no fixture holds these; add a set, as docs/contributing/extending.md says:\n%s", diff)
 	}
 }
 

@@ -198,7 +198,7 @@ func TestFixturesOpenWhole(t *testing.T) {
 		}
 	}
 	if unused := formattest.Unused(held); len(unused) > 0 {
-		t.Errorf("no fixture holds %v; add a set, as docs/formats.md says", unused)
+		t.Errorf("no fixture holds %v; add a set, as docs/contributing/extending.md says", unused)
 	}
 }
 
