@@ -1,7 +1,7 @@
 //go:build linux
 
 // Crash kills an agent again and again in a stream of writes. After each restart, what it acknowledged must
-// be there, and what was in flight must be whole or absent. See docs/formats.md.
+// be there, and what was in flight must be whole or absent. See docs/contributing/testing.md.
 package main
 
 import (

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Disk has strace fail each write, flush and rename of a node in turn. The node must then take further writes,
-// start again after a kill, and hold all that it acknowledged. See docs/formats.md.
+// start again after a kill, and hold all that it acknowledged. See docs/contributing/testing.md.
 package main
 
 import (

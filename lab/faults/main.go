@@ -1,7 +1,7 @@
 //go:build linux
 
 // Faults runs real servers and agents under a workload, breaks them in ways drawn from a seed, and holds
-// the recorded history to Muster's promises. See docs/faults.md.
+// the recorded history to Muster's promises. See docs/contributing/testing.md.
 package main
 
 import (

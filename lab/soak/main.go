@@ -1,7 +1,7 @@
 //go:build linux
 
 // Soak keeps a cluster under steady churn, in which no name is used twice, and fails unless every node's
-// goroutines, heap, file handles and disk use are flat. See docs/formats.md.
+// goroutines, heap, file handles and disk use are flat. See docs/contributing/testing.md.
 package main
 
 import (

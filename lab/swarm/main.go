@@ -1,7 +1,7 @@
 //go:build linux
 
 // Swarm runs thousands of simulated agents against three real servers, and holds the servers to their bounds
-// through elections, a restart of them all, and the death of a tenth of the agents. See docs/performance.md.
+// through elections, a restart of them all, and the death of a tenth of the agents. See docs/contributing/testing.md.
 package main
 
 import (

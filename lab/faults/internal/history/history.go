@@ -1,5 +1,5 @@
 // Package history is the record of a run under faults, and the checks that judge it. It does no I/O and reads no clock.
-// docs/faults.md says in words what each check demands.
+// docs/contributing/testing.md says in words what each check demands.
 package history
 
 import (
