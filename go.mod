@@ -35,6 +35,8 @@ require github.com/anishathalye/porcupine v1.3.1
 
 require golang.org/x/time v0.16.0
 
+require github.com/hashicorp/golang-lru/v2 v2.0.7
+
 require (
 	github.com/armon/go-metrics v0.4.1 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect

@@ -149,7 +149,8 @@ func (a *Agent) prepare() error {
 	if err := Validate(a.config); err != nil {
 		return err
 	}
-	if a.dataDir = a.config.DataDir; a.dataDir != "" {
+	a.dataDir = a.config.DataDir
+	if a.dataDir != "" {
 		if err := os.MkdirAll(a.dataDir, 0o700); err != nil {
 			return fmt.Errorf("make the data directory: %w", err)
 		}

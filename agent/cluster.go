@@ -131,19 +131,19 @@ func (a *Agent) retire() {
 	}
 }
 
-func (a *Agent) onStatus(old, news *pb.ClusterStatus) {
-	a.joiner.OnStatus(old, news)
+func (a *Agent) onStatus(old, status *pb.ClusterStatus) {
+	a.joiner.OnStatus(old, status)
 	if old == nil && a.server != nil {
 		a.pool.Changed.Wake() // it may have met a fellow founder
 	}
-	if rpcclient.ACLsChanged(old, news) {
-		if records, all := rpcclient.ChangedACLRecords(old, news); all {
+	if rpcclient.ACLsChanged(old, status) {
+		if records, all := rpcclient.ChangedACLRecords(old, status); all {
 			a.resolver.Invalidate()
 		} else {
 			a.resolver.InvalidateRecords(records)
 		}
 	}
-	a.local.OnStatus(old, news)
+	a.local.OnStatus(old, status)
 }
 
 // Leave takes the node out of the catalog, the gossip pool and Raft. Done is closed then, even if a step failed.

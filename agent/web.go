@@ -132,7 +132,8 @@ func (a *Agent) listen(address config.ListenAddr, secure bool) (listener net.Lis
 		limit.Tell = a.tellRefusal
 	}
 	listener = a.limits.connections.Listen(listener, limit)
-	if listener = coalesce.Listen(listener); secure {
+	listener = coalesce.Listen(listener)
+	if secure {
 		listener = tls.NewListener(listener, a.certs.HTTPS())
 	}
 	return listener, nil

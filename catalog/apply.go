@@ -35,11 +35,11 @@ func (t *Txn) Apply(index uint64, command *pb.Command) error {
 	case *pb.Command_Deregister:
 		t.deregister(change.Deregister)
 	case *pb.Command_Marks:
-		for _, mark := range change.Marks.Marks {
-			t.mark(mark)
+		for _, record := range change.Marks.Marks {
+			t.recordExpiry(record)
 		}
 	case *pb.Command_Departures:
-		t.depart(change.Departures)
+		t.changeNodeStatuses(change.Departures)
 	case *pb.Command_Acl:
 		return t.changeACL(change.Acl)
 	case *pb.Command_Drain:
@@ -83,17 +83,17 @@ func (t *Txn) sync(batch *pb.SyncCommand) error {
 	if batch.Recover {
 		t.setSerfHealth(name, 0)
 	}
-	t.editSyncState(name, func(session *pb.AgentSyncState) {
-		session.LastBatch, session.Refusals = batch.Batch, batch.Refusals
-		session.HighestVersion = max(session.HighestVersion, highest)
+	t.editSyncState(name, func(synced *pb.AgentSyncState) {
+		synced.LastBatch, synced.Refusals = batch.Batch, batch.Refusals
+		synced.HighestVersion = max(synced.HighestVersion, highest)
 	})
 	return nil
 }
 
 // checkTurn repeats the leader's checks: an entry from an earlier leader may have been applied since.
 func (t *Txn) checkTurn(batch *pb.SyncCommand) error {
-	session := t.SyncState(batch.AgentID())
-	if session.GetLastBatch() != batch.After {
+	synced := t.SyncState(batch.AgentID())
+	if synced.GetLastBatch() != batch.After {
 		return ErrOutOfTurn
 	}
 	var claimed *pb.Node
@@ -101,7 +101,7 @@ func (t *Txn) checkTurn(batch *pb.SyncCommand) error {
 		claimed = batch.Edits[0].GetNode()
 	}
 	if claimed == nil {
-		if session == nil {
+		if synced == nil {
 			return ErrOutOfTurn
 		}
 		return nil
@@ -129,10 +129,10 @@ func (t *Txn) syncNode(node *pb.Node) {
 // restoreBuiltIns makes the records that every agent's node has, without the agent sending them.
 func (t *Txn) restoreBuiltIns(name string) {
 	row := t.nodes.get(name)
-	if row.session == nil {
+	if row.synced == nil {
 		return
 	}
-	t.setSerfHealth(name, row.session.FailedAt)
+	t.setSerfHealth(name, row.synced.FailedAt)
 	if row.node.ServerPort == 0 {
 		t.removeService(name, ServerServiceName)
 		return
@@ -150,7 +150,7 @@ func (t *Txn) setSerfHealth(node string, failedAt int64) {
 		check.Status, check.Output = pb.Status_CRITICAL, "Gossip has lost the agent, and no server hears from it"
 	}
 	t.putCheck(node, check)
-	t.editSyncState(node, func(session *pb.AgentSyncState) { session.FailedAt = failedAt })
+	t.editSyncState(node, func(synced *pb.AgentSyncState) { synced.FailedAt = failedAt })
 }
 
 func (t *Txn) syncService(node string, service *pb.Service) {
@@ -170,32 +170,32 @@ func (t *Txn) syncCheck(node string, check *pb.Check) {
 	t.putCheck(node, check)
 }
 
-func (t *Txn) mark(mark *pb.ExpiryRecord) {
-	name := Fold(mark.Owner.GetNode())
-	row := t.checks.get(name, mark.CheckId)
+func (t *Txn) recordExpiry(record *pb.ExpiryRecord) {
+	name := Fold(record.Owner.GetNode())
+	row := t.checks.get(name, record.CheckId)
 	old := row.check
-	if old == nil || !t.owns(mark.Owner) || old.LeaseFloor != mark.Floor || old.Status == pb.Status_CRITICAL {
+	if old == nil || !t.owns(record.Owner) || old.LeaseFloor != record.Floor || old.Status == pb.Status_CRITICAL {
 		return
 	}
-	version := max(mark.Expiry.GetVersion(), mark.OverruledBy)
-	if old.Expiry == nil && mark.Expiry == nil || old.Expiry != nil && old.Expiry.Version >= version {
+	version := max(record.Expiry.GetVersion(), record.OverruledBy)
+	if old.Expiry == nil && record.Expiry == nil || old.Expiry != nil && old.Expiry.Version >= version {
 		return
 	}
 	// The check's own index stays: readers have had this answer since the lease was judged.
 	check := proto.CloneOf(old)
-	check.Expiry = mark.Expiry
+	check.Expiry = record.Expiry
 	t.storeCheck(name, checkRow{check, extended(row.history, t.time, check)})
-	t.editSyncState(name, func(session *pb.AgentSyncState) { session.HighestVersion = max(session.HighestVersion, version) })
+	t.editSyncState(name, func(synced *pb.AgentSyncState) { synced.HighestVersion = max(synced.HighestVersion, version) })
 }
 
-func (t *Txn) depart(departures *pb.NodeStatusChanges) {
-	for _, owner := range departures.Failed {
+func (t *Txn) changeNodeStatuses(changes *pb.NodeStatusChanges) {
+	for _, owner := range changes.Failed {
 		if t.owns(owner) && t.SyncState(owner.AgentID()).GetFailedAt() == 0 {
-			t.setSerfHealth(Fold(owner.Node), departures.Time)
+			t.setSerfHealth(Fold(owner.Node), changes.Time)
 			t.disturb(Fold(owner.Node))
 		}
 	}
-	for _, owner := range departures.Left {
+	for _, owner := range changes.Left {
 		if t.owns(owner) {
 			t.removeNode(Fold(owner.Node))
 		}

@@ -51,7 +51,8 @@ func (r *restorer) add(record *pb.SnapshotRecord) error {
 		header := record.Header
 		r.Index, r.Epoch, r.ACLIndex, r.BootstrapIndex = header.Index, header.Epoch, header.AclIndex, header.BootstrapIndex
 		r.changeIndex, r.nodesIndex, r.removalIndex = r.Index, r.Index, r.Index
-		if r.Level = Level(header.Level); r.Level > MaxLevel {
+		r.Level = Level(header.Level)
+		if r.Level > MaxLevel {
 			return fmt.Errorf("was %w (feature level %d; this one goes up to %d)", envelope.ErrNewer, r.Level, MaxLevel)
 		}
 	case *pb.SnapshotRecord_Node:
@@ -59,7 +60,7 @@ func (r *restorer) add(record *pb.SnapshotRecord) error {
 		r.storeNode(record.Node)
 	case *pb.SnapshotRecord_Session:
 		row := r.nodes.get(r.node)
-		row.session = record.Session
+		row.synced = record.Session
 		r.nodes.set(r.node, row)
 	case *pb.SnapshotRecord_Items:
 		return r.addItems(record.Items)

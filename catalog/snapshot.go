@@ -20,7 +20,8 @@ const (
 func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
 	var count uint64
 	emit := func(record *pb.SnapshotRecord) {
-		if count++; err == nil {
+		count++
+		if err == nil {
 			err = write(record)
 		}
 	}
@@ -29,8 +30,8 @@ func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
 	last := lastByName{}
 	for name, row := range s.nodes.rows() {
 		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Node{Node: row.node}})
-		if row.session != nil {
-			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Session{Session: row.session}})
+		if row.synced != nil {
+			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Session{Session: row.synced}})
 		}
 		for items := range s.savedItems(name, last) {
 			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Items{Items: items}})

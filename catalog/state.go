@@ -51,9 +51,9 @@ type State struct {
 }
 
 type nodeRow struct {
-	node    *pb.Node
-	session *pb.AgentSyncState // nil on an external node
-	index   uint64             // of the last change to the node or anything on it
+	node   *pb.Node
+	synced *pb.AgentSyncState // nil on an external node
+	index  uint64             // of the last change to the node or anything on it
 }
 
 type checkRow struct {
@@ -104,14 +104,14 @@ func (s *State) NodeOf(agent pb.AgentID) *pb.Node { return s.Node(s.nodesByAgent
 
 // SyncState is what the catalog remembers of an agent, if the agent holds a node.
 func (s *State) SyncState(agent pb.AgentID) *pb.AgentSyncState {
-	return s.nodes.get(s.nodesByAgent.get(string(agent))).session
+	return s.nodes.get(s.nodesByAgent.get(string(agent))).synced
 }
 
 // Agents yields the nodes that have an agent.
 func (s *State) Agents() iter.Seq2[*pb.Node, *pb.AgentSyncState] {
 	return func(yield func(*pb.Node, *pb.AgentSyncState) bool) {
 		for row := range s.nodes.values() {
-			if row.session != nil && !yield(row.node, row.session) {
+			if row.synced != nil && !yield(row.node, row.synced) {
 				return
 			}
 		}

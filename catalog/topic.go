@@ -146,7 +146,7 @@ func (s *State) Keys(topic Topic) []string {
 // AilingKeys lists, some twice, the keys in a topic of checks whose entries have one that is not passing.
 func (s *State) AilingKeys() (keys []string) {
 	for node, row := range s.nodes.rows() {
-		failed := row.session.GetFailedAt() != 0
+		failed := row.synced.GetFailedAt() != 0
 		for check := range s.serviceChecks.values(node) {
 			if failed || check.Status != pb.Status_PASSING || check.Expiry != nil || unrenewable(check) {
 				keys = append(keys, pair(node, check.ServiceId))

@@ -103,7 +103,8 @@ func (t *Txn) finishEntry() {
 func (t *Txn) putNode(node *pb.Node) {
 	name := Fold(node.Name)
 	row := t.nodes.get(name)
-	if node.CreateIndex, node.ModifyIndex = row.node.GetCreateIndex(), row.node.GetModifyIndex(); proto.Equal(node, row.node) {
+	node.CreateIndex, node.ModifyIndex = row.node.GetCreateIndex(), row.node.GetModifyIndex()
+	if proto.Equal(node, row.node) {
 		return
 	}
 	t.stamp(&node.CreateIndex, &node.ModifyIndex)
@@ -122,7 +123,7 @@ func (t *Txn) storeNode(node *pb.Node) {
 	name := Fold(node.Name)
 	row := t.nodes.get(name)
 	if row.node == nil && node.Holder != "" {
-		row.session = &pb.AgentSyncState{}
+		row.synced = &pb.AgentSyncState{}
 		t.nodesByAgent.set(node.Holder, name)
 		t.changes.Agents = append(t.changes.Agents, AgentChange{node.AgentID(), true})
 	}
@@ -160,30 +161,31 @@ func (t *Txn) removeNode(name string) {
 	}
 }
 
-// editSyncState changes a copy of the session of a node, if it has one.
+// editSyncState changes a copy of the synced of a node, if it has one.
 func (t *Txn) editSyncState(node string, edit func(*pb.AgentSyncState)) {
-	if row := t.nodes.get(node); row.session != nil {
-		old := row.session
-		row.session = &pb.AgentSyncState{
+	if row := t.nodes.get(node); row.synced != nil {
+		old := row.synced
+		row.synced = &pb.AgentSyncState{
 			LastBatch: old.LastBatch, Refusals: old.Refusals, HighestVersion: old.HighestVersion,
 			Disturbed: old.Disturbed, FailedAt: old.FailedAt,
 		}
-		edit(row.session)
+		edit(row.synced)
 		t.nodes.set(node, row)
 	}
 }
 
 // disturb tells a node's agent to compare its state with the catalog's.
 func (t *Txn) disturb(node string) {
-	t.editSyncState(node, func(session *pb.AgentSyncState) {
-		session.Disturbed = t.Index
+	t.editSyncState(node, func(synced *pb.AgentSyncState) {
+		synced.Disturbed = t.Index
 		t.changes.Disturbed = append(t.changes.Disturbed, t.nodes.get(node).node.AgentID())
 	})
 }
 
 func (t *Txn) putService(node string, service *pb.Service) {
 	old := t.services.get(node, service.Id)
-	if service.CreateIndex, service.ModifyIndex = old.GetCreateIndex(), old.GetModifyIndex(); proto.Equal(service, old) {
+	service.CreateIndex, service.ModifyIndex = old.GetCreateIndex(), old.GetModifyIndex()
+	if proto.Equal(service, old) {
 		return
 	}
 	t.stamp(&service.CreateIndex, &service.ModifyIndex)
@@ -328,7 +330,8 @@ func (t *Txn) itemChanged(node string, key ItemKey, was, is Summary) {
 
 // stamp dates a record that is about to be stored.
 func (t *Txn) stamp(createIndex, modifyIndex *uint64) {
-	if *modifyIndex = t.Index; *createIndex == 0 {
+	*modifyIndex = t.Index
+	if *createIndex == 0 {
 		*createIndex = t.Index
 	}
 }

@@ -173,7 +173,8 @@ func (s *State) applyResult(now time.Time, f *pendingBatch, result *pb.BatchResu
 	}
 	// Without its node, nothing else in a batch is looked at.
 	void := result.Mismatch || refusals[catalog.NodeKey] != nil && refusals[catalog.NodeKey].Held == 0
-	if t.compare = t.compare || result.Mismatch; !void {
+	t.compare = t.compare || result.Mismatch
+	if !void {
 		t.lastBatch, t.failed = result.LastBatch, t.failed && !f.batch.Recover
 	}
 

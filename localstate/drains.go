@@ -23,19 +23,19 @@ func newDrains(list []*pb.Drain, index uint64) drains {
 	return d
 }
 
-// takeDrains takes the drains from a server's news, unless that server is behind another.
-func (s *State) takeDrains(news *pb.ClusterStatus) {
-	leads := news.Leader == news.Server.GetId()
-	if news.DrainsIndex == 0 || news.DrainsIndex < s.drains.index && !leads {
+// takeDrains takes the drains from a server's status, unless that server is behind another.
+func (s *State) takeDrains(status *pb.ClusterStatus) {
+	leads := status.Leader == status.Server.GetId()
+	if status.DrainsIndex == 0 || status.DrainsIndex < s.drains.index && !leads {
 		return
 	}
-	s.drains = newDrains(news.Drains, news.DrainsIndex)
+	s.drains = newDrains(status.Drains, status.DrainsIndex)
 	same := func(a, b *pb.Drain) bool { return proto.Equal(a, b) }
-	if s.closed || slices.EqualFunc(news.Drains, s.draftSettings.Drains, same) {
+	if s.closed || slices.EqualFunc(status.Drains, s.draftSettings.Drains, same) {
 		return
 	}
 	s.draftSettings = proto.CloneOf(s.draftSettings)
-	s.draftSettings.Drains = news.Drains
+	s.draftSettings.Drains = status.Drains
 	s.pending.settings = true
 	s.wakeWriter.Wake()
 }

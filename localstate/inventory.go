@@ -36,7 +36,8 @@ func newInventory() *inventory {
 
 // setService stores a service, or removes it if it is nil.
 func (v *inventory) setService(id string, service *pb.LocalService) {
-	if v.services[id] = service; service == nil {
+	v.services[id] = service
+	if service == nil {
 		delete(v.services, id)
 	}
 }
@@ -49,7 +50,8 @@ func (v *inventory) setCheck(id string, c *check) {
 		return
 	}
 	if old != nil {
-		if delete(v.owned[old.ServiceId], id); len(v.owned[old.ServiceId]) == 0 {
+		delete(v.owned[old.ServiceId], id)
+		if len(v.owned[old.ServiceId]) == 0 {
 			delete(v.owned, old.ServiceId)
 		}
 	}
@@ -57,7 +59,8 @@ func (v *inventory) setCheck(id string, c *check) {
 		delete(v.checks, id)
 		return
 	}
-	if v.checks[id] = c; v.owned[c.ServiceId] == nil {
+	v.checks[id] = c
+	if v.owned[c.ServiceId] == nil {
 		v.owned[c.ServiceId] = map[string]struct{}{}
 	}
 	v.owned[c.ServiceId][id] = struct{}{}

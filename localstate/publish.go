@@ -27,7 +27,8 @@ func (s *State) publishCheck(now time.Time, id string, c *check) {
 	}
 	overdue := false
 	if s.lapsed(c, now) {
-		if overdue = c.isProbed(); overdue {
+		overdue = c.isProbed()
+		if overdue {
 			s.beginRerun(now, id, c.result.status)
 		}
 		c = c.with(s.current(c, now))

@@ -176,7 +176,10 @@ func (s *State) RemoveCheck(ctx context.Context, caller Caller, id string) error
 }
 
 func (e *edit) removeCheck(caller Caller, c *check) error {
-	if err := cmp.Or(validToken(caller.Token), e.authorize(caller, c.ServiceId)); err != nil {
+	if err := validToken(caller.Token); err != nil {
+		return err
+	}
+	if err := e.authorize(caller, c.ServiceId); err != nil {
 		return err
 	}
 	e.removeCheckWith(caller.Token, c.Id)

@@ -109,7 +109,8 @@ func (all *stored) read(tx *bbolt.Tx) error {
 	}
 	var count uint64
 	err = bucket.ForEach(func(key, value []byte) error {
-		if count++; len(key) == 0 {
+		count++
+		if len(key) == 0 {
 			return fmt.Errorf("%w: it holds records that were never written", envelope.ErrDamaged)
 		}
 		if slot := all.slot(string(key[:1]), string(key[1:])); slot != nil {
@@ -233,7 +234,8 @@ type countedBucket struct {
 // swap sets a key or, with nil, deletes it. It returns a copy of the old value.
 func (b *countedBucket) swap(name string, sealed []byte) (old []byte, err error) {
 	key := []byte(name)
-	if old = bytes.Clone(b.bucket.Get(key)); old != nil {
+	old = bytes.Clone(b.bucket.Get(key))
+	if old != nil {
 		b.count--
 	}
 	if sealed == nil {

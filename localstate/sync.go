@@ -60,24 +60,24 @@ func (s *State) applyBatch(pending *pendingBatch, result *pb.BatchResult) {
 	s.applyResult(time.Now(), pending, result)
 }
 
-// OnStatus acts on a change in a link's news. old is nil for a new link.
-func (s *State) OnStatus(old, news *pb.ClusterStatus) {
+// OnStatus acts on a change in a link's status. old is nil for a new link.
+func (s *State) OnStatus(old, status *pb.ClusterStatus) {
 	// Only the leader remembers what it refused, and only for its term, so a new one must be shown.
-	if rpcclient.ACLsChanged(old, news) || news.Leader != "" && (news.Leader != old.GetLeader() || news.Term != old.GetTerm()) {
+	if rpcclient.ACLsChanged(old, status) || status.Leader != "" && (status.Leader != old.GetLeader() || status.Term != old.GetTerm()) {
 		s.RetryRefused()
 	}
-	if !news.Ready {
+	if !status.Ready {
 		return
 	}
 	s.mu.Lock()
-	s.takeDrains(news)
+	s.takeDrains(status)
 	// A follower that returns and tells nothing new must not have every agent send the leader a digest.
 	t := s.tracker
-	familiar := news.Registered && news.Leader != news.Server.GetId() && news.Epoch == t.epoch && news.Disturbed == t.disturbed && news.Term == t.term
-	t.disturbed, t.term = news.Disturbed, news.Term
+	familiar := status.Registered && status.Leader != status.Server.GetId() && status.Epoch == t.epoch && status.Disturbed == t.disturbed && status.Term == t.term
+	t.disturbed, t.term = status.Disturbed, status.Term
 	s.mu.Unlock()
-	due := old.GetDisturbed() != news.Disturbed || old.GetRegistered() && !news.Registered
-	if old.GetEpoch() != news.Epoch {
+	due := old.GetDisturbed() != status.Disturbed || old.GetRegistered() && !status.Registered
+	if old.GetEpoch() != status.Epoch {
 		due = !familiar
 	}
 	if due {
@@ -125,7 +125,8 @@ func (s *State) SyncStatus() []SyncItem {
 		case key.Kind == pb.ItemKind_CHECK && c == nil:
 			serviceID = ""
 		case key.Kind == pb.ItemKind_CHECK:
-			if serviceID = c.ServiceId; !s.listed(serviceID) {
+			serviceID = c.ServiceId
+			if !s.listed(serviceID) {
 				it = s.tracker.items[catalog.ServiceKey(serviceID)] // it shares its service's fate
 			}
 		}

@@ -48,7 +48,8 @@ func (s *State) moveTimer(id string, run *running, when time.Duration) {
 	if run.timer != 0 {
 		s.timers.Delete(timer{run.timer, id})
 	}
-	if run.timer = when; when == 0 {
+	run.timer = when
+	if when == 0 {
 		return
 	}
 	s.timers.Set(timer{when, id})

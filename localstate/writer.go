@@ -92,7 +92,8 @@ func (s *State) flush() error {
 	g.err = s.disk.Commit(taken.writes(g))
 
 	s.mu.Lock()
-	if s.saving = 0; g.err == nil {
+	s.saving = 0
+	if g.err == nil {
 		s.publish(taken)
 	} else {
 		s.abandon(g)
@@ -105,7 +106,8 @@ func (s *State) flush() error {
 func (taken snapshot) writes(g *group) Writes {
 	changes := make(Writes, len(taken.services)+len(taken.checks))
 	for id, service := range taken.services {
-		if changes[servicePrefix+id] = nil; service != nil {
+		changes[servicePrefix+id] = nil
+		if service != nil {
 			changes[servicePrefix+id] = service
 		}
 	}
@@ -114,7 +116,8 @@ func (taken snapshot) writes(g *group) Writes {
 			changes[checkPrefix+id], changes[resultPrefix+id] = nil, nil
 			continue
 		}
-		if changes[resultPrefix+id] = c.result.proto(); g.checks[id] {
+		changes[resultPrefix+id] = c.result.proto()
+		if g.checks[id] {
 			changes[checkPrefix+id] = c.LocalCheck
 		}
 	}
@@ -152,7 +155,8 @@ func (s *State) abandon(failed *group) {
 		s.draft.setService(id, s.live.services[id])
 	}
 	for id := range failed.checks {
-		if s.draft.setCheck(id, s.live.checks[id]); s.live.checks[id] != nil {
+		s.draft.setCheck(id, s.live.checks[id])
+		if s.live.checks[id] != nil {
 			s.pending.checks[id] = false // its result may be newer than the disk's
 		}
 	}

@@ -87,7 +87,8 @@ func (n *Node) GossipAddress() string {
 func (n *Node) Log() string { return n.log.String() }
 
 func (n *Node) finish() {
-	if n.Stop(); n.cluster.t.Failed() {
+	n.Stop()
+	if n.cluster.t.Failed() {
 		n.cluster.t.Logf("the log of %s:\n%s", n.Config.NodeName, n.Log())
 	}
 }

@@ -123,7 +123,8 @@ func (c *Current) Outgoing() *tls.Config {
 		return nil
 	}
 	config := set.rpc.base()
-	if config.RootCAs, config.ServerName = set.rpc.roots, set.serverName; set.rpc.VerifyServerHostname {
+	config.RootCAs, config.ServerName = set.rpc.roots, set.serverName
+	if set.rpc.VerifyServerHostname {
 		return config
 	}
 	// crypto/tls cannot check the chain without the name, so the chain is checked here.

@@ -71,7 +71,8 @@ func (b *builder) gossip() {
 	g, k := &b.config.Gossip, &b.keys
 	if k.Encrypt != "" {
 		var err error
-		if g.Key, err = base64.StdEncoding.DecodeString(k.Encrypt); err != nil || !slices.Contains([]int{16, 24, 32}, len(g.Key)) {
+		g.Key, err = base64.StdEncoding.DecodeString(k.Encrypt)
+		if err != nil || !slices.Contains([]int{16, 24, 32}, len(g.Key)) {
 			b.fail("encrypt", "must be 16, 24 or 32 bytes in base64; make a key with `muster keygen`")
 		}
 	}
@@ -92,7 +93,8 @@ func (b *builder) gossip() {
 func (b *builder) raft() {
 	// For these keys, as in Consul, 0 asks for the default.
 	r, k := &b.config.Raft, &b.keys
-	if r.Multiplier = cmp.Or(k.Performance.RaftMultiplier, r.Multiplier); r.Multiplier < 1 || r.Multiplier > maxRaftMultiplier {
+	r.Multiplier = cmp.Or(k.Performance.RaftMultiplier, r.Multiplier)
+	if r.Multiplier < 1 || r.Multiplier > maxRaftMultiplier {
 		b.fail("performance.raft_multiplier", "%d is not from 1 to %d", r.Multiplier, maxRaftMultiplier)
 	}
 	setAtLeast(b, "raft_snapshot_interval", &r.SnapshotInterval, new(cmp.Or(k.RaftSnapshotInterval, r.SnapshotInterval)), 5*time.Millisecond)

@@ -91,7 +91,10 @@ func requireUnits(check *document.Node) error {
 
 func (b *builder) addCheck(n *document.Node, position Position) error {
 	check := Check{Position: position}
-	if err := cmp.Or(requireUnits(n), n.Decode(&check.Registration)); err != nil {
+	if err := requireUnits(n); err != nil {
+		return err
+	}
+	if err := n.Decode(&check.Registration); err != nil {
 		return err
 	}
 	if check.id() == "" {

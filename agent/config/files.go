@@ -116,5 +116,5 @@ func readFile(path string) ([]byte, error) {
 	if len(data) > maxFileSize {
 		err = fmt.Errorf("%s is larger than %d MiB; split it into several files", path, maxFileSize>>20)
 	}
-	return data, cmp.Or(err, file.Close())
+	return data, errors.Join(err, file.Close())
 }

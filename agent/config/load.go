@@ -55,7 +55,8 @@ func load(flags Flags, partial bool) (*Config, []Warning, error) {
 	for _, resolve := range []func(){
 		b.node, b.role, b.join, b.addresses, b.listeners, b.http, b.requestLimits, b.gossip, b.raft, b.acl, b.tls, b.checkSettings, b.log, b.dropReplaced,
 	} {
-		if resolve(); b.err != nil {
+		resolve()
+		if b.err != nil {
 			return nil, nil, b.err
 		}
 	}
@@ -138,7 +139,8 @@ func set[T any](field *T, values ...*T) {
 
 // setAtLeast is set for a number with a lower bound.
 func setAtLeast[T int | int64 | time.Duration](b *builder, key string, field, value *T, least T) {
-	if set(field, value); *field < least {
+	set(field, value)
+	if *field < least {
 		b.fail(key, "%v is too low; the least is %v", *field, least)
 	}
 }

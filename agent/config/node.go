@@ -27,7 +27,8 @@ var (
 
 func (b *builder) node() {
 	c, k := b.config, &b.keys
-	if c.NodeName = strings.TrimSpace(k.NodeName); c.NodeName == "" {
+	c.NodeName = strings.TrimSpace(k.NodeName)
+	if c.NodeName == "" {
 		var err error
 		if c.NodeName, err = os.Hostname(); err != nil {
 			b.fail("node_name", "not set, and the host name is unknown; give -node: %w", err)
@@ -36,17 +37,20 @@ func (b *builder) node() {
 	if !utf8.ValidString(c.NodeName) || strings.ContainsFunc(c.NodeName, unicode.IsControl) {
 		b.fail("node_name", "%q holds a control character or is not UTF-8", c.NodeName)
 	}
-	if c.NodeID = strings.ToLower(k.NodeID); c.NodeID != "" && !uuid.MatchString(c.NodeID) {
+	c.NodeID = strings.ToLower(k.NodeID)
+	if c.NodeID != "" && !uuid.MatchString(c.NodeID) {
 		b.fail("node_id", "%q is not a UUID; leave it out to have one made", k.NodeID)
 	}
-	if c.Datacenter = strings.ToLower(cmp.Or(k.Datacenter, c.Datacenter)); !plainName.MatchString(c.Datacenter) {
+	c.Datacenter = strings.ToLower(cmp.Or(k.Datacenter, c.Datacenter))
+	if !plainName.MatchString(c.Datacenter) {
 		b.fail("datacenter", "%q may hold only letters, digits, - and _", k.Datacenter)
 	}
 	if k.Domain != "" {
 		c.Domain = strings.ToLower(strings.Trim(k.Domain, "."))
 		b.warn("domain", "only names servers' certificates: "+noDNS)
 	}
-	if c.DataDir = k.DataDir; c.DataDir == "" && !c.Dev && !b.partial {
+	c.DataDir = k.DataDir
+	if c.DataDir == "" && !c.Dev && !b.partial {
 		b.fail("data_dir", "not set; give -data-dir, or -dev for an agent that keeps nothing")
 	}
 	c.PIDFile = k.PIDFile

@@ -7,6 +7,7 @@ import (
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/agent/convert"
+	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/internal/version"
@@ -36,7 +37,7 @@ func (c *call) members() error {
 		}
 		members = append(members, member)
 	}
-	if members, err = applyFilter(members, c.query.Get("filter")); err != nil {
+	if members, err = filter.Apply(members, c.query.Get("filter")); err != nil {
 		return err
 	}
 	return c.reply(convert.List(members))

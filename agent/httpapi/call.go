@@ -96,9 +96,9 @@ func decode[T any](c *call) (*T, error) {
 	return decodeBytes[T](data)
 }
 
-// decodeNews is decode for a body that may carry bad news, which is never refused for its free text.
+// decodeReport is decode for a body that may carry bad news, which is never refused for its free text.
 // The server's read timeout bounds how much of that is read and dropped.
-func decodeNews[T any](c *call, free document.FreeText) (*T, error) {
+func decodeReport[T any](c *call, free document.FreeText) (*T, error) {
 	data, err := free.Read(c.r.Body, maxBodyBytes)
 	if errors.Is(err, document.ErrTooLong) {
 		return nil, errBodyTooLong

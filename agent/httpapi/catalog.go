@@ -103,7 +103,7 @@ func servicesByID(services []api.AgentService) map[string]api.AgentService {
 
 func (c *call) catalogRegister() error {
 	outputs := document.FreeText{Paths: [][]string{{"Check", "Output"}, {"Checks", "Output"}}, CutTo: catalog.MaxOutputBytes}
-	body, err := decodeNews[api.CatalogRegistration](c, outputs)
+	body, err := decodeReport[api.CatalogRegistration](c, outputs)
 	if err != nil {
 		return err
 	}

@@ -40,7 +40,7 @@ const maxReasonBytes = catalog.MaxTagBytes
 
 func changeDrain(undo bool) step {
 	return func(c *call) error {
-		body, err := decodeNews[api.Drain](c, document.FreeText{Paths: [][]string{{"Reason"}}, CutTo: maxReasonBytes})
+		body, err := decodeReport[api.Drain](c, document.FreeText{Paths: [][]string{{"Reason"}}, CutTo: maxReasonBytes})
 		if err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
@@ -25,14 +26,14 @@ func (c *call) healthInstances() error {
 var comma = []byte(",")
 
 // encodeInstances joins each instance's own JSON, so that a change to one encodes only that one.
-func (s *server) encodeInstances(entries []*views.Entry, filter string) ([]byte, error) {
-	matches, err := compileFilter[api.ServiceEntry](filter)
+func (s *server) encodeInstances(entries []*views.Entry, expression string) ([]byte, error) {
+	matches, err := filter.Compile[api.ServiceEntry](expression)
 	if err != nil {
 		return nil, err
 	}
 	pieces := append(make([][]byte, 0, 2*len(entries)+2), []byte("["))
 	for _, entry := range entries {
-		if filter != "" && !matches(s.render.ServiceEntry(entry.Entry)) {
+		if expression != "" && !matches(s.render.ServiceEntry(entry.Entry)) {
 			continue
 		}
 		instance, err := entry.JSON(s.encodeInstance)

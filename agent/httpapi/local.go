@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/wake"
@@ -22,7 +23,7 @@ func (c *call) localServices() error {
 			services = append(services, c.render.LocalService(service))
 		}
 	}
-	services, err := applyFilter(services, c.query.Get("filter"))
+	services, err := filter.Apply(services, c.query.Get("filter"))
 	if err != nil {
 		return err
 	}
@@ -30,7 +31,7 @@ func (c *call) localServices() error {
 }
 
 func (c *call) localChecks() error {
-	matches, err := compileFilter[api.AgentCheck](c.query.Get("filter"))
+	matches, err := filter.Compile[api.AgentCheck](c.query.Get("filter"))
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/agent/convert"
+	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/rpc"
@@ -79,12 +80,12 @@ func (c *call) setReadHeaders(index uint64, consistency string, knownLeader bool
 }
 
 // collect gives the items that entries hold and that a filter lets through.
-func collect[T any](entries []*views.Entry, filter string, items func(*views.Entry) []T) ([]T, error) {
+func collect[T any](entries []*views.Entry, expression string, items func(*views.Entry) []T) ([]T, error) {
 	var all []T
 	for _, entry := range entries {
 		all = append(all, items(entry)...)
 	}
-	return applyFilter(all, filter)
+	return filter.Apply(all, expression)
 }
 
 // listOf is the shape of a route that answers with a list.

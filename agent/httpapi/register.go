@@ -52,7 +52,7 @@ func beat(status pb.Status) step {
 
 func (c *call) updateCheck() error {
 	output := document.FreeText{Paths: [][]string{{"Output"}}, CutTo: c.Config.CheckOutputMaxSize}
-	update, err := decodeNews[api.CheckUpdate](c, output)
+	update, err := decodeReport[api.CheckUpdate](c, output)
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/pb"
@@ -34,7 +35,8 @@ func parseSelection(query url.Values, reads parameters, ownNode string) (s selec
 		s.nodeMeta = query["node-meta"]
 	}
 	if reads&withNear != 0 {
-		if s.near = query.Get("near"); s.near == "_agent" {
+		s.near = query.Get("near")
+		if s.near == "_agent" {
 			s.near = ownNode
 		}
 	}
@@ -44,8 +46,9 @@ func parseSelection(query url.Values, reads parameters, ownNode string) (s selec
 	if reads&withPassing != 0 {
 		s.passing, err = flag(query, "passing")
 	}
-	if s.filter = query.Get("filter"); s.filter != "" && err == nil {
-		_, err = splitFilter(s.filter) // its limits are checked now, and the rest only if a body must be built
+	s.filter = query.Get("filter")
+	if s.filter != "" && err == nil {
+		err = filter.CheckLimits(s.filter) // the rest is checked only if a body must be built
 	}
 	return s, err
 }

@@ -94,7 +94,7 @@ func TestRefusals(t *testing.T) {
 		{"GET /v1/health/state/critcal", 400, "critcal"},
 		{"GET /v1/health/service/web?peer=other", 400, "peering"},
 		{"GET /v1/health/service/web?dc=a%0Ab", 500, "No path to datacenter"},
-		{"GET /v1/health/service/web?index=1&filter=" + strings.Repeat("(", maxFilterDepth+1), 400, "deep"},
+		{"GET /v1/health/service/web?index=1&filter=" + strings.Repeat("(", 33), 400, "deep"},
 		{"GET /v1/health/service/web?index=1", 429, "blocking queries"},
 		{"GET /v1/agent/service/web?hash=1", 429, "blocking queries"},
 		{"GET /v1/acl/token/self", 401, "ACL support disabled"},

@@ -11,12 +11,12 @@ import (
 const linkPatience = time.Second
 
 func (c *call) leader() error {
-	news, err := c.news()
+	status, err := c.clusterStatus()
 	if err != nil {
 		return err
 	}
-	for _, peer := range news.GetServers() {
-		if peer.Id == news.Leader {
+	for _, peer := range status.GetServers() {
+		if peer.Id == status.Leader {
 			return c.reply(peer.Address)
 		}
 	}
@@ -24,12 +24,12 @@ func (c *call) leader() error {
 }
 
 func (c *call) peers() error {
-	news, err := c.news()
+	status, err := c.clusterStatus()
 	if err != nil {
 		return err
 	}
 	voters := []string{}
-	for _, peer := range news.GetServers() {
+	for _, peer := range status.GetServers() {
 		if peer.Voter {
 			voters = append(voters, peer.Address)
 		}
@@ -37,8 +37,8 @@ func (c *call) peers() error {
 	return c.reply(voters)
 }
 
-// news gives what the servers say of themselves. It is nil on a server that has no link yet, even to itself.
-func (c *call) news() (*pb.ClusterStatus, error) {
+// clusterStatus gives what the servers say of themselves. It is nil on a server that has no link yet, even to itself.
+func (c *call) clusterStatus() (*pb.ClusterStatus, error) {
 	if err := c.inDatacenter(c.query.Get("dc")); err != nil {
 		return nil, err
 	}
@@ -46,8 +46,8 @@ func (c *call) news() (*pb.ClusterStatus, error) {
 	defer cancel()
 	for {
 		changed := c.Servers.Changed()
-		if news := c.Servers.Status(); news != nil {
-			return news, nil
+		if status := c.Servers.Status(); status != nil {
+			return status, nil
 		}
 		select {
 		case <-changed:

@@ -103,7 +103,7 @@ func TestEveryRPCWithEveryToken(t *testing.T) {
 		}},
 		"Link": {"OK OK OK OK", func(string) (bool, error) {
 			down, err := exchange(ctx, registry.Link, &pb.LinkUp{Credential: credential("newcomer")})
-			return down.GetNews().GetReady(), err
+			return down.GetStatus().GetReady(), err
 		}},
 		"Compare": {"nothing nothing nothing nothing", func(string) (bool, error) {
 			comparison, err := registry.Compare(ctx, &pb.Digest{Credential: credential("client-1"), Sum: 1})

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/localstate"
@@ -58,7 +60,7 @@ type Resolver struct {
 	mu      sync.Mutex
 	changes changes
 	// Tokens that exist are kept apart, so that a flood of bad ones cannot push them out.
-	known, unknown map[string]*cached
+	known, unknown *simplelru.LRU[string, *cached]
 }
 
 type cached struct {
@@ -76,7 +78,7 @@ func NewResolver(options Options, store *Store, servers Servers, logger *slog.Lo
 	r := &Resolver{
 		store: store, servers: servers, logger: logger,
 		recovery: acl.NewAuthorizer("agent-recovery:"+options.NodeName, false, acl.AgentRecovery(options.NodeName)),
-		known:    map[string]*cached{}, unknown: map[string]*cached{},
+		known:    newCache(maxCached), unknown: newCache(maxUnknown),
 	}
 	r.options.Store(&options)
 	r.ctx, r.cancel = context.WithCancel(context.Background())
@@ -167,10 +169,13 @@ func (r *Resolver) generation() uint64 {
 func (r *Resolver) lookUp(token string, arrived uint64) (known cached, usable bool, answered <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c := cmp.Or(r.known[token], r.unknown[token])
-	if c == nil {
+	c, found := r.known.Get(token)
+	if !found {
+		c, found = r.unknown.Get(token)
+	}
+	if !found {
 		c = &cached{}
-		remember(r.unknown, maxUnknown, token, c)
+		r.unknown.Add(token, c)
 	}
 	seen := !c.fetched.IsZero()
 	unchanged := seen && (c.generation >= arrived || !r.changes.affect(c.generation, c.records))
@@ -200,12 +205,13 @@ func (r *Resolver) askLocked(token string, c *cached) {
 // reviewLocked finds deleted tokens, which nobody shows again, faster than new ones arrive.
 // To drop idle ones unasked would lose rules that an outage needs.
 func (r *Resolver) reviewLocked() {
-	left := reviewsEach
-	for token, c := range r.known {
-		if left--; left < 0 {
+	for range min(reviewsEach, r.known.Len()) {
+		token, c, _ := r.known.GetOldest()
+		if time.Since(c.fetched) <= reviewAfter {
 			return
 		}
-		if r.changes.affect(c.generation, c.records) && time.Since(c.fetched) > reviewAfter {
+		r.known.Get(token) // so that the next review looks at another
+		if r.changes.affect(c.generation, c.records) {
 			r.askLocked(token, c)
 		}
 	}
@@ -224,7 +230,8 @@ func (r *Resolver) ask(token string, c *cached, generation uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	close(c.asking)
-	if c.asking = nil; err != nil {
+	c.asking = nil
+	if err != nil {
 		if c.failed.IsZero() && r.ctx.Err() == nil {
 			r.logger.Warn("cannot resolve a token, so acl.down_policy decides", "error", err)
 		}
@@ -235,25 +242,19 @@ func (r *Resolver) ask(token string, c *cached, generation uint64) {
 	if reply.GetExpiresIn() != 0 {
 		c.expires = asked.Add(time.Duration(reply.ExpiresIn))
 	}
-	if rights != nil && r.known[token] == nil && r.ctx.Err() == nil {
+	if rights == nil {
+		r.known.Remove(token)
+		r.unknown.Add(token, c)
+		return
+	}
+	if !r.known.Contains(token) && r.ctx.Err() == nil {
 		r.reviewLocked()
 	}
-	delete(r.known, token)
-	delete(r.unknown, token)
-	if rights == nil {
-		remember(r.unknown, maxUnknown, token, c)
-	} else {
-		remember(r.known, maxCached, token, c)
-	}
+	r.unknown.Remove(token)
+	r.known.Add(token, c)
 }
 
-// remember makes room, if it must, by forgetting a token at random.
-func remember(cache map[string]*cached, limit int, token string, c *cached) {
-	for other := range cache {
-		if len(cache) < limit {
-			break
-		}
-		delete(cache, other)
-	}
-	cache[token] = c
+func newCache(size int) *simplelru.LRU[string, *cached] {
+	cache, _ := simplelru.NewLRU[string, *cached](size, nil) // it fails only for a size below 1
+	return cache
 }

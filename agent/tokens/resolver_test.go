@@ -80,8 +80,8 @@ func TestRulesAreSharedAndCachedUntilAnACLChanges(t *testing.T) {
 		for i := range 2 * maxUnknown {
 			expect(t, r, strconv.Itoa(i), "not found", time.Millisecond)
 		}
-		if synctest.Wait(); len(r.unknown) > maxUnknown {
-			t.Errorf("%d bad tokens are remembered", len(r.unknown))
+		if synctest.Wait(); r.unknown.Len() > maxUnknown {
+			t.Errorf("%d bad tokens are remembered", r.unknown.Len())
 		}
 		expect(t, r, "good", "allowed", 0)
 		time.Sleep(time.Minute)
@@ -154,8 +154,8 @@ func TestRulesOfDeletedTokensDoNotPileUp(t *testing.T) {
 			r.Invalidate()
 			expect(t, r, strconv.FormatInt(servers.latest.Add(1), 10), "allowed", 0)
 		}
-		if synctest.Wait(); len(r.known) > 50 || r.known["idle"] == nil {
-			t.Errorf("the rules of %d tokens are kept, and those of the idle one are %v", len(r.known), r.known["idle"])
+		if synctest.Wait(); r.known.Len() > 50 || !r.known.Contains("idle") {
+			t.Errorf("the rules of %d tokens are kept, the idle one among them: %t", r.known.Len(), r.known.Contains("idle"))
 		}
 	})
 }

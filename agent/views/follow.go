@@ -39,7 +39,8 @@ func (s *subscriptions) add(w *view) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.lastID++; w.subscription.CompareAndSwap(0, s.lastID) {
+	s.lastID++
+	if w.subscription.CompareAndSwap(0, s.lastID) {
 		s.views[s.lastID] = w
 		s.announceLocked(s.lastID)
 	}

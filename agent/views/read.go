@@ -170,7 +170,8 @@ func (w *view) block(ctx context.Context, request Request) (Result, error) {
 	first, good := w.current()
 	if !good || first.Index != request.Index {
 		var err error
-		if first, err = w.read(ctx, request, max(request.Wait, rpc.Patience)); err != nil || first.Index > request.Index {
+		first, err = w.read(ctx, request, max(request.Wait, rpc.Patience))
+		if err != nil || first.Index > request.Index {
 			return first, err
 		}
 	}

@@ -94,7 +94,8 @@ func (w *view) ask(ctx context.Context, consistency pb.Consistency) error {
 		q = l.inFlight
 	case q == nil:
 		q = &question{done: make(chan struct{}), limitable: limitable}
-		if l.next = q; l.inFlight == nil {
+		l.next = q
+		if l.inFlight == nil {
 			w.views.tasks.Go(func() { w.drive(consistency) })
 		}
 	case !limitable:
@@ -184,7 +185,8 @@ func (w *view) applyLocked(answer *pb.Answer) bool {
 		return true
 	}
 
-	if w.since = max(w.since, answer.Index); w.last != nil && !sameRights {
+	w.since = max(w.since, answer.Index)
+	if w.last != nil && !sameRights {
 		w.since = answer.Applied // a server that is behind would answer with the old rights
 	}
 	if next := w.snapshot.after(answer); next != w.snapshot {

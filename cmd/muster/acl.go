@@ -59,7 +59,8 @@ func bootstrapACLs(ctx context.Context, cmd *cli.Command, client *api.Client) er
 		if err != nil {
 			return err
 		}
-		if secret = strings.TrimSpace(text); secret == "" {
+		secret = strings.TrimSpace(text)
+		if secret == "" {
 			return fmt.Errorf("%s holds no secret; put a UUID in it, or leave it out", cmd.Args().First())
 		}
 	default:

@@ -137,7 +137,8 @@ func openLog(to io.Writer, settings config.Log) (*agentLog, error) {
 	}
 	log.level.Set(settings.Level)
 	options := &slog.HandlerOptions{Level: &log.level}
-	if log.Logger = slog.New(slog.NewTextHandler(to, options)); settings.JSON {
+	log.Logger = slog.New(slog.NewTextHandler(to, options))
+	if settings.JSON {
 		log.Logger = slog.New(slog.NewJSONHandler(to, options))
 	}
 	return log, nil

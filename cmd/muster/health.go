@@ -75,7 +75,8 @@ func report[T any](ctx context.Context, cmd *cli.Command, read healthReport[T]) 
 		asking, cancel := context.WithTimeout(ctx, commandTimeout)
 		rows, value, index, err := read(asking, query)
 		cancel()
-		switch query.Index = index; {
+		query.Index = index
+		switch {
 		case err != nil && first:
 			return fmt.Errorf("read the health: %w", err)
 		case ctx.Err() != nil:
@@ -86,10 +87,14 @@ func report[T any](ctx context.Context, cmd *cli.Command, read healthReport[T]) 
 			}
 			shown = nil
 		case !slices.EqualFunc(rows, shown, slices.Equal):
-			if shown = rows; wantsJSON(cmd) {
+			shown = rows
+			if wantsJSON(cmd) {
 				err = printJSON(cmd, value)
 			} else if cmd.Bool("watch") {
-				err = cmp.Or(say(cmd, "%s", time.Now().Format(time.TimeOnly)), printTable(cmd, append(slices.Clip(rows), nil)))
+				err = say(cmd, "%s", time.Now().Format(time.TimeOnly))
+				if err == nil {
+					err = printTable(cmd, append(slices.Clip(rows), nil))
+				}
 			} else {
 				err = printTable(cmd, rows)
 			}
@@ -126,7 +131,8 @@ func serviceReport(client *api.Client) healthReport[serviceHealth] {
 		byName := map[string]serviceHealth{}
 		for _, entry := range entries {
 			counts := byName[entry.Service.Service]
-			switch counts.Service = entry.Service.Service; worstCheck(entry.Checks).Status {
+			counts.Service = entry.Service.Service
+			switch worstCheck(entry.Checks).Status {
 			case api.StatusPassing:
 				counts.Passing++
 			case api.StatusWarning:

@@ -103,7 +103,10 @@ func serversHealth(ctx context.Context, cmd *cli.Command, client *api.Client) er
 	if wantsJSON(cmd) {
 		err = printJSON(cmd, health)
 	} else {
-		err = cmp.Or(printTable(cmd, rows), say(cmd, "Healthy: %t. Voters that may still fail: %d.", health.Healthy, health.FailureTolerance))
+		err = printTable(cmd, rows)
+		if err == nil {
+			err = say(cmd, "Healthy: %t. Voters that may still fail: %d.", health.Healthy, health.FailureTolerance)
+		}
 	}
 	if err == nil && !health.Healthy {
 		return cli.Exit("", exitNoMatch)

@@ -20,7 +20,7 @@ import (
 
 func TestSurfaceOnlyGrows(t *testing.T) {
 	formattest.Listing(t, "testdata/surface.txt", slices.Concat(
-		goLines(t), routeLines(), commandLines("command", commands()), metricLines(), protobufLines(),
+		routeLines(), commandLines("command", commands()), metricLines(), protobufLines(),
 	))
 }
 

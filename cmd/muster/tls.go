@@ -137,7 +137,8 @@ func describeSubject(cmd *cli.Command, kind, name string) (certs.Subject, error)
 		subject.Names = append(subject.Names, node+"."+name)
 	}
 	for _, host := range cmd.StringSlice("additional-dnsname") {
-		if host = strings.TrimSpace(host); !hostNamePattern.MatchString(strings.TrimPrefix(host, "*.")) {
+		host = strings.TrimSpace(host)
+		if !hostNamePattern.MatchString(strings.TrimPrefix(host, "*.")) {
 			return subject, fmt.Errorf("-additional-dnsname %q is not a host name; give the flag once for each", host)
 		}
 		subject.Names = append(subject.Names, host)

@@ -143,7 +143,8 @@ func (w *walk) tree(id uint64) (first []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if first, _, err = w.elements(page); err != nil && !errors.Is(err, envelope.ErrDamaged) {
+	first, _, err = w.elements(page)
+	if err != nil && !errors.Is(err, envelope.ErrDamaged) {
 		err = damaged("page %d: %w", id, err)
 	}
 	return first, err
@@ -153,7 +154,8 @@ func (w *walk) tree(id uint64) (first []byte, err error) {
 // proves the count. It returns the first key and the number of bytes in use.
 func (w *walk) elements(page []byte) (first []byte, used uint64, err error) {
 	kind, count := native.Uint16(page[8:]), uint64(native.Uint16(page[10:]))
-	if used = headerSize + count*elementSize; kind != leafPage && kind != branchPage || used > uint64(len(page)) {
+	used = headerSize + count*elementSize
+	if kind != leafPage && kind != branchPage || used > uint64(len(page)) {
 		return nil, 0, errors.New("its header is bad")
 	}
 	var previous []byte
@@ -178,7 +180,8 @@ func (w *walk) elements(page []byte) (first []byte, used uint64, err error) {
 		if err != nil {
 			return nil, 0, err
 		}
-		if previous, used = key, used+keySize+valueSize; first == nil {
+		previous, used = key, used+keySize+valueSize
+		if first == nil {
 			first = key
 		}
 	}

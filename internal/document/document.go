@@ -4,6 +4,9 @@
 // Nothing that was written is dropped: it is read, or it is an error. Only FreeText is excepted.
 // Errors name keys and kinds of value but do not quote values, which may be secrets, unless a
 // field's own unmarshaler does.
+//
+// The libraries parse, but the decoding is ours: theirs give no line for a bad value, pass over repeated or
+// misspelt keys, and read one setting differently in the two languages.
 package document
 
 import (

@@ -84,7 +84,8 @@ func checkTokens(data []byte) error {
 		}
 		switch next.Type {
 		case token.LBRACE, token.LBRACK:
-			if open = append(open, next); len(open) >= MaxDepth {
+			open = append(open, next)
+			if len(open) >= MaxDepth {
 				return tooDeep(next.Pos.Line)
 			}
 		case token.RBRACE, token.RBRACK:

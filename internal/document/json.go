@@ -85,7 +85,8 @@ func (w *jsonWalk) take(length int) string {
 func (w *jsonWalk) value(depth int) (n Node, err error) {
 	first := w.peek()
 	n.Line = w.line
-	if w.values++; w.values > w.maxValues {
+	w.values++
+	if w.values > w.maxValues {
 		return n, &Error{Line: w.line, Problem: fmt.Sprintf("more than %d values in one request", w.maxValues)}
 	}
 	switch first {

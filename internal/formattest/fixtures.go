@@ -94,7 +94,8 @@ func declare(used map[protoreflect.FullName]bool, message protoreflect.MessageDe
 		if _, seen := used[field.FullName()]; seen {
 			continue
 		}
-		if used[field.FullName()] = false; field.IsMap() {
+		used[field.FullName()] = false
+		if field.IsMap() {
 			field = field.MapValue()
 		}
 		if field.Message() != nil {

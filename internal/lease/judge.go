@@ -193,9 +193,9 @@ func (e *entry) cutShortBy(lease *pb.Lease, roundTrip time.Duration) bool {
 	return early > 0 && early <= roundTrip
 }
 
-// schedule puts an entry where it now belongs among those to ask about and those to mark.
+// schedule puts an entry where it now belongs among those to ask about and those to record.
 func (t *Table) schedule(now time.Duration, e *entry) {
-	if e.check != nil && !e.isNode() && !e.marked(e.check) && (e.over || e.check.Expiry != nil) {
+	if e.check != nil && !e.isNode() && !e.recordedAsExpired(e.check) && (e.over || e.check.Expiry != nil) {
 		t.disputed[e] = struct{}{}
 	} else {
 		delete(t.disputed, e)
@@ -229,7 +229,7 @@ func (t *Table) schedule(now time.Duration, e *entry) {
 }
 
 func (e *entry) needsJudging() bool {
-	if e.check == nil || e.over || e.marked(e.check) {
+	if e.check == nil || e.over || e.recordedAsExpired(e.check) {
 		return false
 	}
 	return !e.counts(e.check) || e.status != pb.Status_CRITICAL

@@ -162,7 +162,7 @@ func TestAgentWithoutNodeTTLGetsFiveSecondsOrItsAllowanceForSilence(t *testing.T
 	for slack, want := range map[time.Duration]time.Duration{0: 5 * time.Second, 2 * time.Second: 8 * time.Second} {
 		l := newLinked(t)
 		l.pass(time.Second)
-		l.Receive(l.now, "a", &pb.LinkUp{SentAt: int64(l.now), Slack: int64(slack)})
+		l.Receive(l.now, "a", &pb.LinkUp{SentAt: int64(l.now), LoadAllowance: int64(slack)})
 		l.pass(want)
 		l.wantNode(pb.Status_PASSING)
 		l.pass(ViewGrace)

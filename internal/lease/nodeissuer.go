@@ -98,7 +98,7 @@ func Split(up *pb.LinkUp) (parts []*pb.LinkUp) {
 	items, start, size := up.Node.Items, 0, 0
 	for end, item := range items {
 		if size >= maxPartBytes {
-			parts = append(parts, &pb.LinkUp{SentAt: up.SentAt, Slack: up.Slack, Node: &pb.NodeLease{Items: items[start:end], Partial: true}})
+			parts = append(parts, &pb.LinkUp{SentAt: up.SentAt, LoadAllowance: up.LoadAllowance, Node: &pb.NodeLease{Items: items[start:end], Partial: true}})
 			start, size = end, 0
 		}
 		size += proto.Size(item)

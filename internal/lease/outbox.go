@@ -98,7 +98,7 @@ func (o *Outbox) Due() time.Duration { return o.due }
 // one version from its link has all those below it too.
 func (o *Outbox) Take(now time.Duration) *pb.LinkUp {
 	offset := o.skew.Offset()
-	up := &pb.LinkUp{SentAt: int64(now + offset), Complete: o.complete, Slack: int64(o.allowance), Leases: make([]*pb.Lease, 0, len(o.waiting))}
+	up := &pb.LinkUp{SentAt: int64(now + offset), Complete: o.complete, LoadAllowance: int64(o.allowance), Leases: make([]*pb.Lease, 0, len(o.waiting))}
 	leases := make([]pb.Lease, len(o.waiting))
 	room := maxOutputBytes
 	for _, renewal := range o.waiting {

@@ -22,7 +22,7 @@ type Table struct {
 	withdrawn map[Change]struct{}      // the services and nodes that a stored item has, or had, at another endpoint than the catalog
 
 	changed  map[Change]struct{}
-	disputed map[*entry]struct{} // the catalog's expiry mark differs from this server's judgement
+	disputed map[*entry]struct{} // the catalog's recorded expiry differs from this server's judgement
 
 	lastTick, nextPoll, nextSweep, nextForget, nextFetch time.Duration
 	// since is when the server started or last stalled, and lastArrival when an agent last reported for the first time after that.
@@ -157,7 +157,7 @@ func (t *Table) Receive(now time.Duration, id pb.AgentID, up *pb.LinkUp) (wantsI
 	if a.heardHere < t.since && sentAt >= t.since {
 		t.lastArrival = now
 	}
-	a.allowance = pacing.Received(up.Slack)
+	a.allowance = pacing.Received(up.LoadAllowance)
 	if up.Node != nil {
 		wantsInventory = !t.offerNode(now, a, up.Node)
 	} else if sentAt >= a.heardHere {

@@ -235,7 +235,7 @@ func TestAgentWithLoadAllowanceIsSilentLaterAndRenewsNoLater(t *testing.T) {
 
 func TestLeaseMayBeBehindItsStatusByTheLoadAllowance(t *testing.T) {
 	b := newBench()
-	b.Receive(b.now, "a", &pb.LinkUp{SentAt: int64(b.now), Slack: int64(time.Second), Leases: []*pb.Lease{b.lease("c", 1, time.Minute)}})
+	b.Receive(b.now, "a", &pb.LinkUp{SentAt: int64(b.now), LoadAllowance: int64(time.Second), Leases: []*pb.Lease{b.lease("c", 1, time.Minute)}})
 	check := b.expect("a", "c", 2)
 	for range 100 {
 		b.pass(TickEvery)

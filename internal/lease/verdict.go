@@ -31,7 +31,7 @@ func overdue(now, deadline time.Duration) bool { return now-askAfter >= deadline
 func (t *Table) Verdict(now time.Duration, id pb.AgentID, check *pb.Check) Verdict {
 	e := t.lookUp(Key{id, check.Id})
 	switch {
-	case e.marked(check):
+	case e.recordedAsExpired(check):
 		return Verdict{Status: pb.Status_CRITICAL, Expiry: check.Expiry, Deadline: forever}
 	case e.counts(check) && e.status == pb.Status_CRITICAL:
 		return Verdict{Status: e.status, Output: e.output, Deadline: forever}
@@ -86,23 +86,23 @@ func (t *Table) NotPassing() (items []Change) {
 
 // ExpiryRecords lists up to limit expiries that the leader should commit or take back. Their owners have no node name.
 func (t *Table) ExpiryRecords(now time.Duration, limit int) []*pb.ExpiryRecord {
-	var marks []*pb.ExpiryRecord
+	var records []*pb.ExpiryRecord
 	for e := range t.disputed {
-		if len(marks) == limit {
+		if len(records) == limit {
 			break
 		}
-		mark := &pb.ExpiryRecord{Owner: &pb.Owner{Holder: string(e.agent.id)}, CheckId: e.id, Floor: e.check.LeaseFloor}
+		record := &pb.ExpiryRecord{Owner: &pb.Owner{Holder: string(e.agent.id)}, CheckId: e.id, Floor: e.check.LeaseFloor}
 		switch {
 		case e.over:
-			mark.Expiry = t.expiry(e)
+			record.Expiry = t.expiry(e)
 		case e.live(now, e.check):
-			mark.OverruledBy = e.version
+			record.OverruledBy = e.version
 		default:
 			continue // about to be judged again
 		}
-		marks = append(marks, mark)
+		records = append(records, record)
 	}
-	return marks
+	return records
 }
 
 func (t *Table) expiry(e *entry) *pb.Expiry {
@@ -122,7 +122,7 @@ func (e *entry) live(now time.Duration, check *pb.Check) bool {
 	return e.counts(check) && !overdue(now, e.deadline)
 }
 
-// marked reports whether the catalog holds an expiry that no newer lease overrules.
-func (e *entry) marked(check *pb.Check) bool {
+// recordedAsExpired reports whether the catalog holds an expiry that no newer lease overrules.
+func (e *entry) recordedAsExpired(check *pb.Check) bool {
 	return check.Expiry != nil && (!e.counts(check) || e.version <= check.Expiry.Version)
 }

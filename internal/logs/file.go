@@ -22,6 +22,8 @@ type Rotation struct {
 
 // File is a log that keeps its name. A full one is renamed to carry the time, in nanoseconds,
 // as Consul's are. It is not safe for concurrent use; a slog handler writes one record at a time.
+//
+// The libraries for this count in whole megabytes, name old files otherwise, and cannot keep none.
 type File struct {
 	path     string
 	rotation Rotation

@@ -567,7 +567,7 @@ type LinkUp struct {
 	// The leases are all that the agent has.
 	Complete bool `protobuf:"varint,4,opt,name=complete,proto3" json:"complete,omitempty"`
 	// The next message may come this much later than a second after this one.
-	Slack int64 `protobuf:"varint,5,opt,name=slack,proto3" json:"slack,omitempty"`
+	LoadAllowance int64 `protobuf:"varint,5,opt,name=load_allowance,json=loadAllowance,proto3" json:"load_allowance,omitempty"`
 	// Unset from an agent of a release that has no node_ttl.
 	Node          *NodeLease `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -632,9 +632,9 @@ func (x *LinkUp) GetComplete() bool {
 	return false
 }
 
-func (x *LinkUp) GetSlack() int64 {
+func (x *LinkUp) GetLoadAllowance() int64 {
 	if x != nil {
-		return x.Slack
+		return x.LoadAllowance
 	}
 	return 0
 }
@@ -646,14 +646,14 @@ func (x *LinkUp) GetNode() *NodeLease {
 	return nil
 }
 
-// LinkDown answers every LinkUp, and is also sent when its news changes.
+// LinkDown answers every LinkUp, and is also sent when the status changes.
 type LinkDown struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Clock int64                  `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
 	// Unset if nothing changed.
-	News *ClusterStatus `protobuf:"bytes,2,opt,name=news,proto3" json:"news,omitempty"`
-	// The slack that the server offers: a large cluster's idle agents need not all speak every second.
-	Slack int64 `protobuf:"varint,3,opt,name=slack,proto3" json:"slack,omitempty"`
+	Status *ClusterStatus `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	// The load allowance that the server offers: a large cluster's idle agents need not all speak every second.
+	LoadAllowance int64 `protobuf:"varint,3,opt,name=load_allowance,json=loadAllowance,proto3" json:"load_allowance,omitempty"`
 	// The server's copy of the agent's inventory does not have the digest that came with the lease.
 	WantsInventory bool `protobuf:"varint,4,opt,name=wants_inventory,json=wantsInventory,proto3" json:"wants_inventory,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -697,16 +697,16 @@ func (x *LinkDown) GetClock() int64 {
 	return 0
 }
 
-func (x *LinkDown) GetNews() *ClusterStatus {
+func (x *LinkDown) GetStatus() *ClusterStatus {
 	if x != nil {
-		return x.News
+		return x.Status
 	}
 	return nil
 }
 
-func (x *LinkDown) GetSlack() int64 {
+func (x *LinkDown) GetLoadAllowance() int64 {
 	if x != nil {
-		return x.Slack
+		return x.LoadAllowance
 	}
 	return 0
 }
@@ -892,7 +892,7 @@ func (x *ClusterStatus) GetAclsDenyByDefault() bool {
 	return false
 }
 
-// ACLChanges are the tokens, policies and roles that have changed since the link's last news, by the hashes of their IDs.
+// ACLChanges are the tokens, policies and roles that have changed since the link's last status, by the hashes of their IDs.
 type ACLChanges struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Records       []uint64               `protobuf:"fixed64,1,rep,packed,name=records,proto3" json:"records,omitempty"`
@@ -2812,7 +2812,7 @@ type Pong struct {
 	LastContact int64 `protobuf:"varint,3,opt,name=last_contact,json=lastContact,proto3" json:"last_contact,omitempty"`
 	// Whether the server belongs to a Raft cluster.
 	Bootstrapped bool `protobuf:"varint,4,opt,name=bootstrapped,proto3" json:"bootstrapped,omitempty"`
-	// The index of the server's catalog if it is the leader and has taken office, and otherwise 0.
+	// The index of the server's catalog if it is the leader and has begun its term, and otherwise 0.
 	LeadingAt uint64 `protobuf:"varint,5,opt,name=leading_at,json=leadingAt,proto3" json:"leading_at,omitempty"`
 	// The highest feature level that the server's release understands.
 	MaxLevel uint32 `protobuf:"varint,6,opt,name=max_level,json=maxLevel,proto3" json:"max_level,omitempty"`
@@ -3194,20 +3194,20 @@ const file_rpc_proto_rawDesc = "" +
 	"\x06status\x18\x04 \x01(\x0e2\x0e.muster.StatusR\x06status\x12\x1d\n" +
 	"\n" +
 	"service_id\x18\x05 \x01(\tR\tserviceId\x12 \n" +
-	"\vmaintenance\x18\x06 \x01(\bR\vmaintenance\"\xd5\x01\n" +
+	"\vmaintenance\x18\x06 \x01(\bR\vmaintenance\"\xe6\x01\n" +
 	"\x06LinkUp\x122\n" +
 	"\n" +
 	"credential\x18\x01 \x01(\v2\x12.muster.CredentialR\n" +
 	"credential\x12\x17\n" +
 	"\asent_at\x18\x02 \x01(\x03R\x06sentAt\x12%\n" +
 	"\x06leases\x18\x03 \x03(\v2\r.muster.LeaseR\x06leases\x12\x1a\n" +
-	"\bcomplete\x18\x04 \x01(\bR\bcomplete\x12\x14\n" +
-	"\x05slack\x18\x05 \x01(\x03R\x05slack\x12%\n" +
-	"\x04node\x18\x06 \x01(\v2\x11.muster.NodeLeaseR\x04node\"\x8a\x01\n" +
+	"\bcomplete\x18\x04 \x01(\bR\bcomplete\x12%\n" +
+	"\x0eload_allowance\x18\x05 \x01(\x03R\rloadAllowance\x12%\n" +
+	"\x04node\x18\x06 \x01(\v2\x11.muster.NodeLeaseR\x04node\"\x9f\x01\n" +
 	"\bLinkDown\x12\x14\n" +
-	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12)\n" +
-	"\x04news\x18\x02 \x01(\v2\x15.muster.ClusterStatusR\x04news\x12\x14\n" +
-	"\x05slack\x18\x03 \x01(\x03R\x05slack\x12'\n" +
+	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12-\n" +
+	"\x06status\x18\x02 \x01(\v2\x15.muster.ClusterStatusR\x06status\x12%\n" +
+	"\x0eload_allowance\x18\x03 \x01(\x03R\rloadAllowance\x12'\n" +
 	"\x0fwants_inventory\x18\x04 \x01(\bR\x0ewantsInventory\"\xad\x04\n" +
 	"\rClusterStatus\x12$\n" +
 	"\x06server\x18\x01 \x01(\v2\f.muster.PeerR\x06server\x12\x12\n" +
@@ -3561,7 +3561,7 @@ var file_rpc_proto_depIdxs = []int32{
 	3,  // 4: muster.LinkUp.credential:type_name -> muster.Credential
 	4,  // 5: muster.LinkUp.leases:type_name -> muster.Lease
 	5,  // 6: muster.LinkUp.node:type_name -> muster.NodeLease
-	9,  // 7: muster.LinkDown.news:type_name -> muster.ClusterStatus
+	9,  // 7: muster.LinkDown.status:type_name -> muster.ClusterStatus
 	11, // 8: muster.ClusterStatus.server:type_name -> muster.Peer
 	11, // 9: muster.ClusterStatus.servers:type_name -> muster.Peer
 	46, // 10: muster.ClusterStatus.drains:type_name -> muster.Drain

@@ -46,9 +46,9 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 type RegistryClient interface {
-	// Link carries an agent's leases up and the cluster's news down.
+	// Link carries an agent's leases up and the cluster's status down.
 	Link(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[LinkUp, LinkDown], error)
-	// Sync applies a batch. Empty replies come every 100 ms until the one with the result.
+	// Sync applies a batch. Empty replies come every 100 to 500 ms until the one with the result.
 	Sync(ctx context.Context, in *Batch, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SyncReply], error)
 	Compare(ctx context.Context, in *Digest, opts ...grpc.CallOption) (*Comparison, error)
 	Fetch(ctx context.Context, in *Query, opts ...grpc.CallOption) (*Answer, error)
@@ -285,9 +285,9 @@ func (c *registryClient) GiveSecret(ctx context.Context, in *ServerSecret, opts 
 // All implementations must embed UnimplementedRegistryServer
 // for forward compatibility.
 type RegistryServer interface {
-	// Link carries an agent's leases up and the cluster's news down.
+	// Link carries an agent's leases up and the cluster's status down.
 	Link(grpc.BidiStreamingServer[LinkUp, LinkDown]) error
-	// Sync applies a batch. Empty replies come every 100 ms until the one with the result.
+	// Sync applies a batch. Empty replies come every 100 to 500 ms until the one with the result.
 	Sync(*Batch, grpc.ServerStreamingServer[SyncReply]) error
 	Compare(context.Context, *Digest) (*Comparison, error)
 	Fetch(context.Context, *Query) (*Answer, error)

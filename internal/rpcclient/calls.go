@@ -34,7 +34,8 @@ func (l *Link) SendBatch(ctx context.Context, batch *pb.Batch, progress func()) 
 	stream, err := l.Sync(ctx, batch)
 	for err == nil {
 		var reply *pb.SyncReply
-		if reply, err = stream.Recv(); reply.GetResult() != nil {
+		reply, err = stream.Recv()
+		if reply.GetResult() != nil {
 			return reply.Result, nil
 		} else if err == nil {
 			progress()

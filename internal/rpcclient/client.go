@@ -36,9 +36,9 @@ type Client struct {
 
 	// Set by Run, before there is any link.
 	credential *pb.Credential
-	onStatus   func(old, news *pb.ClusterStatus)
+	onStatus   func(old, status *pb.ClusterStatus)
 
-	changed    wake.All // a link came or went, or has news
+	changed    wake.All // a link came or went, or has a new status
 	wakeDialer wake.One
 	admitted   atomic.Int32 // the connections that a server has let in
 
@@ -63,8 +63,8 @@ func New(clock clock.Clock, dialer Dialer, nodeTTL time.Duration, logger *slog.L
 }
 
 // Run keeps a link to every known server until ctx ends. It calls onStatus, which must not block,
-// whenever a link's news changes; old is nil for a new link.
-func (c *Client) Run(ctx context.Context, credential *pb.Credential, onStatus func(old, news *pb.ClusterStatus)) {
+// whenever a link's status changes; old is nil for a new link.
+func (c *Client) Run(ctx context.Context, credential *pb.Credential, onStatus func(old, status *pb.ClusterStatus)) {
 	c.credential, c.onStatus = credential, onStatus
 	var keepers sync.WaitGroup
 	defer keepers.Wait()
@@ -88,18 +88,18 @@ func (c *Client) Run(ctx context.Context, credential *pb.Credential, onStatus fu
 	}
 }
 
-// ACLsChanged reports whether a link's news means that some token's rights may have changed.
-func ACLsChanged(old, news *pb.ClusterStatus) bool {
-	return news.Ready && (old.GetAclIndex() != news.AclIndex || !sameACLSystem(old, news))
+// ACLsChanged reports whether a link's status means that some token's rights may have changed.
+func ACLsChanged(old, status *pb.ClusterStatus) bool {
+	return status.Ready && (old.GetAclIndex() != status.AclIndex || !sameACLSystem(old, status))
 }
 
-// ChangedACLRecords lists the tokens, policies and roles that a link's news is about. With all, anything may have changed.
-func ChangedACLRecords(old, news *pb.ClusterStatus) (records []uint64, all bool) {
-	return news.AclChanges.GetRecords(), news.AclChanges == nil || !sameACLSystem(old, news)
+// ChangedACLRecords lists the tokens, policies and roles that a link's status is about. With all, anything may have changed.
+func ChangedACLRecords(old, status *pb.ClusterStatus) (records []uint64, all bool) {
+	return status.AclChanges.GetRecords(), status.AclChanges == nil || !sameACLSystem(old, status)
 }
 
-func sameACLSystem(old, news *pb.ClusterStatus) bool {
-	return old.GetEpoch() == news.Epoch && old.GetAclsEnabled() == news.AclsEnabled && old.GetAclsDenyByDefault() == news.AclsDenyByDefault
+func sameACLSystem(old, status *pb.ClusterStatus) bool {
+	return old.GetEpoch() == status.Epoch && old.GetAclsEnabled() == status.AclsEnabled && old.GetAclsDenyByDefault() == status.AclsDenyByDefault
 }
 
 // SetServers gives the RPC addresses of the servers that gossip knows. Linked servers name the rest.
@@ -170,7 +170,7 @@ func (c *Client) Vouch(until time.Duration) {
 	c.issuer.Vouch(c.clock.Now(), until)
 }
 
-// Changed is closed when next a link opens, closes or has news.
+// Changed is closed when next a link opens, closes or has a new status.
 func (c *Client) Changed() <-chan struct{} { return c.changed.Next() }
 
 // Links lists the open links, with the best server to ask first: one that answers, has caught up, and leads or has a leader.
@@ -184,9 +184,9 @@ func (c *Client) Links() []*Link {
 			return 4
 		case l.Server.Id == leader:
 			return 0
-		case !l.news.Ready:
+		case !l.status.Ready:
 			return 3
-		case l.news.Leader == "":
+		case l.status.Leader == "":
 			return 2
 		default:
 			return 1
@@ -228,18 +228,18 @@ func (c *Client) newestLocked() (newest *pb.ClusterStatus) {
 		if !l.suspectLocked(now) {
 			weight += 4
 		}
-		if l.news.Leader != "" {
+		if l.status.Leader != "" {
 			weight += 2
 		}
-		if l.news.Leader == l.Server.Id {
+		if l.status.Leader == l.Server.Id {
 			weight++
 		}
 		return weight
 	}
 	var best *Link
 	for l := range c.links {
-		if best == nil || cmp.Or(cmp.Compare(l.news.Term, best.news.Term), cmp.Compare(weight(l), weight(best))) > 0 {
-			best, newest = l, l.news
+		if best == nil || cmp.Or(cmp.Compare(l.status.Term, best.status.Term), cmp.Compare(weight(l), weight(best))) > 0 {
+			best, newest = l, l.status
 		}
 	}
 	return newest

@@ -89,7 +89,8 @@ func (c *Client) supervise(ctx context.Context, l *Link, heard <-chan struct{}) 
 		case <-silence.C:
 			// A server that is only busy with a large answer acknowledges this, and is left alone.
 			quiet := l.Suspect()
-			if l.doubt(quiet); quiet && len(c.Links()) > 1 {
+			l.doubt(quiet)
+			if quiet && len(c.Links()) > 1 {
 				return errMissedTick
 			}
 			silence.Reset(suspectAfter + retryAfter)

@@ -17,7 +17,7 @@ const (
 	// betterAnswerWait is how long a second-best answer waits for a better one.
 	betterAnswerWait = 100 * time.Millisecond
 	// retryAfter is the rest that a server gets after it failed a call. It doubles up to maxRest or, while there is no
-	// leader, up to maxLeaderlessRest: news of one ends the rest, and every agent's retries would slow its election.
+	// leader, up to maxLeaderlessRest: word of one ends the rest, and every agent's retries would slow its election.
 	retryAfter                 = 50 * time.Millisecond
 	maxRest, maxLeaderlessRest = 400 * time.Millisecond, 2 * time.Second
 )
@@ -69,7 +69,7 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 	defer timer.Stop()
 	changed := c.Changed()
 	rest := retryAfter
-	if news := c.Status(); news != nil && !working(news) {
+	if status := c.Status(); status != nil && !working(status) {
 		rest = maxRest
 	}
 	for wantOneMore := true; ; {
@@ -83,7 +83,8 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 					c.countHedge()
 				}
 				ask(l)
-				if wantOneMore, silence = false, l.hedgeAfter(); fallback == nil {
+				wantOneMore, silence = false, l.hedgeAfter()
+				if fallback == nil {
 					timer.Reset(silence)
 				}
 			}
@@ -117,7 +118,8 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 					delete(asked, l)
 				}
 			}
-			if wantOneMore, rest = true, min(2*rest, maxLeaderlessRest); working(c.Status()) {
+			wantOneMore, rest = true, min(2*rest, maxLeaderlessRest)
+			if working(c.Status()) {
 				rest = min(rest, maxRest)
 			}
 			timer.Reset(max(silence, rest))
@@ -143,7 +145,7 @@ func (l *Link) hedgeAfter() time.Duration {
 }
 
 // working reports whether a server has caught up and has a leader.
-func working(news *pb.ClusterStatus) bool { return news.GetReady() && news.Leader != "" }
+func working(status *pb.ClusterStatus) bool { return status.GetReady() && status.Leader != "" }
 
 func (c *Client) countHedge() {
 	c.mu.Lock()
@@ -154,10 +156,10 @@ func (c *Client) countHedge() {
 // Unavailable explains, as an errkind.ErrUnavailable, why a call has had no answer. lastErr may be nil.
 func (c *Client) Unavailable(lastErr error) error {
 	var why string
-	switch news := c.Status(); {
-	case news == nil:
+	switch status := c.Status(); {
+	case status == nil:
 		why = "this agent can reach no server"
-	case news.Leader == "":
+	case status.Leader == "":
 		why = "No cluster leader: the servers have no quorum, or are electing one" // scripts look for the opening
 	case lastErr != nil:
 		why = "no server answered in time; the last error was from " + lastErr.Error()

@@ -27,7 +27,7 @@ func linkedTo(names ...string) *Client {
 	c := New(clock.New(), rpc.Dialer{}, lease.DefaultNodeTTL, slog.New(slog.DiscardHandler))
 	for i, name := range names {
 		l := &Link{client: c, Server: &pb.Peer{Id: name, Name: name}, order: uint64(i), wakeSender: wake.NewOne()}
-		l.news, c.links[l] = &pb.ClusterStatus{Ready: true, Leader: names[0]}, struct{}{}
+		l.status, c.links[l] = &pb.ClusterStatus{Ready: true, Leader: names[0]}, struct{}{}
 		l.outbox = c.issuer.Open(c.clock.Now(), 0, func() {})
 	}
 	return c
@@ -105,7 +105,7 @@ func TestCallRestsWhileThereIsNoLeaderAndGoesOnAtTheNewsOfOne(t *testing.T) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			for l := range c.links {
-				l.news = &pb.ClusterStatus{Ready: true, Leader: leader}
+				l.status = &pb.ClusterStatus{Ready: true, Leader: leader}
 			}
 			c.changed.Wake()
 		}
@@ -132,7 +132,7 @@ func TestLargeClusterHedgesLaterAndSparesServersThatAreCatchingUp(t *testing.T) 
 		c := linkedTo("a", "b", "c")
 		links := c.Links()
 		links[0].outbox.Relax(pacing.AllowanceFor(2000))
-		links[1].news.Ready, links[2].missedTick = false, true
+		links[1].status.Ready, links[2].missedTick = false, true
 		started := time.Now()
 		got, err := hedged[string]{canWait: true, call: func(ctx context.Context, l *Link, progress func()) (string, error) {
 			return map[string]behaviour{"a": hangs, "b": answers("b"), "c": answers("c")}[l.Server.Name](ctx, progress)

@@ -47,7 +47,7 @@ type Link struct {
 	watchdog   *time.Timer
 
 	// Guarded by client.mu.
-	news        *pb.ClusterStatus
+	status      *pb.ClusterStatus
 	outbox      *lease.Outbox
 	heard       time.Duration
 	owedSince   time.Duration // when the oldest unacknowledged message left, or 0
@@ -62,14 +62,16 @@ func (c *Client) keep(ctx context.Context, address string) {
 	var complained time.Time
 	for patience := silenceLimit; wake.Wait(ctx, nil, pause/2+rand.N(pause/2+1)); {
 		opened, err := c.link(ctx, address, patience)
-		if patience = min(2*patience, maxSilence); !errors.Is(err, errSilent) {
+		patience = min(2*patience, maxSilence)
+		if !errors.Is(err, errSilent) {
 			patience = silenceLimit
 		}
 		limit := calmRedial
 		if !c.Connected() {
 			limit = urgentRedial
 		}
-		if pause = min(2*pause+20*time.Millisecond, limit); opened {
+		pause = min(2*pause+20*time.Millisecond, limit)
+		if opened {
 			pause = 20 * time.Millisecond
 		}
 		if ctx.Err() == nil && (opened || time.Since(complained) > complainEvery) {
@@ -91,7 +93,8 @@ func (c *Client) link(ctx context.Context, address string, patience time.Duratio
 	l.watchdog = time.AfterFunc(patience, func() { cancel(errSilent) })
 	defer l.watchdog.Stop()
 	defer func() {
-		if err = rpc.Decode(err); errors.Is(context.Cause(ctx), errSilent) {
+		err = rpc.Decode(err)
+		if errors.Is(context.Cause(ctx), errSilent) {
 			err = errSilent
 		}
 	}()
@@ -159,7 +162,7 @@ func (l *Link) greet(ctx context.Context) (pb.Registry_LinkClient, *pb.LinkDown,
 	switch {
 	case err != nil:
 		return nil, nil, err
-	case hello.GetNews().GetServer() == nil:
+	case hello.GetStatus().GetServer() == nil:
 		return nil, nil, errors.New("it did not say which server it is")
 	}
 	return stream, hello, sendErr
@@ -169,9 +172,9 @@ func (l *Link) open(hello *pb.LinkDown) {
 	c := l.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l.Server = hello.News.Server
+	l.Server = hello.Status.Server
 	l.outbox = c.issuer.Open(c.clock.Now(), time.Duration(hello.Clock), l.wakeSender.Wake)
-	c.issuer.Outrank(c.clock.Now(), hello.News.HighestVersion)
+	c.issuer.Outrank(c.clock.Now(), hello.Status.HighestVersion)
 }
 
 func (l *Link) close() {
@@ -211,7 +214,8 @@ func (l *Link) next() (*pb.LinkUp, time.Duration) {
 	if wait := l.outbox.Due() - now; wait > 0 && !l.wantsAnswer {
 		return nil, wait
 	}
-	if l.wantsAnswer = false; l.owedSince == 0 {
+	l.wantsAnswer = false
+	if l.owedSince == 0 {
 		l.owedSince = now
 		l.watchdog.Reset(min(max(4*l.roundTrip, l.outbox.Allowance().Extend(silenceLimit)), maxSilence))
 	}
@@ -221,7 +225,7 @@ func (l *Link) next() (*pb.LinkUp, time.Duration) {
 func (l *Link) receive(down *pb.LinkDown) {
 	c := l.client
 	c.mu.Lock()
-	now, old := c.clock.Now(), l.news
+	now, old := c.clock.Now(), l.status
 	l.watchdog.Stop()
 	recovered := l.suspectLocked(now)
 	if l.owedSince != 0 {
@@ -230,16 +234,17 @@ func (l *Link) receive(down *pb.LinkDown) {
 	l.heard, l.owedSince, l.missedTick = now, 0, false
 	c.lastName, c.lastTime = l.Server.Name, time.Now()
 	c.issuer.Observe(now, l.outbox, time.Duration(down.Clock))
-	l.outbox.Relax(pacing.Received(down.Slack))
+	l.outbox.Relax(pacing.Received(down.LoadAllowance))
 	if down.WantsInventory {
 		l.outbox.SendInventory(now)
 		l.wakeSender.Wake()
 	}
-	if down.News != nil {
-		l.news, c.links[l] = down.News, struct{}{}
-		c.issuer.Outrank(now, down.News.HighestVersion)
+	if down.Status != nil {
+		l.status, c.links[l] = down.Status, struct{}{}
+		c.issuer.Outrank(now, down.Status.HighestVersion)
 		newest := c.newestLocked()
-		if c.told = newest.Servers; newest.Leader != "" && newest.Leader != c.leader {
+		c.told = newest.Servers
+		if newest.Leader != "" && newest.Leader != c.leader {
 			if c.leader != "" {
 				c.stats.LeaderChanges++
 			}
@@ -249,10 +254,10 @@ func (l *Link) receive(down *pb.LinkDown) {
 	}
 	c.mu.Unlock()
 
-	if down.News != nil {
-		c.onStatus(old, down.News)
+	if down.Status != nil {
+		c.onStatus(old, down.Status)
 	}
-	if down.News != nil || recovered {
+	if down.Status != nil || recovered {
 		c.changed.Wake()
 	}
 }
@@ -271,7 +276,7 @@ func (l *Link) Address() string { return l.address }
 func (l *Link) Status() *pb.ClusterStatus {
 	l.client.mu.Lock()
 	defer l.client.mu.Unlock()
-	return l.news
+	return l.status
 }
 
 // Suspect reports whether the server has lately failed to answer in time.
@@ -285,7 +290,8 @@ func (l *Link) Suspect() bool {
 func (l *Link) doubt(missedTick bool) {
 	l.client.mu.Lock()
 	defer l.client.mu.Unlock()
-	if l.missedTick = l.missedTick || missedTick; l.owedSince == 0 {
+	l.missedTick = l.missedTick || missedTick
+	if l.owedSince == 0 {
 		l.wantsAnswer = true
 		l.wakeSender.Wake()
 	}

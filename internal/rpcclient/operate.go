@@ -62,7 +62,8 @@ func (c *Client) SaveSnapshot(ctx context.Context, request *pb.SnapshotRequest) 
 	if err == nil {
 		first, err = stream.Recv()
 	}
-	if err = rpc.Decode(err); err != nil && !rpc.Final(err) {
+	err = rpc.Decode(err)
+	if err != nil && !rpc.Final(err) {
 		err = c.Unavailable(fmt.Errorf("%s: %w", l.Server.Name, err))
 	}
 	if err != nil {
@@ -101,7 +102,8 @@ func upload(stream pb.Registry_RestoreSnapshotClient, server, token string, arch
 		return notRestored(err)
 	}
 	_, err = stream.CloseAndRecv()
-	switch err = rpc.Decode(err); {
+	err = rpc.Decode(err)
+	switch {
 	case err == nil:
 		return nil
 	case rpc.Final(err):

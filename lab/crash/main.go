@@ -92,7 +92,8 @@ func (t *trial) writeAndKill(ctx context.Context) error {
 	writing.Wait()
 	t.kills, t.acknowledged = t.kills+1, 0
 	for n, w := range t.writers {
-		if t.acknowledged += w.saved; api.StatusCode(failures[n]) != 0 {
+		t.acknowledged += w.saved
+		if api.StatusCode(failures[n]) != 0 {
 			return fmt.Errorf("a write was refused: %w", failures[n])
 		}
 	}
@@ -139,7 +140,8 @@ func (t *trial) compareCatalog(ctx context.Context) error {
 	shown := instances(node.Services, checks)
 	for id, p := range t.ledger {
 		i := shown[id]
-		if i.Output = p.acknowledged.Output; i != p.acknowledged {
+		i.Output = p.acknowledged.Output
+		if i != p.acknowledged {
 			return fmt.Errorf("the catalog has %s as %+v, not %+v", id, i, p.acknowledged)
 		}
 	}

@@ -64,7 +64,8 @@ func (h *harness) rejoin(ctx context.Context, n *node) error {
 
 func (c *cluster) awaitLeader(ctx context.Context) (leader *node, err error) {
 	err = rig.Await(ctx, "a leader", c.patience, func(ctx context.Context) error {
-		if leader, _ = c.leader(ctx); leader == nil {
+		leader, _ = c.leader(ctx)
+		if leader == nil {
 			return errors.Join(errors.New("no server leads"), sleep(ctx, sampleEvery))
 		}
 		return nil

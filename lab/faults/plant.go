@@ -117,7 +117,8 @@ func hunt(ctx context.Context, out io.Writer, dir, name string, s settings) erro
 	if err != nil {
 		return err
 	}
-	if s.checks = []string{p.check[:1]}; len(s.only) == 0 {
+	s.checks = []string{p.check[:1]}
+	if len(s.only) == 0 {
 		s.only = p.faults
 	}
 	found, err := run(ctx, out, dir, binary, s)

@@ -32,7 +32,8 @@ func (w *workload) watch(ctx context.Context, n *node) {
 		read, err := w.read(ctx, n, history.Watch, index)
 		switch {
 		case err == nil:
-			if w.record.read(read); read.Index != index {
+			w.record.read(read)
+			if read.Index != index {
 				index = read.Index
 				w.record.watch(n.Name, read.Listing)
 			}

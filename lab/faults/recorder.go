@@ -68,7 +68,8 @@ func (r *recorder) noteStalls(ctx context.Context) {
 
 func (r *recorder) tickLocked() {
 	gap := history.Span{From: r.lastTick + tickEvery, To: r.now()}
-	if r.lastTick = gap.To; gap.To-gap.From > stallAfter {
+	r.lastTick = gap.To
+	if gap.To-gap.From > stallAfter {
 		r.history.Stalls = append(r.history.Stalls, gap)
 		r.stalled += gap.To - gap.From
 	}

@@ -63,7 +63,8 @@ func (c *cluster) sample(ctx context.Context) history.Sample {
 }
 
 func (c *cluster) fill(ctx context.Context, s *history.Sample) (err error) {
-	if _, s.Term = c.leader(ctx); s.Term == 0 {
+	_, s.Term = c.leader(ctx)
+	if s.Term == 0 {
 		return errors.New("no server leads")
 	}
 	for _, n := range c.servers() {
@@ -87,7 +88,8 @@ func (c *cluster) leader(ctx context.Context) (leader *node, term uint64) {
 	for _, n := range c.servers() {
 		asking, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 		pong, err := pb.NewRegistryClient(n.rpc).Ping(asking, &pb.PingRequest{})
-		if cancel(); err == nil && pong.LeadingAt > 0 && pong.Term > term {
+		cancel()
+		if err == nil && pong.LeadingAt > 0 && pong.Term > term {
 			leader, term = n, pong.Term
 		}
 	}

@@ -40,9 +40,11 @@ func (a *activity) repeat(ctx context.Context) error {
 		roundCtx, cancel := context.WithTimeout(ctx, time.Minute)
 		err := a.round(roundCtx, a.rounds)
 		cancel()
-		if a.rounds++; err != nil && ctx.Err() == nil {
+		a.rounds++
+		if err != nil && ctx.Err() == nil {
 			slog.Warn("a round failed", "activity", a.name, "error", err)
-			if a.failed++; a.failed > 2+a.rounds/100 {
+			a.failed++
+			if a.failed > 2+a.rounds/100 {
 				return fmt.Errorf("%s: %d of %d rounds failed: %w", a.name, a.failed, a.rounds, err)
 			}
 		}

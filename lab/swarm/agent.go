@@ -130,8 +130,9 @@ func (a *agent) inSync(since time.Time) bool {
 func (a *agent) beat() (err error) {
 	for _, i := range a.instances {
 		i.mu.Lock()
-		err = cmp.Or(err, i.beatLocked())
+		beatErr := i.beatLocked()
 		i.mu.Unlock()
+		err = cmp.Or(err, beatErr)
 	}
 	return err
 }

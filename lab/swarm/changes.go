@@ -102,7 +102,8 @@ func (s *swarm) watch(ctx context.Context, service string) {
 	}
 	for index := "0"; ctx.Err() == nil; {
 		var err error
-		if index, err = poll(index); err != nil && wake.Wait(ctx, nil, 100*time.Millisecond) {
+		index, err = poll(index)
+		if err != nil && wake.Wait(ctx, nil, 100*time.Millisecond) {
 			s.logger.Debug("a watch failed", "service", service, "error", err)
 		}
 	}

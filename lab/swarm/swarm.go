@@ -117,7 +117,8 @@ func (s *swarm) boot(ctx context.Context) error {
 			return err
 		}
 		s.instances = append(s.instances, a.instances...)
-		if booted[n].Store(a); n >= bootAtOnce {
+		booted[n].Store(a)
+		if n >= bootAtOnce {
 			if err := s.awaitSync(ctx, s.agents[n-bootAtOnce:][:1], started); err != nil {
 				return err
 			}

@@ -156,7 +156,8 @@ func (s *swarm) killAgents(ctx context.Context) error {
 	var late []time.Duration
 	err := rig.Await(ctx, "the expiries", 30*time.Second, func(context.Context) error {
 		var missing int
-		if late, missing = s.ledger.lateness(s.serverNames()); missing > 0 {
+		late, missing = s.ledger.lateness(s.serverNames())
+		if missing > 0 {
 			return fmt.Errorf("%d are missing", missing)
 		}
 		return nil
@@ -224,7 +225,8 @@ func loggedBatches(server *rig.Node) (batches []uint64, err error) {
 	for index := first; index <= last && err == nil; index++ {
 		var entry raft.Log
 		var command pb.Command
-		if err = store.GetLog(index, &entry); err == nil && entry.Type == raft.LogCommand {
+		err = store.GetLog(index, &entry)
+		if err == nil && entry.Type == raft.LogCommand {
 			err = raftstore.Format.Open(nil, entry.Data, &command)
 		}
 		if batch := command.GetSync(); batch != nil {

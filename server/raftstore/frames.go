@@ -58,7 +58,8 @@ func (f *frames) next() (*pb.SnapshotRecord, error) {
 	if err == nil && size > maxFrameBytes {
 		err = fmt.Errorf("a frame claims to be %d bytes long", size)
 	}
-	if f.frame.Reset(); err == nil {
+	f.frame.Reset()
+	if err == nil {
 		_, err = io.CopyN(&f.frame, f.from, int64(size))
 	}
 	if err != nil {

@@ -134,7 +134,8 @@ func (s *Store) trimBehind(covered uint64, maxBytes int) error {
 		} else if err != nil {
 			return fmt.Errorf("read entry %d: %w", index, err)
 		}
-		if maxBytes -= len(entry.Data); maxBytes < 0 {
+		maxBytes -= len(entry.Data)
+		if maxBytes < 0 {
 			return s.DeleteRange(0, index)
 		}
 	}

@@ -41,7 +41,8 @@ func loadKeyring(c *config.Config, dataDir string, settings *serf.Config, logger
 	case keys == nil && key == nil:
 		return nil
 	case keys == nil:
-		if keys = [][]byte{key}; settings.KeyringFile != "" {
+		keys = [][]byte{key}
+		if settings.KeyringFile != "" {
 			if err := errors.Join(saveKeyring(path+spareSuffix, keys), saveKeyring(path, keys)); err != nil {
 				return fmt.Errorf("save the gossip key: %w", err)
 			}

@@ -20,8 +20,8 @@ func TestOnlyALargePoolSparesAServerThatKnowsTheAgent(t *testing.T) {
 		{"", pacing.ManyAgents, true},
 		{"192.0.2.8:8301", pacing.ManyAgents, true},
 	} {
-		news := &pb.ClusterStatus{Server: &pb.Peer{GossipAddress: "192.0.2.1:8301"}, GossipedAt: c.gossipedAt}
-		if got := needsJoining(news, self, c.poolSize); got != c.want {
+		status := &pb.ClusterStatus{Server: &pb.Peer{GossipAddress: "192.0.2.1:8301"}, GossipedAt: c.gossipedAt}
+		if got := needsJoining(status, self, c.poolSize); got != c.want {
 			t.Errorf("among %d members, with the agent known at %q: got %v, want %v", c.poolSize, c.gossipedAt, got, c.want)
 		}
 	}

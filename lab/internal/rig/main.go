@@ -15,7 +15,8 @@ import (
 // directory and a built Muster. If run fails, it keeps the directory with the nodes' logs, and exits with 1.
 func Main(run func(ctx context.Context, dir, binary string) error) {
 	binary := flag.String("binary", "", "the muster to run, in place of one built from this tree")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		exit(fmt.Errorf("%q is not a flag; see -help", flag.Arg(0)))
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -28,7 +29,8 @@ func Main(run func(ctx context.Context, dir, binary string) error) {
 			err = fmt.Errorf("%w\nThe nodes' data and logs are in %s", err, dir)
 		}
 	}
-	if stop(); err == nil {
+	stop()
+	if err == nil {
 		err = os.RemoveAll(dir)
 	}
 	if err != nil {

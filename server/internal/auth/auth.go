@@ -4,10 +4,10 @@ package auth
 import (
 	"cmp"
 	"errors"
-	"maps"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"google.golang.org/protobuf/proto"
 
@@ -51,14 +51,14 @@ type Authenticator struct {
 	datacenter string
 	settings   atomic.Pointer[Settings]
 
-	mu       sync.Mutex
-	bySecret map[string]*Caller
-	swept    version
+	bySecret *lru.Cache[string, *Caller]
+	swept    version // belongs to Sweep
 }
 
 // New returns the Authenticator of a server in a datacenter.
 func New(datacenter string, settings Settings) *Authenticator {
-	a := &Authenticator{datacenter: datacenter, bySecret: map[string]*Caller{}}
+	bySecret, _ := lru.New[string, *Caller](maxCachedCallers) // it fails only for a size below 1
+	a := &Authenticator{datacenter: datacenter, bySecret: bySecret}
 	a.Set(settings)
 	return a
 }
@@ -96,7 +96,7 @@ func (a *Authenticator) Authenticate(state *catalog.State, secret string) (*Call
 		return nil, acl.ErrNotFound
 	}
 	current := version{state.Epoch, state.ACLIndex, settings.DefaultAllow}
-	cached := a.cached(secret)
+	cached, _ := a.bySecret.Get(secret)
 	if cached != nil && cached.version == current {
 		return cached, nil
 	}
@@ -114,7 +114,7 @@ func (a *Authenticator) Authenticate(state *catalog.State, secret string) (*Call
 			return nil, err
 		}
 	}
-	a.remember(secret, who)
+	a.bySecret.Add(secret, who)
 	return who, nil
 }
 
@@ -127,31 +127,18 @@ func (a *Authenticator) Require(state *catalog.State, secret string, resource ac
 	return who, who.Require(resource, name, access)
 }
 
-func (a *Authenticator) cached(secret string) *Caller {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.bySecret[secret]
-}
-
-func (a *Authenticator) remember(secret string, who *Caller) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if len(a.bySecret) >= maxCachedCallers {
-		a.bySecret = map[string]*Caller{}
-	}
-	a.bySecret[secret] = who
-}
-
-// Sweep forgets the tokens that are gone. Call it every few seconds.
+// Sweep forgets the tokens that are gone. Call it every few seconds, from one goroutine.
 func (a *Authenticator) Sweep(state *catalog.State) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
 	current := version{epoch: state.Epoch, index: state.ACLIndex}
 	if a.swept == current {
 		return
 	}
 	a.swept = current
-	maps.DeleteFunc(a.bySecret, func(secret string, _ *Caller) bool { return LiveToken(state, secret) == nil })
+	for _, secret := range a.bySecret.Keys() {
+		if LiveToken(state, secret) == nil {
+			a.bySecret.Remove(secret)
+		}
+	}
 }
 
 // Resolve tells an agent what a token may do. The reply has no rights if the token does not exist.

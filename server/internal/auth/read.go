@@ -39,15 +39,18 @@ func findACL(state *catalog.State, kind pb.ACLKind, ref *pb.Reference) *pb.ACLRe
 	records, all := &pb.ACLRecords{Index: state.ACLIndex}, ref.Id == "" && ref.Name == ""
 	switch kind {
 	case pb.ACLKind_TOKENS:
-		if records.Tokens = some(state.Token(ref.Id)); all {
+		records.Tokens = some(state.Token(ref.Id))
+		if all {
 			records.Tokens = slices.Collect(state.Tokens())
 		}
 	case pb.ACLKind_POLICIES:
-		if records.Policies = some(state.Policy(ref)); all {
+		records.Policies = some(state.Policy(ref))
+		if all {
 			records.Policies = slices.Collect(state.Policies())
 		}
 	case pb.ACLKind_ROLES:
-		if records.Roles = some(state.Role(ref)); all {
+		records.Roles = some(state.Role(ref))
+		if all {
 			records.Roles = slices.Collect(state.Roles())
 		}
 	}

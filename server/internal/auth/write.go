@@ -115,8 +115,10 @@ func preparePolicy(state *catalog.State, policy *pb.Policy, update bool) (uint64
 
 func prepareRole(state *catalog.State, role *pb.Role, update bool) (uint64, error) {
 	old := state.Role(&pb.Reference{Id: role.Id})
-	err := prepareNamed("role", &role.Id, role.Name, role.Description, update, old != nil)
-	return old.GetModifyIndex(), cmp.Or(err, prepareGrants(state, role.Grants))
+	if err := prepareNamed("role", &role.Id, role.Name, role.Description, update, old != nil); err != nil {
+		return 0, err
+	}
+	return old.GetModifyIndex(), prepareGrants(state, role.Grants)
 }
 
 func prepareNamed(kind string, id *string, name, description string, update, exists bool) error {
@@ -153,12 +155,22 @@ func prepareToken(state *catalog.State, token *pb.Token, write *pb.ACLWrite) (re
 	case write.Update:
 		replaces, err = old.ModifyIndex, keepFixedFields(token, old, write)
 	default:
-		err = cmp.Or(setTokenIDs(state, token), setExpiry(token, time.Duration(write.ExpirationTtl)))
+		err = setTokenIDs(state, token)
+		if err == nil {
+			err = setExpiry(token, time.Duration(write.ExpirationTtl))
+		}
 	}
-	if err == nil {
-		token.Roles, err = resolve("role", token.Roles, state.Role)
+	if err != nil {
+		return 0, err
 	}
-	return replaces, cmp.Or(err, validDescription(token.Description), prepareGrants(state, token.Grants))
+	token.Roles, err = resolve("role", token.Roles, state.Role)
+	if err != nil {
+		return 0, err
+	}
+	if err := validDescription(token.Description); err != nil {
+		return 0, err
+	}
+	return replaces, prepareGrants(state, token.Grants)
 }
 
 func keepFixedFields(token, old *pb.Token, write *pb.ACLWrite) error {

@@ -107,7 +107,8 @@ func (f *Feed) livingUntil(now time.Duration) time.Duration {
 func (f *Feed) refresh(now time.Duration) *catalog.State {
 	f.hub.mu.Lock()
 	state, dirty, rebuild := f.hub.State(), f.dirty, f.rebuild
-	if f.rebuild = false; len(dirty) > 0 {
+	f.rebuild = false
+	if len(dirty) > 0 {
 		f.dirty = map[string]struct{}{}
 	} else {
 		dirty = nil
@@ -130,7 +131,8 @@ func (f *Feed) refresh(now time.Duration) *catalog.State {
 			break
 		}
 		was := first.deadline
-		if f.update(source, first.key); first.deadline == was {
+		f.update(source, first.key)
+		if first.deadline == was {
 			break
 		}
 	}
@@ -225,7 +227,8 @@ func (f *Feed) forgetRemoved() {
 	for key, r := range f.rows {
 		if r.removed {
 			f.bySequence.Delete(r)
-			if r.entry, r.removed, r.sequence = nil, false, 0; r.idle() {
+			r.entry, r.removed, r.sequence = nil, false, 0
+			if r.idle() {
 				delete(f.rows, key)
 			}
 		}

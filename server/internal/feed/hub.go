@@ -164,7 +164,8 @@ func (w *Watcher) Open(topic catalog.Topic) (*Feed, error) {
 func (w *Watcher) Close(f *Feed) {
 	w.hub.mu.Lock()
 	defer w.hub.mu.Unlock()
-	if w.open[f]--; w.open[f] == 0 {
+	w.open[f]--
+	if w.open[f] == 0 {
 		delete(w.open, f)
 		delete(w.dirty, f)
 		delete(f.watchers, w)

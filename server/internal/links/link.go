@@ -141,9 +141,9 @@ func (l *link) sendLocked(acknowledged *pb.LinkUp, wantsInventory bool) error {
 		}
 	}
 
-	down := &pb.LinkDown{Slack: int64(l.hub.Allowance()), WantsInventory: wantsInventory}
+	down := &pb.LinkDown{LoadAllowance: int64(l.hub.Allowance()), WantsInventory: wantsInventory}
 	if next != l.sent || !slices.Equal(drains, l.drains) {
-		down.News = next.message(l.sent.cluster, state, drains)
+		down.Status = next.message(l.sent.cluster, state, drains)
 		l.sent, l.drains = next, drains
 	} else if acknowledged == nil {
 		return nil

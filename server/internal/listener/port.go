@@ -3,7 +3,6 @@ package listener
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -109,15 +108,22 @@ func (p *Port) sort(ctx context.Context, raw net.Conn, linked wake.One) error {
 		if requests > 0 {
 			linked.Wake()
 		}
-		if err := cmp.Or(raw.SetDeadline(time.Time{}), p.queue.await(ctx, raw, linked)); err != nil {
+		if err := raw.SetDeadline(time.Time{}); err != nil {
+			return err
+		}
+		if err := p.queue.await(ctx, raw, linked); err != nil {
 			return err
 		}
 		conn, err = p.open(raw)
 	}
-	if err == nil {
-		conn, err = p.secure(ctx, conn)
+	if err != nil {
+		return err
 	}
-	if err := cmp.Or(err, raw.SetDeadline(time.Time{})); err != nil {
+	conn, err = p.secure(ctx, conn)
+	if err != nil {
+		return err
+	}
+	if err := raw.SetDeadline(time.Time{}); err != nil {
 		return err
 	}
 

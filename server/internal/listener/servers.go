@@ -1,7 +1,6 @@
 package listener
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,5 +72,8 @@ func (p *Port) acceptRaft(ctx context.Context, conn *sorted) (net.Conn, error) {
 		return nil, err
 	}
 	proof, err := secret.Answer(conn)
-	return secret.Guard(conn, proof), cmp.Or(err, conn.SetDeadline(time.Time{}))
+	if err != nil {
+		return nil, err
+	}
+	return secret.Guard(conn, proof), conn.SetDeadline(time.Time{})
 }

@@ -87,7 +87,8 @@ func (f *subscriber) change(up *pb.FollowUp) *pb.FollowDown {
 		f.unsubscribe(id)
 	}
 	for id, query := range up.Subscribe {
-		if f.unsubscribe(id); len(f.byID) >= maxSubscriptions {
+		f.unsubscribe(id)
+		if len(f.byID) >= maxSubscriptions {
 			continue // the view will run out, and be fetched instead
 		}
 		topic, err := openTopic(f.watcher, query.GetTopic())
@@ -95,7 +96,8 @@ func (f *subscriber) change(up *pb.FollowUp) *pb.FollowDown {
 			f.service.Logger.Debug("refused a subscription; a fetch will tell the agent why", "error", err)
 			continue
 		}
-		if f.byID[id] = (&subscription{topic, query}); f.byFeed[topic] == nil {
+		f.byID[id] = (&subscription{topic, query})
+		if f.byFeed[topic] == nil {
 			f.byFeed[topic] = map[uint64]struct{}{}
 		}
 		f.byFeed[topic][id] = struct{}{}
@@ -111,7 +113,8 @@ func (f *subscriber) unsubscribe(id uint64) {
 	}
 	f.watcher.Close(sub.feed)
 	delete(f.byID, id)
-	if delete(f.byFeed[sub.feed], id); len(f.byFeed[sub.feed]) == 0 {
+	delete(f.byFeed[sub.feed], id)
+	if len(f.byFeed[sub.feed]) == 0 {
 		delete(f.byFeed, sub.feed)
 	}
 }

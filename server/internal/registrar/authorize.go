@@ -119,7 +119,10 @@ func (a *authorization) authorizeService(item *pb.Item, service *pb.Service) {
 	case old == nil && a.room <= 0:
 		err = fmt.Errorf("the node has more than %d services and checks", catalog.MaxItemsPerNode)
 	default:
-		err = cmp.Or(a.mayWrite(item.Token, service), a.mayWrite(item.Token, cmp.Or(old, service)))
+		err = a.mayWrite(item.Token, service)
+		if err == nil && old != nil {
+			err = a.mayWrite(item.Token, old) // it may have had another name
+		}
 	}
 
 	authorizeChecks := func(of *pb.Service) (verdicts []checkVerdict) {

@@ -67,7 +67,8 @@ func (a aclImport) policy(ctx context.Context, id string) error {
 	obstacle := cmp.Or(errorOf(convert.Policy(&policy)), errorOf(acl.Parse(policy.Rules)))
 	carried, err := a.carry(ctx, Item{Kind: "policy", Name: policy.Name}, obstacle, func(ctx context.Context, item *Item) error {
 		old, _, err := a.muster.ACL().PolicyByName(ctx, policy.Name, api.Query{})
-		if policy.ID = old.ID; refused(err) {
+		policy.ID = old.ID
+		if refused(err) {
 			return errorOf(a.muster.ACL().CreatePolicy(ctx, policy))
 		} else if err != nil {
 			return err
@@ -84,10 +85,14 @@ func (a aclImport) policy(ctx context.Context, id string) error {
 
 func (a aclImport) role(ctx context.Context, role api.ACLRole) error {
 	id := role.ID
-	obstacle := cmp.Or(a.relink("policy", role.Policies), errorOf(convert.Role(&role)))
+	obstacle := a.relink("policy", role.Policies)
+	if obstacle == nil {
+		_, obstacle = convert.Role(&role)
+	}
 	carried, err := a.carry(ctx, Item{Kind: "role", Name: role.Name}, obstacle, func(ctx context.Context, item *Item) error {
 		old, _, err := a.muster.ACL().RoleByName(ctx, role.Name, api.Query{})
-		if role.ID = old.ID; refused(err) {
+		role.ID = old.ID
+		if refused(err) {
 			return errorOf(a.muster.ACL().CreateRole(ctx, role))
 		} else if err != nil {
 			return err
@@ -102,6 +107,20 @@ func (a aclImport) role(ctx context.Context, role api.ACLRole) error {
 	return err
 }
 
+// prepareToken points a token at Muster's policies and roles, and returns why it cannot be carried over, if so.
+func (a aclImport) prepareToken(token *api.ACLToken) error {
+	if err := a.relink("policy", token.Policies); err != nil {
+		return err
+	}
+	if err := a.relink("role", token.Roles); err != nil {
+		return err
+	}
+	if _, err := convert.Token(token); err != nil {
+		return err
+	}
+	return creatable(*token)
+}
+
 func (a aclImport) token(ctx context.Context, accessor string) error {
 	if accessor == "" {
 		a.skip("token", "(no accessor)", "Consul has not upgraded this legacy token yet")
@@ -114,7 +133,7 @@ func (a aclImport) token(ctx context.Context, accessor string) error {
 	if token.SecretID == api.HiddenSecret {
 		return errors.New("the token for Consul may not read secrets; use a management token")
 	}
-	obstacle := cmp.Or(a.relink("policy", token.Policies), a.relink("role", token.Roles), errorOf(convert.Token(&token)), creatable(token))
+	obstacle := a.prepareToken(&token)
 	return errorOf(a.carry(ctx, Item{Kind: "token", Name: accessor}, obstacle, func(ctx context.Context, item *Item) error {
 		old, _, err := a.muster.ACL().Token(ctx, accessor, api.Query{})
 		if refused(err) {

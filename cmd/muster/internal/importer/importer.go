@@ -72,7 +72,8 @@ func (im *Importer) carry(ctx context.Context, item Item, obstacle error, write 
 		ctx, cancel := context.WithTimeout(ctx, itemTimeout)
 		defer cancel()
 		item.Outcome = Copied
-		if obstacle = write(ctx, &item); obstacle != nil && !refused(obstacle) {
+		obstacle = write(ctx, &item)
+		if obstacle != nil && !refused(obstacle) {
 			return false, fmt.Errorf("import %s %q: %w", item.Kind, item.Name, obstacle)
 		}
 	}

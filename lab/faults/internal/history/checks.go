@@ -10,7 +10,8 @@ type Verdict struct {
 
 // judge counts an observation, and describes it unless it is good.
 func (v *Verdict) judge(good bool, describe func() string) {
-	if v.Judged++; !good {
+	v.Judged++
+	if !good {
 		v.Violations = append(v.Violations, describe())
 	}
 }

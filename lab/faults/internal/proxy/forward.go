@@ -87,7 +87,8 @@ func (n *Network) pump(ctx context.Context, hangUp func(), route Route, from, to
 		for ended := false; !ended; {
 			size, err := from.Read(buffer)
 			next := chunk{sent: time.Now()}
-			if ended = err != nil; !ended {
+			ended = err != nil
+			if !ended {
 				next.data = bytes.Clone(buffer[:size])
 			}
 			select {

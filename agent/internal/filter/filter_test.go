@@ -1,4 +1,4 @@
-package httpapi
+package filter
 
 import (
 	"errors"
@@ -56,7 +56,7 @@ var filters = map[string]string{
 
 func TestFilter(t *testing.T) {
 	for filter, want := range filters {
-		kept, err := applyFilter(fleet(), filter)
+		kept, err := Apply(fleet(), filter)
 		got := ""
 		for _, entry := range kept {
 			got += entry.Service.ID
@@ -85,7 +85,7 @@ func TestBadFilterIsRefusedWithNothingToMatch(t *testing.T) {
 		`()`:                                   "does not parse",
 		`(Service.Port == 1) or "/0" is empty`: "does not parse",
 	} {
-		_, err := applyFilter[api.ServiceEntry](nil, filter)
+		_, err := Apply[api.ServiceEntry](nil, filter)
 		if !errors.Is(err, errkind.ErrInvalid) || !strings.Contains(err.Error(), words) {
 			t.Errorf("%.80s: got %v, want an error that says %q", filter, err, words)
 		}
@@ -97,7 +97,7 @@ func FuzzFilter(f *testing.F) {
 		f.Add(filter)
 	}
 	f.Fuzz(func(t *testing.T, filter string) {
-		if _, err := applyFilter(fleet(), filter); err != nil && !errors.Is(err, errkind.ErrInvalid) {
+		if _, err := Apply(fleet(), filter); err != nil && !errors.Is(err, errkind.ErrInvalid) {
 			t.Errorf("got %v, want an ErrInvalid", err)
 		}
 	})
@@ -106,7 +106,7 @@ func FuzzFilter(f *testing.F) {
 func BenchmarkLongestFilter(b *testing.B) {
 	filter := strings.Repeat("(", maxFilterDepth) + strings.Repeat("ID==x and ", 800) + "ID==x" + strings.Repeat(")", maxFilterDepth)
 	for b.Loop() {
-		if _, err := compileFilter[api.Node](filter); err != nil {
+		if _, err := Compile[api.Node](filter); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -1,4 +1,5 @@
-package httpapi
+// Package filter evaluates the expressions of ?filter= on the API's JSON shapes.
+package filter
 
 import (
 	"errors"
@@ -20,20 +21,21 @@ const (
 	maxFilterSteps = 1_000_000
 )
 
-// applyFilter drops, in place, the items that a filter does not match.
-func applyFilter[T any](items []T, filter string) ([]T, error) {
-	matches, err := compileFilter[T](filter)
+// Apply drops, in place, the items that a filter does not match.
+func Apply[T any](items []T, filter string) ([]T, error) {
+	matches, err := Compile[T](filter)
 	if err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(items, func(item T) bool { return !matches(item) }), nil
 }
 
-func compileFilter[T any](filter string) (func(T) bool, error) {
+// Compile returns the test that a filter stands for. An empty one matches everything.
+func Compile[T any](filter string) (func(T) bool, error) {
 	if strings.TrimSpace(filter) == "" {
 		return func(T) bool { return true }, nil
 	}
-	groups, err := splitFilter(filter)
+	groups, err := split(filter)
 	if err != nil {
 		return nil, err
 	}
@@ -53,12 +55,18 @@ func compileFilter[T any](filter string) (func(T) bool, error) {
 	return func(item T) bool { return matches(reflect.ValueOf(item)) }, nil
 }
 
-// splitFilter cuts a filter into its bracketed groups, innermost first and the whole last. bexpr's parser
+// CheckLimits refuses a filter that is too long or too deep, at little cost.
+func CheckLimits(filter string) error {
+	_, err := split(filter)
+	return err
+}
+
+// split cuts a filter into its bracketed groups, innermost first and the whole last. bexpr's parser
 // does four times the work for each level of brackets, so it is given one group at a time.
 //
 // Group 3 appears in its parent as `"/3" is empty`. That is a JSON pointer to bexpr, which Consul's filters
 // do not have. The caller's own strings have a leading slash escaped: "/api" would otherwise be read as "api".
-func splitFilter(filter string) (groups []string, err error) {
+func split(filter string) (groups []string, err error) {
 	if len(filter) > maxFilterBytes {
 		return nil, errkind.Invalidf("filter is %d bytes long; the limit is %d", len(filter), maxFilterBytes)
 	}
