@@ -145,6 +145,14 @@ linters:
             - pkg: github.com/muster-registry/muster/agent
           allow:
             - github.com/muster-registry/muster/agent/convert
+        agent-helpers:
+          files: ["${base-path}/agent/certs/*.go", "${base-path}/agent/internal/*/*.go", "!$test"]
+          list-mode: lax
+          deny:
+            - pkg: github.com/muster-registry/muster/agent
+          allow:
+            - github.com/muster-registry/muster/agent/config
+            - github.com/muster-registry/muster/agent/internal/gossip
         httpapi:
           files: ["${base-path}/agent/httpapi/*.go", "!$test"]
           list-mode: lax

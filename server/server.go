@@ -154,7 +154,10 @@ func (s *Server) serve(ctx context.Context, port net.Listener) {
 func (s *Server) maintain(ctx context.Context, queued func() int, loaded func()) {
 	starting, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	for wake.Wait(starting, nil, time.Second) && (!s.node.CaughtUp() || queued() > 0) {
+	for wake.Wait(starting, nil, time.Second) {
+		if s.node.CaughtUp() && queued() == 0 {
+			break
+		}
 	}
 	loaded()
 	for wake.Wait(ctx, nil, 5*time.Second) {

@@ -37,7 +37,8 @@ func (h *handlers) finishWrites(ctx context.Context) {
 	h.retiring.Store(true)
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	for h.writes.Load() > 0 && wake.Wait(ctx, nil, time.Millisecond) {
+	for h.writes.Load() > 0 && ctx.Err() == nil {
+		wake.Wait(ctx, nil, time.Millisecond)
 	}
 }
 

@@ -90,8 +90,8 @@ func (c *call) unblock() {
 
 // ruledOut returns the refusal with which a reload ended the request's wait, if one did.
 func (c *call) ruledOut() error {
-	if c.ctx.Err() == nil || c.r.Context().Err() != nil {
-		return nil
+	if c.r.Context().Err() == nil {
+		return context.Cause(c.ctx)
 	}
-	return context.Cause(c.ctx)
+	return nil //nolint:nilerr // the client has left, which is no refusal
 }

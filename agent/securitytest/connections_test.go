@@ -126,7 +126,7 @@ func TestHungProbesKeepToTheirShareOfFiles(t *testing.T) {
 	node := agenttest.Start(t, agenttest.Options{Configure: func(c *config.Config) { c.Limits.OpenFiles = fewFiles }}).Servers[0]
 	hung, err := net.Listen("tcp", "127.0.0.1:0") // the kernel accepts, and nothing answers
 	must(t, err)
-	defer hung.Close()
+	defer func() { must(t, hung.Close()) }()
 	add := func(name, url string) {
 		must(t, node.Client.Agent().RegisterCheck(t.Context(), api.CheckRegistration{
 			Name: name, HTTP: url, Interval: api.Duration(time.Second), Timeout: api.Duration(2 * time.Second),

@@ -13,11 +13,11 @@ import (
 	"github.com/muster-registry/muster/api"
 )
 
-func setRates(t *testing.T, servers []*agenttest.Node, mode config.LimitMode, rate float64) {
+func setZeroRates(t *testing.T, servers []*agenttest.Node, mode config.LimitMode) {
 	t.Helper()
 	for _, server := range servers {
 		reload(t, server, func(c *config.Config) {
-			c.Limits.Requests = config.RequestLimits{Mode: mode, ReadRate: rate, WriteRate: rate}
+			c.Limits.Requests = config.RequestLimits{Mode: mode, ReadRate: 0, WriteRate: 0}
 		})
 	}
 }
@@ -45,7 +45,7 @@ func TestAServersRatesHoldThroughEveryAgent(t *testing.T) {
 		{writeExternal, external("passing"), "write_rate"},
 		{"PUT /v1/acl/token", "{}", "write_rate"},
 	}
-	setRates(t, servers, config.LimitsEnforcing, 0)
+	setZeroRates(t, servers, config.LimitsEnforcing)
 	for _, node := range []*agenttest.Node{server, client} {
 		for _, c := range limited {
 			got := expect(t, 429, node, management, c.line, c.body)
@@ -56,7 +56,7 @@ func TestAServersRatesHoldThroughEveryAgent(t *testing.T) {
 		}
 	}
 	for _, mode := range []config.LimitMode{config.LimitsPermissive, config.LimitsDisabled} {
-		setRates(t, servers, mode, 0)
+		setZeroRates(t, servers, mode)
 		for _, c := range limited {
 			expect(t, 200, client, management, c.line, c.body)
 		}
@@ -72,7 +72,7 @@ func TestRatesHoldBackNoHeartbeatBadNewsOrWatch(t *testing.T) {
 	ctx := t.Context()
 	expect(t, 200, client, management, writeExternal, external("passing"))
 	token := grant(t, client, onWeb("write")+seeNodes)
-	setRates(t, []*agenttest.Node{server}, config.LimitsEnforcing, 0)
+	setZeroRates(t, []*agenttest.Node{server}, config.LimitsEnforcing)
 
 	// Readers of the watch's own view are being refused throughout.
 	var readers sync.WaitGroup
@@ -133,7 +133,7 @@ func TestARelayedCallIsCountedOnce(t *testing.T) {
 	t.Parallel()
 	cluster := agenttest.Start(t, agenttest.Options{Servers: 3, Clients: 1})
 	leader, client := cluster.Leader(), cluster.Clients[0]
-	setRates(t, []*agenttest.Node{leader}, config.LimitsEnforcing, 0)
+	setZeroRates(t, []*agenttest.Node{leader}, config.LimitsEnforcing)
 	expect(t, 429, client, "", writeExternal, external("passing"))
 	cluster.Cut(client, leader)
 	agenttest.Eventually(t, "a follower relays the write", func() bool {

@@ -28,7 +28,7 @@ func openStream(t *testing.T, node *agenttest.Node) (rest func() reply) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, node.URL+"/v1/health/stream", nil)
 	must(t, err)
-	response, err := (&http.Client{Timeout: 30 * time.Second}).Do(request) //nolint:bodyclose // the cleanup closes it
+	response, err := (&http.Client{Timeout: 30 * time.Second}).Do(request)
 	must(t, err)
 	t.Cleanup(func() { response.Body.Close() })
 	return func() reply {

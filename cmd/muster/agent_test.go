@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/muster-registry/muster/agent/agenttest"
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/api"
@@ -26,7 +28,11 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asMuster) != "" {
 		main()
 	}
-	m.Run()
+	goleak.VerifyTestMain(m,
+		// The tests' own HTTP clients keep idle connections.
+		goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"), goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"),
+		// memberlist does not interrupt a probe at shutdown, and one of a dead node takes seconds to time out.
+		goleak.IgnoreAnyFunction("github.com/hashicorp/memberlist.(*Memberlist).probeNode"))
 }
 
 // agentProcess is `muster agent` as a child process.

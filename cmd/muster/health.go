@@ -88,14 +88,12 @@ func report[T any](ctx context.Context, cmd *cli.Command, read healthReport[T]) 
 			shown = nil
 		case !slices.EqualFunc(rows, shown, slices.Equal):
 			shown = rows
-			if wantsJSON(cmd) {
+			switch {
+			case wantsJSON(cmd):
 				err = printJSON(cmd, value)
-			} else if cmd.Bool("watch") {
-				err = say(cmd, "%s", time.Now().Format(time.TimeOnly))
-				if err == nil {
-					err = printTable(cmd, append(slices.Clip(rows), nil))
-				}
-			} else {
+			case cmd.Bool("watch"):
+				err = printTimedTable(cmd, rows)
+			default:
 				err = printTable(cmd, rows)
 			}
 			if err != nil {
@@ -160,4 +158,12 @@ func worstCheck(checks []api.HealthCheck) api.HealthCheck {
 		}
 	}
 	return worst
+}
+
+// printTimedTable sets one table of a watch apart from the next.
+func printTimedTable(cmd *cli.Command, rows [][]string) error {
+	if err := say(cmd, "%s", time.Now().Format(time.TimeOnly)); err != nil {
+		return err
+	}
+	return printTable(cmd, append(slices.Clip(rows), nil))
 }

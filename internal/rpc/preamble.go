@@ -16,13 +16,15 @@ const (
 	// ProofByte opens a Raft connection that starts with the servers' handshake.
 	ProofByte = 'S'
 	// An agent first requests admission, before any TLS, and is told to wait or to enter.
-	RequestByte, WaitByte, EnterByte = 'K', 'W', 'E'
+	RequestByte = 'K'
+	WaitByte    = 'W'
+	EnterByte   = 'E'
 )
 
 const (
-	// Instead of entering, an agent may request admission once more, and goes to the back of the queue.
+	// MaxAdmissionRequests lets an agent, instead of entering, ask once more and go to the back of the queue.
 	MaxAdmissionRequests = 2
-	// An agent is told to wait every RemindEvery, which it takes as a sign of life for twice as long.
+	// RemindEvery is how often an agent is told to wait, which it takes as a sign of life for twice as long.
 	RemindEvery = 5 * time.Second
 )
 

@@ -32,6 +32,7 @@ type Pool struct {
 	Changed wake.One
 
 	serf       *serf.Serf
+	transport  *transport
 	address    netip.AddrPort
 	datacenter string
 	logger     *slog.Logger
@@ -79,6 +80,7 @@ func Start(c *config.Config, dataDir, nodeID string, serverPort uint16, logger *
 		cancel()
 		return nil, errors.Join(fmt.Errorf("start gossip: %w", err), ports.Shutdown())
 	}
+	p.transport = ports
 	ports.admit()
 	p.tasks.Go(func() {
 		for {
@@ -136,7 +138,12 @@ func (p *Pool) Address() netip.AddrPort { return p.address }
 func (p *Pool) Stats() map[string]string { return p.serf.Stats() }
 
 // Leave tells the other members that this one is going for good.
-func (p *Pool) Leave() error { return p.serf.Leave() }
+func (p *Pool) Leave() error {
+	// A member that exchanged state with this one now would take the time of the leave for that of
+	// a join, drop the leave itself as old, and list this one as failed.
+	p.transport.leaving.Store(true)
+	return p.serf.Leave()
+}
 
 // Close stops gossiping, and cuts short the joins in flight.
 func (p *Pool) Close() error {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -29,6 +30,7 @@ type transport struct {
 
 	streams     chan net.Conn // those that the pool has room for
 	stopPassing func()
+	leaving     atomic.Bool // it then sends nothing more over TCP
 }
 
 func listen(ctx context.Context, at netip.AddrPort, pool *connlimit.Pool, logger *log.Logger) (*transport, error) {
@@ -75,7 +77,7 @@ func (t *transport) passStreams(ctx context.Context, pool *connlimit.Pool) {
 			continue
 		}
 		select {
-		case t.streams <- connlimit.SlotOf(conn).KeepOnceAnswered(conn):
+		case t.streams <- stream{connlimit.SlotOf(conn).KeepOnceAnswered(conn), &t.leaving}:
 		case <-ctx.Done():
 			conn.Close()
 			return
@@ -95,7 +97,20 @@ func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Durat
 	if err != nil {
 		return nil, err
 	}
-	return rpc.CloseWith(t.ctx, conn), nil
+	return stream{rpc.CloseWith(t.ctx, conn), &t.leaving}, nil
+}
+
+// stream is a connection that falls silent when its node starts to leave.
+type stream struct {
+	net.Conn
+	leaving *atomic.Bool
+}
+
+func (s stream) Write(data []byte) (int, error) {
+	if s.leaving.Load() {
+		return 0, errors.New("this node is leaving")
+	}
+	return s.Conn.Write(data)
 }
 
 // Shutdown discards what is held back, as the listeners end only once it has been taken from them.

@@ -91,6 +91,7 @@ func (m *Manager) reconcile(ctx context.Context) (err error) {
 func (m *Manager) add(ctx context.Context, link *rpcclient.Link, gossiped member.Member) error {
 	r := m.roster
 	server, servers := r.toAutopilot(link.Server, member.Alive), r.node.Servers()
+	level := m.catalog.State().Level
 	i := slices.IndexFunc(servers, func(known raft.Server) bool { return known.ID == server.ID })
 	switch {
 	case i >= 0 && servers[i].Address == server.Address:
@@ -99,7 +100,7 @@ func (m *Manager) add(ctx context.Context, link *rpcclient.Link, gossiped member
 		return m.autopilot.AddServer(server)
 	case gossiped.Bootstrap && r.options.Bootstrap:
 		return fmt.Errorf("server %s is also in bootstrap mode, so it has a cluster of its own; only one may be", server.Name)
-	case i < 0 && m.admission.Guarded() && !link.Proven():
+	case i < 0 && !link.Proven() && (m.admission.Guarded() || level >= catalog.LevelAdmission):
 		return fmt.Errorf("server %s may not join: %w", server.Name, serverauth.ErrUnproven)
 	}
 	pong := r.peers.Ping(ctx, gossiped.ID)
@@ -108,7 +109,7 @@ func (m *Manager) add(ctx context.Context, link *rpcclient.Link, gossiped member
 		return fmt.Errorf("server %s does not answer at %s yet", server.Name, server.Address)
 	case pong.Leaving:
 		return nil
-	case catalog.Level(pong.MaxLevel) < m.catalog.State().Level:
+	case catalog.Level(pong.MaxLevel) < level:
 		return fmt.Errorf("server %s may not join: it runs an earlier release than this cluster needs; upgrade it", server.Name)
 	case i < 0:
 		return m.autopilot.AddServer(server)
