@@ -2,6 +2,8 @@
 package servertest
 
 import (
+	"net"
+	"net/netip"
 	"sync"
 	"testing"
 	"time"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/serverauth"
 )
 
 // Epoch is that of every new Catalog.
@@ -124,4 +127,25 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
+}
+
+// NewSecret returns the secret of the server at an address. It has no key yet, and stores none.
+func NewSecret(t testing.TB, address string) *serverauth.Secret {
+	t.Helper()
+	secret := serverauth.New(address)
+	Must(t, secret.Load(noDisk{}))
+	return secret
+}
+
+type noDisk struct{}
+
+func (noDisk) ServerSecret() ([]byte, bool, error) { return nil, false, nil }
+func (noDisk) SetServerSecret([]byte, bool) error  { return nil }
+
+// Listen opens a port on loopback.
+func Listen(t testing.TB) (net.Listener, netip.AddrPort) {
+	t.Helper()
+	port, err := net.Listen("tcp", "127.0.0.1:0")
+	Must(t, err)
+	return port, netip.MustParseAddrPort(port.Addr().String())
 }
