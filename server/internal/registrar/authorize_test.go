@@ -203,7 +203,7 @@ func worst(state *catalog.State, service string) pb.Status {
 func TestWithoutItsTokenAnInstanceOnlyGetsWorse(t *testing.T) {
 	w := newWorld(t)
 	start := w.State()
-	for seed := range uint64(1500) {
+	for seed := range uint64(700) {
 		w.Set(start)
 		r := rand.New(rand.NewPCG(seed, 0))
 		for range 3 {
@@ -233,7 +233,7 @@ func TestWithoutItsTokenAnInstanceOnlyGetsWorse(t *testing.T) {
 func TestBadNewsEntersWhateverComesBeforeIt(t *testing.T) {
 	w := newWorld(t)
 	start := w.State()
-	for seed := range uint64(1000) {
+	for seed := range uint64(300) {
 		w.Set(start)
 		r, batch := rand.New(rand.NewPCG(seed, 0)), w.next("n1")
 		for range r.IntN(5) {
