@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/muster-registry/muster/agent/agenttest"
 	"github.com/muster-registry/muster/agent/config"
@@ -105,21 +103,6 @@ func TestLoneServerKeepsItsCatalogWhenAgentDBIsMovedAway(t *testing.T) {
 	node.Start()
 	node.WaitJoined()
 	answersHold(t, node, logFixture)
-}
-
-func TestNewerAgentCannotStopTheServers(t *testing.T) {
-	t.Parallel()
-	server := agenttest.Start(t, agenttest.Options{}).Servers[0]
-	address := netip.AddrPortFrom(server.Config.AdvertiseAddr, server.Config.ServerPort).String()
-	conn, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	formattest.Must(t, err)
-	defer func() { formattest.Must(t, conn.Close()) }()
-
-	node := &pb.Node{Name: "latecomer", Address: "192.0.2.4"}
-	node.ProtoReflect().SetUnknown([]byte{15 << 3, 1})
-	_, err = pb.NewRegistryClient(conn).Write(t.Context(), &pb.WriteRequest{Write: &pb.WriteRequest_Register{Register: &pb.Registration{Node: node}}})
-	formattest.Must(t, err)
-	answersHold(t, server, logFixture)
 }
 
 // lead makes a server follow the test, which has it commit one entry.

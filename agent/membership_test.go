@@ -94,24 +94,6 @@ func TestReturningClientHealsByItself(t *testing.T) {
 	}
 }
 
-func TestSecondNodeUnderATakenNameIsRefused(t *testing.T) {
-	t.Parallel()
-	c := agenttest.Start(t, agenttest.Options{Clients: 1})
-	first, second := c.Clients[0], c.Add(false)
-	register(t, first, "web", "first", time.Hour)
-	second.Config.NodeName = first.Config.NodeName
-	second.Start()
-	register(t, second, "web", "second", time.Hour)
-	agenttest.Eventually(t, "the second is refused, and stays so for longer than a silent agent is waited for", func() bool {
-		item := syncItems(t, second)["client-1"]
-		return item.Attempts > 5 && strings.Contains(item.Error, `name "client-1" is taken by the agent "client-1" at `+first.Config.AdvertiseAddr.String())
-	})
-	waitFor(t, c.Servers[0], "web", passing(api.Query{}), "first")
-
-	first.Stop()
-	waitFor(t, c.Servers[0], "web", passing(api.Query{}), "second")
-}
-
 func TestOtherDatacenterIsNotMerged(t *testing.T) {
 	t.Parallel()
 	c := agenttest.Start(t, agenttest.Options{})

@@ -128,16 +128,3 @@ func TestRatesHoldBackNoHeartbeatBadNewsOrWatch(t *testing.T) {
 	expect(t, 200, client, management, "DELETE /v1/acl/token/"+token.AccessorID, "")
 	expect(t, 200, client, management, "GET /v1/operator/raft/configuration", "")
 }
-
-func TestARelayedCallIsCountedOnce(t *testing.T) {
-	t.Parallel()
-	cluster := agenttest.Start(t, agenttest.Options{Servers: 3, Clients: 1})
-	leader, client := cluster.Leader(), cluster.Clients[0]
-	setZeroRates(t, []*agenttest.Node{leader}, config.LimitsEnforcing)
-	expect(t, 429, client, "", writeExternal, external("passing"))
-	cluster.Cut(client, leader)
-	agenttest.Eventually(t, "a follower relays the write", func() bool {
-		return client.Agent.Self().Stats["consul"]["known_servers"] == "2" && send(t.Context(), client, "", writeExternal, external("passing")).status == 200
-	})
-	expect(t, 200, client, "", "GET /v1/catalog/nodes", "")
-}

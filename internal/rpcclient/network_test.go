@@ -133,7 +133,7 @@ func (s *fakeServer) Link(stream pb.Registry_LinkServer) error {
 		}
 		down := &pb.LinkDown{Clock: int64(now.Now())}
 		if status := s.status.Load(); status != sent {
-			down.News, sent = status, status
+			down.Status, sent = status, status
 		}
 		if err := stream.Send(down); err != nil {
 			return err

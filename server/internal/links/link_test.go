@@ -66,7 +66,7 @@ func (l *linked) news() *pb.ClusterStatus {
 	if len(l.down) == 0 {
 		return nil
 	}
-	return (<-l.down).News
+	return (<-l.down).Status
 }
 
 func (l *linked) publish() {
@@ -152,11 +152,11 @@ func TestAgentIsToldOnlyOfAVersionAboveItsOwn(t *testing.T) {
 	withLink(t, func(t *testing.T, l *linked) {
 		up := &pb.LinkUp{Leases: []*pb.Lease{{CheckId: "beat", Version: 5, Status: pb.Status_PASSING}}}
 		l.highest = 5
-		if news := l.exchange(up).News; news != nil {
+		if news := l.exchange(up).Status; news != nil {
 			t.Errorf("of its own version it is told %v", news)
 		}
 		l.highest = 9
-		if news := l.exchange(up).News; news.GetHighestVersion() != 9 {
+		if news := l.exchange(up).Status; news.GetHighestVersion() != 9 {
 			t.Errorf("of an earlier run's version it is told %v", news)
 		}
 	})

@@ -103,7 +103,7 @@ func (s *server) Link(stream pb.Registry_LinkServer) error {
 		if _, err := stream.Recv(); err != nil {
 			return err
 		}
-		if err := stream.Send(&pb.LinkDown{Clock: 1, News: news}); err != nil {
+		if err := stream.Send(&pb.LinkDown{Clock: 1, Status: news}); err != nil {
 			return err
 		}
 		news = nil
