@@ -44,6 +44,8 @@ func TestServerThatDiesOnProbationGetsNoVote(t *testing.T) {
 	leader, manager, _ := c.leader()
 	manager.autopilot.DisableReconciliation() // probation lasts until the test ends it
 	dying, living := c.start("dying", Options{}), c.start("living", Options{})
+	must(t, c.Give(t.Context(), dying.node.Address()))
+	must(t, c.Give(t.Context(), living.node.Address()))
 	c.tell(member.Alive, dying, living)
 	eventually(t, "both are found healthy", func() bool { return healthy(manager, dying) && healthy(manager, living) })
 
