@@ -182,7 +182,7 @@ type ReloadReport struct {
 	RestartRequired []string
 }
 
-// ReloadAndReport is Reload, and also says what the agent could not take up. An agent that is too old to tell gives an empty report.
+// ReloadAndReport is Reload, and also says what the agent could not take up.
 func (a Agent) ReloadAndReport(ctx context.Context) (ReloadReport, error) {
 	var report ReloadReport
 	_, body, err := a.c.exchange(ctx, request{method: http.MethodPut, path: "agent/reload"})

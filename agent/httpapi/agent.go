@@ -73,7 +73,9 @@ func (c *call) reload() error {
 	if err != nil {
 		return err
 	}
-	report.RestartRequired = convert.List(report.RestartRequired)
+	if len(report.RestartRequired) == 0 {
+		return nil // Consul's answer has no body
+	}
 	return c.reply(report)
 }
 

@@ -144,7 +144,9 @@ func TestAReloadStopsAndStartsScripts(t *testing.T) {
 func TestAReloadNamesKeysThatNeedARestartButNotTheirValues(t *testing.T) {
 	t.Parallel()
 	node := agenttest.Start(t, agenttest.Options{}).Servers[0]
-	expect(t, 200, node, "", "PUT /v1/agent/reload", "").says(t, `{"RestartRequired":[]}`)
+	if got := expect(t, 200, node, "", "PUT /v1/agent/reload", ""); got.body != "" {
+		t.Errorf("a reload with nothing to name answered %q", got.body)
+	}
 
 	const key, peer = "sixteen byte key", "192.0.2.99"
 	node.Config.Gossip.Key, node.Config.RetryJoin = []byte(key), []string{peer}
