@@ -93,5 +93,5 @@ func (c *call) ruledOut() error {
 	if c.r.Context().Err() == nil {
 		return context.Cause(c.ctx)
 	}
-	return nil //nolint:nilerr // the client has left, which is no refusal
+	return nil // the client has left, which is no refusal
 }
