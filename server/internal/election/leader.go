@@ -16,6 +16,8 @@ type leaderState struct {
 
 // lead sends the heartbeats that Raft's slow timer would not, and steps down when no majority answers them.
 func (m *Monitor) lead(ctx context.Context, term uint64) {
+	// A leader hears itself, so that once deposed it gives its successor a whole timeout.
+	m.follower.heard, m.follower.granted = m.ran, nil
 	l := &m.leader
 	if l.term != term {
 		*l = leaderState{term: term, answered: map[raft.ServerID]time.Duration{}}

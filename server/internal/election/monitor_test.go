@@ -25,6 +25,18 @@ type node struct {
 	monitor *Monitor
 	// delay is how long the node takes to look at a peer's call.
 	delay atomic.Int64
+	disk  disk
+}
+
+// disk takes its delay to save a term.
+type disk struct {
+	*raft.InmemStore
+	delay atomic.Int64
+}
+
+func (d *disk) SetUint64(key []byte, value uint64) error {
+	time.Sleep(time.Duration(d.delay.Load()))
+	return d.InmemStore.SetUint64(key, value)
 }
 
 func (n *node) Consumer() <-chan raft.RPC { return n.inbox }
@@ -59,12 +71,12 @@ func start(t *testing.T, size int) cluster {
 	var members raft.Configuration
 	for i := range size {
 		address, transport := raft.NewInmemTransportWithTimeout(raft.ServerAddress(fmt.Sprint(i)), 2*time.Second)
-		c = append(c, &node{InmemTransport: transport, inbox: make(chan raft.RPC)})
+		c = append(c, &node{InmemTransport: transport, inbox: make(chan raft.RPC), disk: disk{InmemStore: raft.NewInmemStore()}})
 		members.Servers = append(members.Servers, raft.Server{ID: raft.ServerID(address), Address: address})
 	}
 	c.heal()
 	for i, n := range c {
-		config, store := raft.DefaultConfig(), raft.NewInmemStore()
+		config, store := raft.DefaultConfig(), &n.disk
 		config.LocalID, config.Logger = members.Servers[i].ID, hclog.NewNullLogger()
 		slow := RaftTimeout(timeout)
 		config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = slow, slow, slow
@@ -136,6 +148,22 @@ func TestLostLeaderIsReplacedLongBeforeRaftWouldNotice(t *testing.T) {
 			}
 		})
 	}
+}
+
+// While it saves the later term, Raft is a follower with no recent contact. Standing then would undo a handover.
+func TestDeposedLeaderGivesItsSuccessorTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		old := start(t, 3).leaderWithin(t, 2*timeout)
+		time.Sleep(time.Second)
+		next := old.raft.CurrentTerm() + 1
+		header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}
+		old.disk.delay.Store(int64(timeout / 4))
+		old.monitor.deliver(t.Context(), raft.RPC{Command: &raft.AppendEntriesRequest{RPCHeader: header, Term: next}})
+		time.Sleep(timeout / 2)
+		if term := old.raft.CurrentTerm(); term != next {
+			t.Errorf("it is in term %d, want %d", term, next)
+		}
+	})
 }
 
 func TestLoneServerLeadsAfterOneTimeout(t *testing.T) {
