@@ -188,6 +188,7 @@ func (a *Agent) awaitRemoval(ctx context.Context) {
 		if len(servers) < 2 || !slices.ContainsFunc(servers, func(peer *pb.Peer) bool { return peer.Id == a.nodeID }) {
 			return
 		}
+		a.retire() // it may have been elected again, and a leader does not remove itself
 		if !wake.Wait(ctx, changed, leaveStepTimeout) {
 			a.logger.Warn("this server is still a member of Raft; the leader will remove it")
 			return
