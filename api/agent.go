@@ -2,8 +2,6 @@ package api
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -184,15 +182,11 @@ type ReloadReport struct {
 
 // ReloadAndReport is Reload, and also says what the agent could not take up.
 func (a Agent) ReloadAndReport(ctx context.Context) (ReloadReport, error) {
-	var report ReloadReport
 	_, body, err := a.c.exchange(ctx, request{method: http.MethodPut, path: "agent/reload"})
 	if err != nil || len(body) == 0 {
-		return report, err
+		return ReloadReport{}, err
 	}
-	if err := json.Unmarshal(body, &report); err != nil {
-		return ReloadReport{}, fmt.Errorf("the answer from %s is not an agent's; check the address: %w", a.c.name, err)
-	}
-	return report, nil
+	return decodeAnswer[ReloadReport](a.c, body)
 }
 
 // SetToken replaces one of the agent's own tokens. An empty secret clears it.

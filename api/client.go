@@ -125,19 +125,28 @@ func write[T any](ctx context.Context, c *Client, path string, body any) (T, err
 }
 
 func call[T any](ctx context.Context, c *Client, r request) (T, QueryMeta, error) {
-	var answer, none T
+	var none T
 	header, body, err := c.exchange(ctx, r)
 	if err != nil {
 		return none, QueryMeta{}, err
 	}
-	if err := json.Unmarshal(body, &answer); err != nil {
-		return none, QueryMeta{}, fmt.Errorf("the answer from %s is not an agent's; check the address: %w", c.name, err)
+	answer, err := decodeAnswer[T](c, body)
+	if err != nil {
+		return none, QueryMeta{}, err
 	}
 	meta, err := parseMeta(header)
 	if err != nil {
 		return none, QueryMeta{}, err
 	}
 	return answer, meta, nil
+}
+
+func decodeAnswer[T any](c *Client, body []byte) (T, error) {
+	var answer, none T
+	if err := json.Unmarshal(body, &answer); err != nil {
+		return none, fmt.Errorf("the answer from %s is not an agent's; check the address: %w", c.name, err)
+	}
+	return answer, nil
 }
 
 // put makes a PUT request whose status is its whole answer.
