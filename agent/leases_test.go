@@ -2,7 +2,6 @@ package agent_test
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -10,7 +9,6 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/agent/agenttest"
-	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/api"
 )
 
@@ -257,58 +255,5 @@ func TestHeartbeatsCostNoEntryAndWakeNoWatcher(t *testing.T) {
 	must(t, err)
 	if check := checks["service:job"]; check.ExpiresAt.Sub(check.LastHeartbeat).Round(time.Millisecond) != 10*time.Second {
 		t.Errorf("LastHeartbeat is %v and ExpiresAt %v, want them one TTL apart", check.LastHeartbeat, check.ExpiresAt)
-	}
-}
-
-func TestTenThousandExpiriesTakeFewEntries(t *testing.T) {
-	for name, agentDies := range map[string]bool{"expired by the agent": false, "expired by the servers": true} {
-		t.Run(name, func(t *testing.T) {
-			c := agenttest.Start(t, agenttest.Options{})
-			server, owner := c.Servers[0], c.Add(false)
-			owner.Config.Log.Level += 8 // each expiry is a warning
-			define := func(ttl time.Duration) {
-				owner.Config.Services = nil
-				for n := range 100 {
-					checks := slices.Repeat([]api.CheckRegistration{{TTL: api.Duration(ttl), Status: api.StatusPassing}}, 100)
-					owner.Config.Services = append(owner.Config.Services, config.Service{Registration: api.ServiceRegistration{Name: fmt.Sprint("job-", n), Checks: checks}})
-				}
-			}
-			synced := func() bool {
-				items := syncItems(t, owner)
-				for _, item := range items {
-					if item.State != api.SyncSynced {
-						time.Sleep(200 * time.Millisecond)
-						return false
-					}
-				}
-				return len(items) == 10_100
-			}
-			define(time.Hour)
-			owner.Start()
-			agenttest.Eventually(t, "all is synced", synced)
-
-			// The count includes the entries that shorten the TTLs.
-			before := raftEntries(t, server)
-			define(2 * time.Second)
-			must(t, owner.Client.Agent().Reload(t.Context()))
-			if waitFor(t, server, "job-0", api.Query{}, "job-0"); agentDies {
-				time.Sleep(time.Second)
-				owner.Stop()
-			}
-			for n := range 100 {
-				waitFor(t, server, fmt.Sprint("job-", n), passing(api.Query{}))
-			}
-			if !agentDies {
-				agenttest.Eventually(t, "all is synced", synced)
-			}
-			for last := 0; last != raftEntries(t, server); time.Sleep(time.Second) {
-				last = raftEntries(t, server)
-			}
-			if entries := raftEntries(t, server) - before; entries > 100 {
-				t.Errorf("took %d Raft entries, want at most 100", entries)
-			} else {
-				t.Logf("%d Raft entries", entries)
-			}
-		})
 	}
 }

@@ -189,7 +189,6 @@ func TestOldCatalogRevivesNothing(t *testing.T) {
 	// The living agent cannot repair what the backup brings back, so only its lease can keep that out.
 	must(t, living.Client.Agent().DeregisterService(t.Context(), "deregistered"))
 	waitFor(t, server, "web", api.Query{})
-	time.Sleep(time.Second)
 	c.Isolate(living)
 	must(t, server.Client.Operator().RestoreSnapshot(t.Context(), bytes.NewReader(backup)))
 	neverPassingAfter(t, time.Now().Add(-slack), "web", server)

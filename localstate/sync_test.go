@@ -298,3 +298,23 @@ func TestReturningServerCallsForADigestOnlyIfItLeadsOrHasNews(t *testing.T) {
 		}
 	}
 }
+
+func TestTenThousandExpiriesTakeFewBatches(t *testing.T) {
+	withCluster(t, func(t *testing.T, r *rig, c *fakeCluster) {
+		var checks []Check
+		for n := range 10_000 {
+			check := ttlCheck(fmt.Sprint(n), "", time.Minute)
+			check.Status, check.Definition.FromConfig = passing, true
+			checks = append(checks, check)
+		}
+		r.must(r.Reload(t.Context(), nil, checks))
+		c.take(time.Second)
+		batches, expired := c.take(time.Minute), 0
+		for _, batch := range batches {
+			expired += len(batch.Items)
+		}
+		if expired != len(checks) || len(batches) > 50 {
+			t.Errorf("%d expiries came in %d batches, want all in at most 50", expired, len(batches))
+		}
+	})
+}

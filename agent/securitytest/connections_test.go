@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -21,18 +23,28 @@ func neverTimeOut(c *config.Config) {
 	c.HTTP.ReadHeaderTimeout, c.HTTP.ReadTimeout, c.Limits.RPCHandshakeTimeout = time.Hour, time.Hour, time.Hour
 }
 
-// crowd opens many connections that each send text and then nothing, and returns the first.
-func crowd(t *testing.T, address, text string) (first net.Conn) {
+// crowd opens many connections that each send text and then nothing.
+func crowd(t *testing.T, address, text string) (conns []net.Conn) {
 	t.Helper()
-	for i := range manyConnections {
+	for range manyConnections {
 		conn := connect(t, address)
 		_, err := io.WriteString(conn, text)
 		must(t, err)
-		if i == 0 {
-			first = conn
-		}
+		conns = append(conns, conn)
 	}
-	return first
+	return conns
+}
+
+// untilOneCloses waits for the server to end any of the connections. Which one depends on how far each had got.
+func untilOneCloses(t *testing.T, conns []net.Conn) {
+	t.Helper()
+	agenttest.Eventually(t, "a connection is closed", func() bool {
+		return slices.ContainsFunc(conns, func(conn net.Conn) bool {
+			must(t, conn.SetReadDeadline(time.Now().Add(time.Millisecond)))
+			_, err := io.Copy(io.Discard, conn)
+			return !os.IsTimeout(err)
+		})
+	})
 }
 
 // afresh makes a request on a connection of its own.
@@ -58,7 +70,7 @@ func TestIdleConnectionsAndReadersKeepNoHeartbeatOut(t *testing.T) {
 				afresh(t, node, "PUT /v1/agent/check/register", `{"Name":"c","TTL":"1h"}`).says(t, "200 OK")
 				afresh(t, node, "PUT /v1/agent/check/pass/c", "").says(t, "200 OK")
 			}
-			silent := crowd(t, node.URL, "")
+			silent := crowd(t, node.URL, "")[0]
 			beat()
 			reply{body: untilClosed(t, silent, "")}.says(t, "429", cause)
 
@@ -99,8 +111,7 @@ func TestSilentConnectionsKeepOutNoElectionLinkOrJoin(t *testing.T) {
 	for _, follower := range cluster.Followers() {
 		// Each stops at another stage: before the first byte, in Raft, in gRPC, and after asking to be let in.
 		for _, text := range []string{"", "\x00", "P", "K"} {
-			first := crowd(t, serverPort(follower), text)
-			untilClosed(t, first, "")
+			untilOneCloses(t, crowd(t, serverPort(follower), text))
 		}
 		crowd(t, follower.GossipAddress(), "")
 	}
@@ -117,7 +128,7 @@ func TestConnectionsPerClientOnTheServerPort(t *testing.T) {
 		neverTimeOut(c)
 		c.Limits.RPCMaxConnsPerClient = 4
 	}}).Servers[0]
-	untilClosed(t, crowd(t, serverPort(node), ""), "")
+	untilClosed(t, crowd(t, serverPort(node), "")[0], "")
 	waitLogged(t, node, "rpc_max_conns_per_client")
 }
 

@@ -3,6 +3,7 @@ package liveness
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"log/slog"
 	"sync/atomic"
@@ -183,4 +184,25 @@ func TestNodeIsRemovedOnlyIfItIsSilentAndGossipAgrees(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTenThousandExpiriesTakeFewEntries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, "a")
+		var checks []*pb.Edit
+		for n := range 9_999 {
+			check := servertest.Check(fmt.Sprint(n), "web", pb.Status_PASSING)
+			check.GetCheck().Type = pb.CheckType_TTL
+			checks = append(checks, check)
+		}
+		s.Sync("n1", checks...)
+		s.renew(10, time.Second)
+		time.Sleep(2 * time.Second)
+		before := s.State().Index
+		must(t, s.recorder.RecordExpiries(t.Context()))
+		expiries, _ := s.recorder.Counts()
+		if entries := s.State().Index - before; expiries != 10_000 || entries > 50 {
+			t.Errorf("%d expiries took %d entries, want 10,000 in at most 50", expiries, entries)
+		}
+	})
 }
