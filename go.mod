@@ -35,7 +35,12 @@ require github.com/anishathalye/porcupine v1.3.1
 
 require golang.org/x/time v0.16.0
 
-require github.com/hashicorp/golang-lru/v2 v2.0.7
+require (
+	github.com/KimMachineGun/automemlimit v1.0.2
+	github.com/hashicorp/golang-lru/v2 v2.0.7
+)
+
+require github.com/pbnjay/memory v0.0.0-20210728143218-7b4eea64cf58 // indirect
 
 require (
 	github.com/armon/go-metrics v0.4.1 // indirect

@@ -136,20 +136,32 @@ func (p *probes) aliasElsewhere(ctx context.Context, alias *pb.LocalCheck, repor
 		}
 		if err != nil {
 			request.Index = 0
-			report(checks.Result{Status: pb.Status_CRITICAL, Output: fmt.Sprintf("Cannot read the checks of node %q: %v", def.AliasNode, err)})
+			report(unreadableAlias(def, err))
 			wake.Wait(ctx, nil, time.Second)
 			continue
 		}
-		var followed []*pb.Check
-		found := false
-		for entry := range result.Entries() {
-			if id := entry.Service.GetId(); id == "" || id == def.AliasService {
-				followed, found = append(followed, entry.Checks...), found || id == def.AliasService
-			}
-		}
 		request.Index = result.Index
-		report(aliasResult(def, found, followed))
+		report(aliasResultOn(def, result.Snapshot))
 	}
+}
+
+func aliasResultOn(def *pb.CheckDefinition, node *views.Snapshot) checks.Result {
+	var followed []*pb.Check
+	found := false
+	for entry := range node.Entries() {
+		decoded, err := entry.Decode(true)
+		if err != nil {
+			return unreadableAlias(def, err)
+		}
+		if id := decoded.Service.GetId(); id == "" || id == def.AliasService {
+			followed, found = append(followed, decoded.Checks...), found || id == def.AliasService
+		}
+	}
+	return aliasResult(def, found, followed)
+}
+
+func unreadableAlias(def *pb.CheckDefinition, err error) checks.Result {
+	return checks.Result{Status: pb.Status_CRITICAL, Output: fmt.Sprintf("Cannot read the checks of node %q: %v", def.AliasNode, err)}
 }
 
 // aliasResult is the worst of the followed checks.

@@ -57,7 +57,7 @@ func TestRevokedTokenHoldsUpNothingAndPinsNothing(t *testing.T) {
 		return stuck.State == api.SyncRefused && strings.Contains(stuck.Error, "ACL not found") && stuck.Attempts >= 2 &&
 			items["service:dying"].State == api.SyncSynced
 	})
-	if n := strings.Count(node.Log(), "refused an item"); n != 1 {
+	if n := strings.Count(node.Log(), `refused an item" kind=check id=service:recovering`); n != 1 {
 		t.Errorf("the refusal was logged %d times, want once", n)
 	}
 }

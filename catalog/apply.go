@@ -54,36 +54,37 @@ func (t *Txn) Apply(index uint64, command *pb.Command) error {
 
 // sync applies an agent's batch, once.
 func (t *Txn) sync(batch *pb.SyncCommand) error {
-	name := Fold(batch.Node)
 	if err := t.checkTurn(batch); err != nil {
 		return err
 	}
 	for _, gone := range batch.Replaces {
 		if t.owns(gone) {
-			t.removeNode(Fold(gone.Node))
+			t.removeNode(gone.Node)
 		}
 	}
 	var highest uint64
+	n := t.edit(batch.Node)
 	for _, edit := range batch.Edits {
 		switch edit := edit.Edit.(type) {
 		case *pb.Edit_Node:
 			edit.Node.Holder = batch.Holder
-			t.syncNode(edit.Node)
+			n = t.putNode(edit.Node)
+			t.restoreBuiltIns(n)
 		case *pb.Edit_Service:
-			t.syncService(name, edit.Service)
+			t.syncService(n, edit.Service)
 		case *pb.Edit_Check:
-			t.syncCheck(name, edit.Check)
+			t.syncCheck(n, edit.Check)
 			highest = max(highest, edit.Check.LeaseFloor)
 		case *pb.Edit_RemoveService:
-			t.removeService(name, edit.RemoveService)
+			t.removeService(n, edit.RemoveService)
 		case *pb.Edit_RemoveCheck:
-			t.removeCheck(name, edit.RemoveCheck)
+			t.removeCheck(n, edit.RemoveCheck)
 		}
 	}
 	if batch.Recover {
-		t.setSerfHealth(name, 0)
+		t.setSerfHealth(n, 0)
 	}
-	t.editSyncState(name, func(synced *pb.AgentSyncState) {
+	n.editSyncState(func(synced *pb.AgentSyncState) {
 		synced.LastBatch, synced.Refusals = batch.Batch, batch.Refusals
 		synced.HighestVersion = max(synced.HighestVersion, highest)
 	})
@@ -101,7 +102,7 @@ func (t *Txn) checkTurn(batch *pb.SyncCommand) error {
 		claimed = batch.Edits[0].GetNode()
 	}
 	if claimed == nil {
-		if synced == nil {
+		if synced == nil || t.Node(batch.Node).GetHolder() != batch.Holder {
 			return ErrOutOfTurn
 		}
 		return nil
@@ -120,60 +121,55 @@ func (t *Txn) owns(owner *pb.Owner) bool {
 	return node != nil && node.Holder == owner.Holder
 }
 
-func (t *Txn) syncNode(node *pb.Node) {
-	name := Fold(node.Name)
-	t.putNode(node)
-	t.restoreBuiltIns(name)
-}
-
 // restoreBuiltIns makes the records that every agent's node has, without the agent sending them.
-func (t *Txn) restoreBuiltIns(name string) {
-	row := t.nodes.get(name)
-	if row.synced == nil {
+func (t *Txn) restoreBuiltIns(n *node) {
+	if n.synced == nil {
 		return
 	}
-	t.setSerfHealth(name, row.synced.FailedAt)
-	if row.node.ServerPort == 0 {
-		t.removeService(name, ServerServiceName)
+	t.setSerfHealth(n, n.synced.FailedAt)
+	if n.record.ServerPort == 0 {
+		t.removeService(n, ServerServiceName)
 		return
 	}
-	t.putService(name, &pb.Service{
-		Id: ServerServiceName, Name: ServerServiceName, Port: row.node.ServerPort, PassingWeight: 1, WarningWeight: 1,
+	t.putService(n, &pb.Service{
+		Id: ServerServiceName, Name: ServerServiceName, Port: n.record.ServerPort, PassingWeight: 1, WarningWeight: 1,
 		Meta: map[string]string{"raft_version": "3"},
 	})
 }
 
-func (t *Txn) setSerfHealth(node string, failedAt int64) {
+func (t *Txn) setSerfHealth(n *node, failedAt int64) {
 	check := &pb.Check{Id: SerfCheckID, Name: "Serf Health Status", Status: pb.Status_PASSING, Output: aliveOutput}
 	if failedAt != 0 {
 		// Servers of every release must store the same text. Readers are shown failedOutput.
 		check.Status, check.Output = pb.Status_CRITICAL, "Gossip has lost the agent, and no server hears from it"
 	}
-	t.putCheck(node, check)
-	t.editSyncState(node, func(synced *pb.AgentSyncState) { synced.FailedAt = failedAt })
+	t.putCheck(n, check)
+	n.editSyncState(func(synced *pb.AgentSyncState) { synced.FailedAt = failedAt })
 }
 
-func (t *Txn) syncService(node string, service *pb.Service) {
-	old := t.services.get(node, service.Id)
+func (t *Txn) syncService(n *node, service *pb.Service) {
 	// Overriding tags stay until the agent's own change.
-	if service.EnableTagOverride && old.GetAgentTags() != nil && slices.Equal(old.AgentTags.Values, service.Tags) {
-		service.Tags, service.AgentTags = old.Tags, old.AgentTags
+	if service.EnableTagOverride {
+		old := n.service(service.Id).Decode()
+		if old.GetAgentTags() != nil && slices.Equal(old.AgentTags.Values, service.Tags) {
+			service.Tags, service.AgentTags = old.Tags, old.AgentTags
+		}
 	}
-	t.putService(node, service)
+	t.putService(n, service)
 }
 
-func (t *Txn) syncCheck(node string, check *pb.Check) {
+func (t *Txn) syncCheck(n *node, check *pb.Check) {
 	// A new output or name says nothing about the lease that was judged.
-	if old := t.checks.get(node, check.Id).check; check.Status != pb.Status_CRITICAL && old.GetLeaseFloor() == check.LeaseFloor {
-		check.Expiry = old.GetExpiry()
+	if old := n.check(check.Id); check.Status != pb.Status_CRITICAL && old.LeaseFloor == check.LeaseFloor {
+		check.Expiry = old.Expiry
 	}
-	t.putCheck(node, check)
+	t.putCheck(n, check)
 }
 
 func (t *Txn) recordExpiry(record *pb.ExpiryRecord) {
-	name := Fold(record.Owner.GetNode())
-	row := t.checks.get(name, record.CheckId)
-	old := row.check
+	n := t.edit(record.Owner.GetNode())
+	s, saved := n.findCheck(record.CheckId)
+	old := saved.GetCheck()
 	if old == nil || !t.owns(record.Owner) || old.LeaseFloor != record.Floor || old.Status == pb.Status_CRITICAL {
 		return
 	}
@@ -184,20 +180,23 @@ func (t *Txn) recordExpiry(record *pb.ExpiryRecord) {
 	// The check's own index stays: readers have had this answer since the lease was judged.
 	check := proto.CloneOf(old)
 	check.Expiry = record.Expiry
-	t.storeCheck(name, checkRow{check, extended(row.history, t.time, check)})
-	t.editSyncState(name, func(synced *pb.AgentSyncState) { synced.HighestVersion = max(synced.HighestVersion, version) })
+	of, service, _ := n.owner(check.ServiceId)
+	stored := n.setCheck(of, s, old, &pb.SavedCheck{Check: check, History: extended(saved.History, t.time, check)})
+	t.checkChanged(n, service, check.Id, stored)
+	n.editSyncState(func(synced *pb.AgentSyncState) { synced.HighestVersion = max(synced.HighestVersion, version) })
 }
 
 func (t *Txn) changeNodeStatuses(changes *pb.NodeStatusChanges) {
 	for _, owner := range changes.Failed {
 		if t.owns(owner) && t.SyncState(owner.AgentID()).GetFailedAt() == 0 {
-			t.setSerfHealth(Fold(owner.Node), changes.Time)
-			t.disturb(Fold(owner.Node))
+			n := t.edit(owner.Node)
+			t.setSerfHealth(n, changes.Time)
+			t.disturb(n)
 		}
 	}
 	for _, owner := range changes.Left {
 		if t.owns(owner) {
-			t.removeNode(Fold(owner.Node))
+			t.removeNode(owner.Node)
 		}
 	}
 }

@@ -66,7 +66,7 @@ func TestBatchAppliesOnceAndInTurn(t *testing.T) {
 		}
 	}
 	if session := h.SyncState("a"); session.LastBatch != 2 || session.HighestVersion != 5 || h.Service("A", "cache") == nil || h.Service("a", "db") != nil {
-		t.Errorf("session %v, keys %q", session, h.Keys(Topic{Kind: pb.TopicKind_TOPIC_INSTANCES}))
+		t.Errorf("session %v, counts %+v", session, h.Counts())
 	}
 	if _, err := h.apply(&pb.Command{}); !errors.Is(err, ErrUnknownCommand) {
 		t.Errorf("an empty command gave %v", err)
@@ -111,7 +111,7 @@ func TestFailureIsRecordedUntilItsAgentRecovers(t *testing.T) {
 	want := func(status pb.Status) {
 		t.Helper()
 		checks := h.Entry(NewTopic(pb.TopicKind_TOPIC_SERVICE, "WEB", true), pair("a", "web")).Checks
-		if len(checks) != 2 || checks[0].Id != SerfCheckID || checks[0].Status != status {
+		if len(checks) != 2 || checks[0].ID != SerfCheckID || checks[0].Status != status {
 			t.Fatalf("checks %v, want two, with serfHealth %v", checks, status)
 		}
 	}
@@ -207,7 +207,7 @@ func TestStoredExternalCheckWithATTLNeverPasses(t *testing.T) {
 	if checks := h.Entry(NewTopic(pb.TopicKind_TOPIC_SERVICE, "db", true), key).Checks; checks[0].Status != pb.Status_CRITICAL {
 		t.Errorf("it is shown as %v", checks[0])
 	}
-	if keys := h.AilingKeys(); len(keys) != 1 || keys[0] != key {
-		t.Errorf("the ailing keys are %q", keys)
+	if ailing := slices.Collect(h.AilingEntries(NewTopic(pb.TopicKind_TOPIC_STATE, "critical", true), "", noDoubts)); len(ailing) != 1 || ailing[0].Key != key {
+		t.Errorf("the ailing entries are %v", ailing)
 	}
 }

@@ -23,39 +23,21 @@ func IsDrainCheck(id string) bool {
 
 // Drain finds the drain of an instance or, with no service ID, of a node.
 func (s *State) Drain(node, serviceID string) *pb.Drain {
-	return s.drains.get(Fold(node), serviceID)
+	return s.drains.get(pair(Fold(node), serviceID))
 }
 
 // Drains yields every drain, by node.
-func (s *State) Drains() iter.Seq[*pb.Drain] {
-	return func(yield func(*pb.Drain) bool) {
-		for node := range s.drains.byName.values() {
-			for drain := range node.values() {
-				if !yield(drain) {
-					return
-				}
-			}
-		}
-	}
-}
+func (s *State) Drains() iter.Seq[*pb.Drain] { return s.drains.values() }
 
 // DrainsOn yields the drains of a node and of its instances.
-func (s *State) DrainsOn(node string) iter.Seq[*pb.Drain] { return s.drains.values(Fold(node)) }
+func (s *State) DrainsOn(node string) iter.Seq[*pb.Drain] {
+	return valuesOf(s.drains.withPrefix(pair(Fold(node), "")))
+}
 
 // DrainApplies reports whether a drain on a node is for a service or, if that is nil, for the node itself.
 // Another service may have taken over the ID, and whoever drained the old one had no say over it.
 func DrainApplies(drain *pb.Drain, service *pb.Service) bool {
 	return drain != nil && drain.ServiceId == service.GetId() && Fold(drain.ServiceName) == Fold(service.GetName())
-}
-
-// NodesWith lists the nodes that have an instance of a service under an ID.
-func (s *State) NodesWith(service, id string) (nodes []string) {
-	for key := range s.instances.rows(Fold(service), "") {
-		if node, serviceID := unpair(key); serviceID == id {
-			nodes = append(nodes, s.Node(node).Name)
-		}
-	}
-	return nodes
 }
 
 // ValidateDrain is like ValidateNode.
@@ -80,20 +62,21 @@ func DrainCheck(drain *pb.Drain) *pb.Check {
 
 func (t *Txn) changeDrain(change *pb.DrainChange) error {
 	drain := change.Drain
-	node := Fold(drain.Node)
+	key := pair(Fold(drain.Node), drain.ServiceId)
 	switch {
 	case change.Undo:
-		t.drains.remove(node, drain.ServiceId)
-	case t.drains.get(node, drain.ServiceId) == nil && t.drains.size >= MaxDrains:
+		t.drains.remove(key)
+	case t.drains.get(key) == nil && t.drains.len() >= MaxDrains:
 		return errkind.Invalidf("there are %d drains, which is the limit; undo those that are no longer needed", MaxDrains)
 	default:
 		drain.Time, drain.Index = t.time, t.Index
-		t.drains.set(node, drain.ServiceId, drain)
+		t.drains.set(key, drain)
 	}
-	if service := t.Service(node, drain.ServiceId); service != nil || drain.ServiceId == "" && t.Node(node) != nil {
-		t.touch(node, service)
+	n := t.edit(drain.Node)
+	if _, service, found := n.owner(drain.ServiceId); found {
+		t.touch(n, service.ID, service.Name, ChecksOnly)
 	}
-	if agent := t.Node(node).AgentID(); agent != "" {
+	if agent := n.record.AgentID(); agent != "" {
 		t.changes.Disturbed = append(t.changes.Disturbed, agent)
 	}
 	return nil

@@ -29,38 +29,40 @@ func (t *Txn) register(r *pb.Registration) error {
 	if err := t.CheckRegistration(r); err != nil {
 		return err
 	}
-	name, old := Fold(r.Node.Name), t.Node(r.Node.Name)
+	n := t.edit(r.Node.Name)
+	old := n.record
 	if old == nil || !r.SkipNodeUpdate {
 		r.Node.Holder, r.Node.ServerPort = old.GetHolder(), old.GetServerPort()
 		if r.Node.Id == "" {
 			r.Node.Id = old.GetId()
 		}
-		t.putNode(r.Node)
+		n = t.putNode(r.Node)
 	}
 	if service := r.Service; service != nil {
-		if held := t.services.get(name, service.Id); held.GetEnableTagOverride() && old.GetHolder() != "" {
+		if held := n.service(service.Id).Decode(); held.GetEnableTagOverride() && old.GetHolder() != "" {
 			service.AgentTags = &pb.Strings{Values: agentTags(held)}
 		}
-		t.putService(name, service)
+		t.putService(n, service)
 	}
 	for _, check := range r.Checks {
-		t.putCheck(name, check)
+		t.putCheck(n, check)
 	}
-	t.restoreBuiltIns(name)
-	t.disturb(name)
+	t.restoreBuiltIns(n)
+	t.disturb(n)
 	return nil
 }
 
 func (t *Txn) deregister(d *pb.Deregistration) {
-	name := Fold(d.Node)
+	n := t.edit(d.Node)
 	switch {
 	case d.ServiceId != "":
-		t.removeService(name, d.ServiceId)
+		t.removeService(n, d.ServiceId)
 	case d.CheckId != "":
-		t.removeCheck(name, d.CheckId)
+		t.removeCheck(n, d.CheckId)
 	default:
-		t.removeNode(name)
+		t.removeNode(d.Node)
+		return
 	}
-	t.restoreBuiltIns(name)
-	t.disturb(name)
+	t.restoreBuiltIns(n)
+	t.disturb(n)
 }

@@ -16,36 +16,27 @@ func AgentIDOf(node string, secret []byte) pb.AgentID {
 }
 
 // Held lists the hash of everything that an agent has synced to its node.
-func (s *State) Held(agent pb.AgentID) (held []*pb.Held) {
-	s.eachHeld(agent, func(kind pb.ItemKind, id string, hash uint64, status pb.Status) {
-		held = append(held, &pb.Held{Kind: kind, Id: id, Hash: hash, Status: status})
-	})
+func (s *State) Held(agent pb.AgentID) []*pb.Held {
+	n := s.heldBy(agent)
+	if n == noNode {
+		return nil
+	}
+	held := []*pb.Held{{Kind: pb.ItemKind_NODE, Hash: HashNode(n.record)}}
+	for stored := range n.allServices() {
+		if service := stored.Decode(); service.Id != ServerServiceName {
+			held = append(held, &pb.Held{Kind: pb.ItemKind_SERVICE, Id: service.Id, Hash: HashService(service)})
+		}
+	}
+	for stored := range n.allChecks() {
+		if check := stored.Decode(); check.Id != SerfCheckID {
+			held = append(held, &pb.Held{Kind: pb.ItemKind_CHECK, Id: check.Id, Hash: HashCheck(check), Status: check.Status})
+		}
+	}
 	return held
 }
 
 // Digest is the sum of the hashes in Held.
-func (s *State) Digest(agent pb.AgentID) (sum uint64) {
-	s.eachHeld(agent, func(_ pb.ItemKind, _ string, hash uint64, _ pb.Status) { sum += hash })
-	return sum
-}
-
-func (s *State) eachHeld(agent pb.AgentID, take func(kind pb.ItemKind, id string, hash uint64, status pb.Status)) {
-	node := s.NodeOf(agent)
-	if node == nil {
-		return
-	}
-	take(pb.ItemKind_NODE, "", HashNode(node), 0)
-	for service := range s.services.values(Fold(node.Name)) {
-		if service.Id != ServerServiceName {
-			take(pb.ItemKind_SERVICE, service.Id, HashService(service), 0)
-		}
-	}
-	for check := range s.Checks(node.Name) {
-		if check.Id != SerfCheckID {
-			take(pb.ItemKind_CHECK, check.Id, HashCheck(check), check.Status)
-		}
-	}
-}
+func (s *State) Digest(agent pb.AgentID) uint64 { return s.heldBy(agent).digest }
 
 // HashNode covers, like HashService and HashCheck, what an agent decides and nothing that the
 // servers add. It is 0 only for nil. Agents and servers of different releases must agree on it.

@@ -1,8 +1,6 @@
 package catalog
 
 import (
-	"cmp"
-	"slices"
 	"strings"
 
 	"github.com/muster-registry/muster/internal/pb"
@@ -14,18 +12,12 @@ const (
 	maxTransitionOutBytes = 200
 )
 
-// transition is a pb.Transition in a third of the memory.
-type transition struct {
-	time    int64
-	status  pb.Status
-	expired bool
-	note    string // the server that expired the check, or else the start of its output
-}
-
 // History lists a check's last changes of status, oldest first.
 func (s *State) History(node, checkID string) []*pb.Transition {
-	history := unpackHistory(s.checks.get(Fold(node), checkID).history)
-	if checkID == SerfCheckID && s.Node(node).GetHolder() != "" {
+	n := s.named(node)
+	_, saved := n.checks.find(checkID)
+	history := decode[pb.SavedCheck](saved).History
+	if checkID == SerfCheckID && n.synced != nil {
 		for _, t := range history {
 			t.Output = serfOutput(t.Status)
 		}
@@ -34,35 +26,15 @@ func (s *State) History(node, checkID string) []*pb.Transition {
 }
 
 // extended adds to a check's history if its status is new.
-func extended(past []transition, time int64, check *pb.Check) []transition {
-	next := transition{time: time, status: check.Status, note: check.Output}
+func extended(past []*pb.Transition, time int64, check *pb.Check) []*pb.Transition {
+	next := &pb.Transition{Time: time, Status: check.Status, Output: check.Output}
 	if check.Expiry != nil {
-		next.status, next.expired, next.note = pb.Status_CRITICAL, true, check.Expiry.Server
-	} else if len(next.note) > maxTransitionOutBytes {
-		// A copy, so that the history does not keep the whole output alive.
-		next.note = strings.Clone(strings.ToValidUTF8(next.note[:maxTransitionOutBytes], ""))
+		next.Status, next.Output, next.ExpiredBy = pb.Status_CRITICAL, "", check.Expiry.Server
+	} else if len(next.Output) > maxTransitionOutBytes {
+		next.Output = strings.ToValidUTF8(next.Output[:maxTransitionOutBytes], "")
 	}
-	if len(past) > 0 && past[len(past)-1].status == next.status {
+	if len(past) > 0 && past[len(past)-1].Status == next.Status {
 		return past
 	}
-	return slices.Concat(past[max(len(past)-MaxTransitions+1, 0):], []transition{next})
-}
-
-func packHistory(history []*pb.Transition) []transition {
-	packed := make([]transition, len(history))
-	for i, t := range history {
-		packed[i] = transition{t.Time, t.Status, t.ExpiredBy != "", cmp.Or(t.ExpiredBy, t.Output)}
-	}
-	return packed
-}
-
-func unpackHistory(packed []transition) (history []*pb.Transition) {
-	for _, t := range packed {
-		if t.expired {
-			history = append(history, &pb.Transition{Time: t.time, Status: t.status, ExpiredBy: t.note})
-		} else {
-			history = append(history, &pb.Transition{Time: t.time, Status: t.status, Output: t.note})
-		}
-	}
-	return history
+	return append(past[max(len(past)-MaxTransitions+1, 0):], next)
 }

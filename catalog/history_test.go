@@ -1,14 +1,13 @@
-package catalog_test
+package catalog
 
 import (
 	"testing"
 
-	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/pb"
 )
 
 func TestHistoryHoldsOnlyChangesAndSurvivesASnapshot(t *testing.T) {
-	txn := catalog.New().Begin()
+	txn := New().Begin()
 	for i, status := range []pb.Status{pb.Status_PASSING, pb.Status_PASSING, pb.Status_CRITICAL} {
 		err := txn.Apply(uint64(i+1), &pb.Command{Time: int64(100 + i), Change: &pb.Command_Register{Register: &pb.Registration{
 			Node: &pb.Node{Name: "node", Address: "192.0.2.1"}, Checks: []*pb.Check{{Id: "disk", Status: status, Notes: string(rune('a' + i))}},
@@ -18,11 +17,7 @@ func TestHistoryHoldsOnlyChangesAndSurvivesASnapshot(t *testing.T) {
 		}
 	}
 	state, _ := txn.Commit()
-	restored, err := catalog.Restore(func(yield func(*pb.SnapshotRecord, error) bool) {
-		if err := state.Snapshot(func(record *pb.SnapshotRecord) error { yield(record, nil); return nil }); err != nil {
-			t.Error(err)
-		}
-	})
+	restored, err := restoreFrom(snapshotOf(t, state))
 	if err != nil {
 		t.Fatal(err)
 	}

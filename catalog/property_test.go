@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -27,7 +28,13 @@ func randomCommand(rng *rand.Rand, s *State) *pb.Command {
 	service := &pb.Service{Id: pick(rng, someIDs...), Name: pick(rng, someNames...), Tags: []string{pick(rng, someIDs...), "x"}, EnableTagOverride: pick(rng, true, false)}
 	check := &pb.Check{Id: pick(rng, "c", "d", "e"), ServiceId: pick(rng, "", service.Id), Status: pb.Status(1 + rng.IntN(3))}
 	owner := &pb.Owner{Node: s.Node(name).GetName(), Holder: s.Node(name).GetHolder()}
-	switch rng.IntN(12) {
+	switch rng.IntN(13) {
+	case 12:
+		drain := &pb.Drain{Node: name, ServiceId: check.ServiceId}
+		if drain.ServiceId != "" {
+			drain.ServiceName = service.Name
+		}
+		return &pb.Command{Change: &pb.Command_Drain{Drain: &pb.DrainChange{Drain: drain, Undo: pick(rng, true, false)}}}
 	case 0, 1:
 		return &pb.Command{Change: &pb.Command_Register{Register: &pb.Registration{Node: node, SkipNodeUpdate: pick(rng, true, false), Service: service, Checks: []*pb.Check{check}}}}
 	case 2:
@@ -81,56 +88,56 @@ type topicKey struct {
 	key   string
 }
 
-func encode(t *testing.T, m proto.Message) string {
-	raw, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
-	if err != nil {
-		t.Error(err)
-	}
-	return string(raw)
+// canonical gives equal entries equal text.
+func canonical(topic Topic, entry *Entry) string {
+	return string(encode(decode[pb.Entry](encoded(entry.AppendTo(nil, topic)))))
 }
 
-func entries(t *testing.T, s *State) map[topicKey]string {
+func entries(s *State) map[topicKey]string {
 	all := map[topicKey]string{}
 	for _, topic := range someTopics() {
-		for _, key := range s.Keys(topic) {
-			if entry := topic.Narrow(s.Entry(topic, key)); entry != nil {
-				all[topicKey{topic, key}] = encode(t, entry)
+		for entry := range s.Entries(topic, "") {
+			if topic.Narrow(entry) != nil {
+				all[topicKey{topic, entry.Key}] = canonical(topic, entry)
 			}
 		}
 	}
 	return all
 }
 
-func TestFollowingChangesGivesTheSameAsReadingAfresh(t *testing.T) {
+// mentions reports whether changes name an entry, for a topic that needs to hear of them.
+func mentions(changes Changes, k topicKey) bool {
+	if k.topic.Kind == pb.TopicKind_TOPIC_NAMES {
+		return slices.Contains(changes.Names, k.key)
+	}
+	node, _ := unpair(k.key)
+	return slices.ContainsFunc(changes.Instances, func(c InstanceChange) bool {
+		return (c.Key() == k.key || c.Key() == pair(node, "")) && (k.topic.Health || c.Extent == Listing)
+	})
+}
+
+func TestChangesNameEveryEntryThatDiffers(t *testing.T) {
 	for seed := range uint64(3) {
 		rng, h := rand.New(rand.NewPCG(seed, 0)), &history{New()}
-		followed, checks := map[topicKey]string{}, map[[2]string]*pb.Check{}
+		fresh, checks := map[topicKey]string{}, map[[2]string]StoredCheck{}
 		for range 250 {
-			old, before, command := h.State, maps.Clone(followed), randomCommand(rng, h.State)
+			old, before, command := h.State, fresh, randomCommand(rng, h.State)
 			when := fmt.Sprintf("seed %d, after %v", seed, command)
 			meanwhile := make(chan map[topicKey]string, 1)
-			go func() { meanwhile <- entries(t, old) }()
+			go func() { meanwhile <- entries(old) }()
 			changes, err := h.apply(command)
-			if !maps.Equal(<-meanwhile, before) || !maps.Equal(entries(t, old), before) || err != nil && changes.Instances != nil {
+			if !maps.Equal(<-meanwhile, before) || !maps.Equal(entries(old), before) || err != nil && changes.Instances != nil {
 				t.Fatalf("%s: the old State changed, or a refused command did something (%v)", when, err)
 			}
 
-			for _, place := range changes.Instances {
-				for topic, key := range place.Topics() {
-					delete(followed, topicKey{topic, key})
-					if entry := topic.Narrow(h.Entry(topic, key)); entry != nil && slices.Contains(someTopics(), topic) {
-						followed[topicKey{topic, key}] = encode(t, entry)
-					}
-				}
-			}
-			fresh := entries(t, h.State)
-			for _, side := range []map[topicKey]string{before, followed, fresh} {
+			fresh = entries(h.State)
+			for _, side := range []map[topicKey]string{before, fresh} {
 				for k := range side {
-					if followed[k] != fresh[k] {
-						t.Fatalf("%s: a follower of %v has %q wrong", when, k.topic, k.key)
+					if before[k] != fresh[k] && (!mentions(changes, k) || h.TopicIndex(k.topic) != h.Index) {
+						t.Fatalf("%s: %q changed in %v, and the changes or its index do not say so", when, k.key, k.topic)
 					}
-					if before[k] != fresh[k] && h.TopicIndex(k.topic) != h.Index {
-						t.Fatalf("%s: %v changed and its index did not", when, k.topic)
+					if entry := k.topic.Narrow(h.Entry(k.topic, k.key)); entry == nil && fresh[k] != "" || entry != nil && canonical(k.topic, entry) != fresh[k] {
+						t.Fatalf("%s: %v has %q otherwise by its key than in a listing", when, k.topic, k.key)
 					}
 				}
 			}
@@ -144,13 +151,66 @@ func TestFollowingChangesGivesTheSameAsReadingAfresh(t *testing.T) {
 				checks[[2]string{string(change.Agent), change.ID}] = change.Check
 			}
 			for k, check := range checks {
-				if h.Check(h.NodeOf(pb.AgentID(k[0])).GetName(), k[1]) != check {
+				if h.StoredCheck(h.NodeOf(pb.AgentID(k[0])).GetName(), k[1]).encoded != check.encoded {
 					t.Fatalf("%s: the last change of check %v is not what is stored", when, k)
 				}
 			}
-			for node := range h.Agents() {
-				if n := len(slices.Collect(h.Checks(node.Name))) + len(slices.Collect(h.services.values(Fold(node.Name)))); h.ItemCount(node.Name) != n {
-					t.Fatalf("%s: %s counts %d items of %d", when, node.Name, h.ItemCount(node.Name), n)
+		}
+	}
+}
+
+func TestRunningTotalsMatchWhatTheySumUp(t *testing.T) {
+	rng, h := rand.New(rand.NewPCG(1, 3)), &history{New()}
+	critical := NewTopic(pb.TopicKind_TOPIC_STATE, "critical", true)
+	for range 1000 {
+		old := h.State
+		_, _ = h.apply(randomCommand(rng, h.State)) // a refusal is as good a history as any
+		for agent := range h.Agents() {
+			followed := maps.Collect(old.Summaries(agent))
+			for _, change := range h.ItemChangesSince(old, agent) {
+				if followed[change.Key] = change.Is; change.Is == (Summary{}) {
+					delete(followed, change.Key)
+				}
+			}
+			if !maps.Equal(followed, maps.Collect(h.Summaries(agent))) {
+				t.Fatalf("at index %d the changes of %s do not lead to its summaries", h.Index, agent)
+			}
+			digest, inventory := h.Digest(agent), h.InventoryDigest(agent)
+			for _, held := range h.Held(agent) {
+				digest -= held.Hash
+			}
+			for key, summary := range h.Summaries(agent) {
+				inventory -= summary.Hash(key)
+			}
+			if digest != 0 || inventory != 0 {
+				t.Fatalf("at index %d the digests of %s are off by %d and %d", h.Index, agent, digest, inventory)
+			}
+		}
+		keys := func(all iter.Seq[*Entry]) (keys []string) {
+			for entry := range all {
+				if critical.Narrow(entry) != nil {
+					keys = append(keys, entry.Key)
+				}
+			}
+			return keys
+		}
+		if got, want := keys(h.AilingEntries(critical, "", noDoubts)), keys(h.Entries(critical, "")); !slices.Equal(got, want) {
+			t.Fatalf("at index %d the ailing entries are %q, want %q", h.Index, got, want)
+		}
+	}
+}
+
+func noDoubts(pb.AgentID) []ItemKey { return nil }
+
+func TestListingGoesOnFromEachBookmark(t *testing.T) {
+	rng, h := rand.New(rand.NewPCG(1, 4)), &history{New()}
+	for range 300 {
+		_, _ = h.apply(randomCommand(rng, h.State))
+		for _, topic := range someTopics() {
+			all := slices.Collect(h.Entries(topic, ""))
+			for i, entry := range all {
+				if rest := slices.Collect(h.Entries(topic, entry.Next())); len(rest) != len(all)-i-1 || len(rest) > 0 && rest[0].Key != all[i+1].Key {
+					t.Fatalf("at index %d, %v has %d entries after number %d of %d", h.Index, topic, len(rest), i, len(all))
 				}
 			}
 		}
@@ -158,7 +218,7 @@ func TestFollowingChangesGivesTheSameAsReadingAfresh(t *testing.T) {
 }
 
 func snapshotOf(t *testing.T, s *State) (records []*pb.SnapshotRecord) {
-	if err := s.Snapshot(func(r *pb.SnapshotRecord) error { records = append(records, proto.CloneOf(r)); return nil }); err != nil {
+	if err := s.Snapshot(func(r []byte) error { records = append(records, decode[pb.SnapshotRecord](encoded(r))); return nil }); err != nil {
 		t.Fatal(err)
 	}
 	return records
@@ -195,7 +255,7 @@ func TestRestoredCatalogGoesOnAsTheOriginalDoes(t *testing.T) {
 		restored := &history{state}
 		for range 30 {
 			same := func(a, b *pb.SnapshotRecord) bool { return proto.Equal(a, b) }
-			if !maps.Equal(entries(t, h.State), entries(t, restored.State)) || !slices.EqualFunc(snapshotOf(t, h.State), snapshotOf(t, restored.State), same) {
+			if !maps.Equal(entries(h.State), entries(restored.State)) || !slices.EqualFunc(snapshotOf(t, h.State), snapshotOf(t, restored.State), same) {
 				t.Fatalf("seed %d: the catalogs differ at index %d", seed, h.Index)
 			}
 			command := randomCommand(rng, h.State)

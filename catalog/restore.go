@@ -11,7 +11,7 @@ import (
 
 // Restore builds a State from the records of a Snapshot. Every topic then has the snapshot's index.
 func Restore(records iter.Seq2[*pb.SnapshotRecord, error]) (*State, error) {
-	r := &restorer{Txn: New().Begin(), last: lastByName{}, unlisted: map[string][]placed{}}
+	r := &restorer{Txn: New().Begin(), node: noNode, last: map[string]*pb.Service{}}
 	for record, err := range records {
 		if err != nil {
 			return nil, err
@@ -30,20 +30,14 @@ func Restore(records iter.Seq2[*pb.SnapshotRecord, error]) (*State, error) {
 type restorer struct {
 	*Txn
 	count uint64
-	node  string // that the next items belong to
-	last  lastByName
-	// The indexes by service name are built last, one name at a time, which keeps each in the processor's cache.
-	unlisted map[string][]placed
-}
-
-type placed struct {
-	node    string
-	service *pb.Service
+	node  *node // that the next items belong to
+	// last holds the last instance of each service that came with its tags and meta.
+	last map[string]*pb.Service
 }
 
 func (r *restorer) add(record *pb.SnapshotRecord) error {
 	onNode := record.GetSession() != nil || record.GetItems() != nil
-	if (record.GetHeader() != nil) != (r.count == 0) || onNode && r.node == "" {
+	if (record.GetHeader() != nil) != (r.count == 0) || onNode && r.node == noNode {
 		return errors.New("is out of order")
 	}
 	switch record := record.Record.(type) {
@@ -56,16 +50,18 @@ func (r *restorer) add(record *pb.SnapshotRecord) error {
 			return fmt.Errorf("was %w (feature level %d; this one goes up to %d)", envelope.ErrNewer, r.Level, MaxLevel)
 		}
 	case *pb.SnapshotRecord_Node:
-		r.node, r.changes = Fold(record.Node.Name), Changes{}
-		r.storeNode(record.Node)
+		if r.Node(record.Node.Name) != nil {
+			return errors.New("holds a node twice")
+		}
+		r.sealEdited()
+		r.changes = Changes{}
+		r.node = r.storeNode(noNode, record.Node)
 	case *pb.SnapshotRecord_Session:
-		row := r.nodes.get(r.node)
-		row.synced = record.Session
-		r.nodes.set(r.node, row)
+		r.node.synced = record.Session
 	case *pb.SnapshotRecord_Items:
 		return r.addItems(record.Items)
 	case *pb.SnapshotRecord_Drain:
-		r.drains.set(Fold(record.Drain.Node), record.Drain.ServiceId, record.Drain)
+		r.drains.set(pair(Fold(record.Drain.Node), record.Drain.ServiceId), record.Drain)
 	case *pb.SnapshotRecord_Policy:
 		r.policies.set(record.Policy)
 	case *pb.SnapshotRecord_Role:
@@ -80,37 +76,52 @@ func (r *restorer) add(record *pb.SnapshotRecord) error {
 
 func (r *restorer) addItems(items *pb.SavedItems) error {
 	for _, saved := range items.Services {
-		service := saved.Service
-		switch last := r.last[service.GetName()]; {
-		case service == nil, saved.LikeLast && last == nil:
-			return errors.New("holds only part of a service")
-		case saved.LikeLast:
-			service.Name, service.Tags, service.Meta = last.Name, last.Tags, last.Meta
-		default:
-			share(service, last)
-			r.last[service.Name] = service
+		if err := r.addService(saved); err != nil {
+			return err
 		}
-		r.services.set(r.node, service.Id, service)
-		r.unlisted[service.Name] = append(r.unlisted[service.Name], placed{r.node, service})
 	}
 	for _, saved := range items.Checks {
-		if saved.Check == nil {
-			return errors.New("holds only part of a check")
+		if err := r.addCheck(saved); err != nil {
+			return err
 		}
-		r.setCheck(r.node, checkRow{saved.Check, packHistory(saved.History)})
 	}
+	return nil
+}
+
+func (r *restorer) addService(saved *pb.SavedService) error {
+	service := saved.Service
+	switch last := r.last[service.GetName()]; {
+	case service.GetId() == "", saved.LikeLast && last == nil:
+		return errors.New("holds only part of a service")
+	case r.node.services.has(service.Id):
+		return errors.New("holds a service twice")
+	case saved.LikeLast:
+		service.Tags, service.Meta = last.Tags, last.Meta
+	default:
+		r.last[service.Name] = service
+	}
+	s := r.node.setService(0, nil, service)
+	r.list(r.node.position(s.owner()), service)
+	r.serviceCount++
+	return nil
+}
+
+func (r *restorer) addCheck(saved *pb.SavedCheck) error {
+	of, _, found := r.node.owner(saved.Check.GetServiceId())
+	switch {
+	case saved.Check.GetId() == "" || !found:
+		return errors.New("holds only part of a check")
+	case r.node.checks.has(saved.Check.Id):
+		return errors.New("holds a check twice")
+	}
+	r.node.setCheck(of, 0, nil, saved)
+	r.checkCount++
 	return nil
 }
 
 func (r *restorer) finish(count uint64) (*State, error) {
 	if count != r.count {
 		return nil, fmt.Errorf("it holds %d records of %d", r.count, count)
-	}
-	for name, instances := range r.unlisted {
-		r.names.set(Fold(name), nameRow{r.Index, r.last[name]})
-		for _, instance := range instances {
-			r.list(instance.node, instance.service)
-		}
 	}
 	state, _ := r.Commit()
 	return state, nil

@@ -1,10 +1,6 @@
 package catalog
 
 import (
-	"iter"
-	"maps"
-	"slices"
-
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/internal/pb"
@@ -16,87 +12,105 @@ const (
 	savedAtOnceBytes = 1 << 20
 )
 
-// Snapshot passes every record to write, in the order that Restore expects, and stops at its first error.
-func (s *State) Snapshot(write func(*pb.SnapshotRecord) error) (err error) {
-	var count uint64
-	emit := func(record *pb.SnapshotRecord) {
-		count++
-		if err == nil {
-			err = write(record)
-		}
-	}
+// Snapshot passes each encoded pb.SnapshotRecord to write, in the order that Restore expects, and stops at its first error.
+// write must not keep the bytes.
+func (s *State) Snapshot(write func([]byte) error) error {
+	w := &snapshotWriter{write: write, last: map[string]string{}}
 	header := &pb.SnapshotHeader{Index: s.Index, Epoch: s.Epoch, AclIndex: s.ACLIndex, BootstrapIndex: s.BootstrapIndex, Level: uint32(s.Level)}
-	emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Header{Header: header}})
-	last := lastByName{}
-	for name, row := range s.nodes.rows() {
-		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Node{Node: row.node}})
-		if row.synced != nil {
-			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Session{Session: row.synced}})
+	w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Header{Header: header}})
+	for number := range s.nodesByName.values() {
+		if w.err != nil {
+			break
 		}
-		for items := range s.savedItems(name, last) {
-			emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Items{Items: items}})
-		}
+		w.node(s.numbered(number))
 	}
 	for drain := range s.Drains() {
-		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Drain{Drain: drain}})
+		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Drain{Drain: drain}})
 	}
 	for policy := range s.Policies() {
-		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Policy{Policy: policy}})
+		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Policy{Policy: policy}})
 	}
 	for role := range s.Roles() {
-		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Role{Role: role}})
+		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Role{Role: role}})
 	}
 	for token := range s.Tokens() {
-		emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Token{Token: token}})
+		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Token{Token: token}})
 	}
-	emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Trailer{Trailer: count}})
-	return err
+	w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Trailer{Trailer: w.count}})
+	return w.err
 }
 
-func (s *State) savedItems(node string, last lastByName) iter.Seq[*pb.SavedItems] {
-	return func(yield func(*pb.SavedItems) bool) {
-		items, size := &pb.SavedItems{}, 0
-		makeRoom := func() bool {
-			if len(items.Services)+len(items.Checks) < savedAtOnce && size < savedAtOnceBytes {
-				return true
-			}
-			full := items
-			items, size = &pb.SavedItems{}, 0
-			return yield(full)
-		}
-		for service := range s.services.values(node) {
-			if !makeRoom() {
-				return
-			}
-			saved := last.save(service)
-			items.Services = append(items.Services, saved)
-			size += proto.Size(saved)
-		}
-		for row := range s.checks.values(node) {
-			if !makeRoom() {
-				return
-			}
-			items.Checks = append(items.Checks, &pb.SavedCheck{Check: row.check, History: unpackHistory(row.history)})
-			size += proto.Size(row.check)
-		}
-		yield(items)
+// snapshotWriter writes nothing after its first error.
+type snapshotWriter struct {
+	write func([]byte) error
+	count uint64
+	err   error
+
+	// last holds, by name, the encoded tags and meta of the last service that was given with them.
+	// Most instances have their siblings', and maps are what is slowest to decode.
+	last map[string]string
+
+	items     []byte // an encoded pb.SavedItems
+	itemCount int
+	// These only keep their room.
+	record, part, saved []byte
+}
+
+func (w *snapshotWriter) emit(record *pb.SnapshotRecord) {
+	if w.err == nil {
+		w.record, w.err = proto.MarshalOptions{}.MarshalAppend(w.record[:0], record)
+	}
+	w.flush()
+}
+
+func (w *snapshotWriter) flush() {
+	w.count++
+	if w.err == nil {
+		w.err = w.write(w.record)
 	}
 }
 
-// lastByName holds the last instance of each service that a snapshot gave with its tags and meta.
-// Most instances have their siblings', and maps are what is slowest to encode and decode.
-type lastByName map[string]*pb.Service
-
-func (l lastByName) save(s *pb.Service) *pb.SavedService {
-	if last := l[s.Name]; last == nil || !slices.Equal(last.Tags, s.Tags) || !maps.Equal(last.Meta, s.Meta) {
-		l[s.Name] = s
-		return &pb.SavedService{Service: s}
+func (w *snapshotWriter) node(n *node) {
+	w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Node{Node: n.record}})
+	if n.synced != nil {
+		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Session{Session: n.synced}})
 	}
-	return &pb.SavedService{LikeLast: true, Service: &pb.Service{
-		Id: s.Id, Name: s.Name, Address: s.Address, Port: s.Port, SocketPath: s.SocketPath, TaggedAddresses: s.TaggedAddresses,
-		PassingWeight: s.PassingWeight, WarningWeight: s.WarningWeight, EnableTagOverride: s.EnableTagOverride, AgentTags: s.AgentTags,
-		CreateIndex: s.CreateIndex, ModifyIndex: s.ModifyIndex,
-	}}
+	for _, saved := range n.services.all() {
+		w.makeRoom()
+		w.service(saved)
+	}
+	for _, saved := range n.checks.all() {
+		w.makeRoom()
+		w.items = appendField(w.items, savedChecks, saved)
+	}
+	w.flushItems()
+}
+
+func (w *snapshotWriter) service(saved encoded) {
+	service := storedService(saved)
+	w.part = service.encoded.appendOnly(w.part[:0], serviceTags, serviceMeta)
+	if last, seen := w.last[service.Name]; !seen || last != string(w.part) {
+		w.last[service.Name] = string(w.part)
+		w.items = appendField(w.items, savedServices, saved)
+		return
+	}
+	w.part = service.encoded.appendWithout(w.part[:0], serviceTags, serviceMeta)
+	w.saved = appendField(w.saved[:0], savedItem, w.part)
+	w.saved = appendVarint(w.saved, savedLikeLast, 1)
+	w.items = appendField(w.items, savedServices, w.saved)
+}
+
+func (w *snapshotWriter) makeRoom() {
+	if w.itemCount >= savedAtOnce || len(w.items) >= savedAtOnceBytes {
+		w.flushItems()
+	}
+	w.itemCount++
+}
+
+func (w *snapshotWriter) flushItems() {
+	w.record = appendField(w.record[:0], snapshotItems, w.items)
+	w.items, w.itemCount = w.items[:0], 0
+	w.flush()
 }
 
 // WithEpoch returns the same records as the start of a new epoch, at an index of at least index.
@@ -112,7 +126,7 @@ type Counts struct{ Nodes, Agents, Services, Checks, Drains, Tokens, Policies, R
 // Counts takes no longer for a large catalog than for a small one.
 func (s *State) Counts() Counts {
 	return Counts{
-		Nodes: s.nodes.len(), Agents: s.nodesByAgent.len(), Services: s.services.size, Checks: s.checks.size, Drains: s.drains.size,
+		Nodes: s.nodes.Len(), Agents: s.nodesByAgent.len(), Services: s.serviceCount, Checks: s.checkCount, Drains: s.drains.len(),
 		Tokens: s.tokens.len(), Policies: s.policies.byID.len(), Roles: s.roles.byID.len(),
 	}
 }

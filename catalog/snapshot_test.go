@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -32,11 +33,8 @@ func TestSnapshotKeepsEveryFieldOfEveryInstance(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	topic := NewTopic(pb.TopicKind_TOPIC_SERVICE, "web", true)
-	for _, key := range h.Keys(topic) {
-		if got, want := restored.Entry(topic, key), h.Entry(topic, key); !proto.Equal(got, want) {
-			t.Fatalf("restored %v, want %v", got, want)
-		}
+	if got, want := entries(restored), entries(h.State); !maps.Equal(got, want) {
+		t.Fatalf("the %d restored entries differ from the %d that were saved", len(got), len(want))
 	}
 	sample := h.Service("node", "1").ProtoReflect()
 	for i := range sample.Descriptor().Fields().Len() {
@@ -55,14 +53,28 @@ func TestLargestServicesDoNotShareARecord(t *testing.T) {
 		}}})
 	}
 	services := 0
-	err := h.Snapshot(func(record *pb.SnapshotRecord) error {
+	for _, record := range snapshotOf(t, h.State) {
 		services += len(record.GetItems().GetServices())
 		if size := proto.Size(record); size > 2*MaxTags*MaxTagBytes {
-			return fmt.Errorf("a record has %d bytes", size)
+			t.Errorf("a record has %d bytes", size)
 		}
-		return nil
-	})
-	if err != nil || services != 17 {
-		t.Errorf("%d of 17 services were saved: %v", services, err)
+	}
+	if services != 17 {
+		t.Errorf("%d of 17 services were saved", services)
+	}
+}
+
+func TestSnapshotThatContradictsItselfIsRefused(t *testing.T) {
+	for want, damage := range map[string]func(*pb.SavedItems){
+		"a service twice":   func(items *pb.SavedItems) { items.Services = append(items.Services, items.Services[0]) },
+		"a check twice":     func(items *pb.SavedItems) { items.Checks = append(items.Checks, items.Checks[0]) },
+		"part of a check":   func(items *pb.SavedItems) { items.Services = nil },
+		"part of a service": func(items *pb.SavedItems) { items.Services[0].LikeLast = true },
+	} {
+		records := snapshotOf(t, withWeb(t).State)
+		damage(records[3].GetItems())
+		if _, err := restoreFrom(records); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error that says %q", err, want)
+		}
 	}
 }

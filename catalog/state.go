@@ -6,6 +6,8 @@ import (
 	"iter"
 	"strings"
 
+	"github.com/tidwall/btree"
+
 	"github.com/muster-registry/muster/internal/pb"
 )
 
@@ -30,18 +32,21 @@ type State struct {
 	// The last change to any node, service or check; to a node; and the last removal of a node or a service name.
 	changeIndex, nodesIndex, removalIndex uint64
 
+	// generation counts the Txns. What an earlier one made is shared, and is copied before it changes.
+	generation uint64
+	lastNode   uint64 // the highest number that a node has had
+
 	// Node names, and the service names marked "folded", are in lower case.
-	nodes         table[nodeRow]      // node
-	nodesByID     table[string]       // node ID
-	nodesByAgent  table[string]       // agent ID
-	services      groups[*pb.Service] // node, service ID
-	checks        groups[checkRow]    // node, check ID
-	serviceChecks groups[*pb.Check]   // node, pair of service ID or "" and check ID
-	instances     groups[struct{}]    // folded service name, pair of node and service ID
-	names         table[nameRow]      // folded service name
-	nameCounts    table[int]          // service name
-	tagCounts     groups[int]         // service name, tag
-	drains        groups[*pb.Drain]   // node, service ID or ""
+	nodes        *btree.Map[uint64, *node]
+	nodesByName  table[uint64]
+	nodesByID    table[uint64]
+	nodesByAgent table[uint64]
+	names        table[nameRow]   // folded service name
+	nameCounts   table[int]       // service name
+	tagCounts    table[int]       // pair of service name and tag
+	drains       table[*pb.Drain] // pair of node and service ID or ""
+
+	serviceCount, checkCount int
 
 	tokens         table[*pb.Token] // accessor
 	tokensBySecret table[*pb.Token]
@@ -50,30 +55,11 @@ type State struct {
 	aclChanges     []aclChange // oldest first; not in snapshots
 }
 
-type nodeRow struct {
-	node   *pb.Node
-	synced *pb.AgentSyncState // nil on an external node
-	index  uint64             // of the last change to the node or anything on it
-}
-
-type checkRow struct {
-	check   *pb.Check
-	history []transition
-}
-
-type nameRow struct {
-	index uint64 // of the last change to any instance
-	// sample is a recent instance. The next one shares what it can with it.
-	sample *pb.Service
-}
-
 // New returns an empty catalog.
 func New() *State {
 	return &State{
-		nodes: newTable[nodeRow](), nodesByID: newTable[string](), nodesByAgent: newTable[string](),
-		services: newGroups[*pb.Service](), checks: newGroups[checkRow](), serviceChecks: newGroups[*pb.Check](),
-		instances: newGroups[struct{}](), names: newTable[nameRow](),
-		nameCounts: newTable[int](), tagCounts: newGroups[int](), drains: newGroups[*pb.Drain](),
+		nodes: btree.NewMap[uint64, *node](treeDegree), nodesByName: newTable[uint64](), nodesByID: newTable[uint64](), nodesByAgent: newTable[uint64](),
+		names: newTable[nameRow](), nameCounts: newTable[int](), tagCounts: newTable[int](), drains: newTable[*pb.Drain](),
 		tokens: newTable[*pb.Token](), tokensBySecret: newTable[*pb.Token](),
 		policies: newNamedTable[*pb.Policy](), roles: newNamedTable[*pb.Role](),
 	}
@@ -81,10 +67,9 @@ func New() *State {
 
 func (s *State) fork() State {
 	next := *s
-	next.nodes, next.nodesByID, next.nodesByAgent = s.nodes.fork(), s.nodesByID.fork(), s.nodesByAgent.fork()
-	next.services, next.checks, next.serviceChecks = s.services.fork(), s.checks.fork(), s.serviceChecks.fork()
-	next.instances, next.names = s.instances.fork(), s.names.fork()
-	next.nameCounts, next.tagCounts, next.drains = s.nameCounts.fork(), s.tagCounts.fork(), s.drains.fork()
+	next.generation++
+	next.nodes, next.nodesByName, next.nodesByID, next.nodesByAgent = s.nodes.Copy(), s.nodesByName.fork(), s.nodesByID.fork(), s.nodesByAgent.fork()
+	next.names, next.nameCounts, next.tagCounts, next.drains = s.names.fork(), s.nameCounts.fork(), s.tagCounts.fork(), s.drains.fork()
 	next.tokens, next.tokensBySecret = s.tokens.fork(), s.tokensBySecret.fork()
 	next.policies, next.roles = s.policies.fork(), s.roles.fork()
 	return next
@@ -93,25 +78,35 @@ func (s *State) fork() State {
 // Fold gives the form in which node and service names are compared.
 func Fold(name string) string { return strings.ToLower(name) }
 
-// Node finds a node by name. Like every lookup here, it returns nil for what does not exist.
-func (s *State) Node(name string) *pb.Node { return s.nodes.get(Fold(name)).node }
-
-// NodeByID finds a node by its UUID.
-func (s *State) NodeByID(id string) *pb.Node { return s.Node(s.nodesByID.get(Fold(id))) }
-
-// NodeOf finds the node that an agent holds.
-func (s *State) NodeOf(agent pb.AgentID) *pb.Node { return s.Node(s.nodesByAgent.get(string(agent))) }
-
-// SyncState is what the catalog remembers of an agent, if the agent holds a node.
-func (s *State) SyncState(agent pb.AgentID) *pb.AgentSyncState {
-	return s.nodes.get(s.nodesByAgent.get(string(agent))).synced
+// numbered returns noNode if there is none, as named and heldBy do.
+func (s *State) numbered(number uint64) *node {
+	if n, found := s.nodes.Get(number); found {
+		return n
+	}
+	return noNode
 }
 
-// Agents yields the nodes that have an agent.
-func (s *State) Agents() iter.Seq2[*pb.Node, *pb.AgentSyncState] {
-	return func(yield func(*pb.Node, *pb.AgentSyncState) bool) {
-		for row := range s.nodes.values() {
-			if row.synced != nil && !yield(row.node, row.synced) {
+func (s *State) named(name string) *node { return s.numbered(s.nodesByName.get(Fold(name))) }
+
+func (s *State) heldBy(agent pb.AgentID) *node { return s.numbered(s.nodesByAgent.get(string(agent))) }
+
+// Node finds a node by name. Like every lookup here, it returns nil for what does not exist.
+func (s *State) Node(name string) *pb.Node { return s.named(name).record }
+
+// NodeByID finds a node by its UUID.
+func (s *State) NodeByID(id string) *pb.Node { return s.numbered(s.nodesByID.get(Fold(id))).record }
+
+// NodeOf finds the node that an agent holds.
+func (s *State) NodeOf(agent pb.AgentID) *pb.Node { return s.heldBy(agent).record }
+
+// SyncState is what the catalog remembers of an agent, if the agent holds a node.
+func (s *State) SyncState(agent pb.AgentID) *pb.AgentSyncState { return s.heldBy(agent).synced }
+
+// Agents yields the agents that have a node.
+func (s *State) Agents() iter.Seq[pb.AgentID] {
+	return func(yield func(pb.AgentID) bool) {
+		for agent := range s.nodesByAgent.rows() {
+			if !yield(pb.AgentID(agent)) {
 				return
 			}
 		}
@@ -120,27 +115,18 @@ func (s *State) Agents() iter.Seq2[*pb.Node, *pb.AgentSyncState] {
 
 // ItemCount is the number of services and checks on a node.
 func (s *State) ItemCount(node string) int {
-	return s.services.count(Fold(node)) + s.checks.count(Fold(node))
+	n := s.named(node)
+	return n.services.len() + n.checks.len()
 }
 
-// Service finds a service on a node.
-func (s *State) Service(node, id string) *pb.Service { return s.services.get(Fold(node), id) }
+// Service finds a service on a node, and decodes it.
+func (s *State) Service(node, id string) *pb.Service { return s.named(node).service(id).Decode() }
 
 // Check finds a check on a node, as it was written: no lease or failed node shows in it.
-func (s *State) Check(node, id string) *pb.Check { return s.checks.get(Fold(node), id).check }
+func (s *State) Check(node, id string) *pb.Check { return s.StoredCheck(node, id).Decode() }
+
+// StoredCheck is Check without the decoding.
+func (s *State) StoredCheck(node, id string) StoredCheck { return s.named(node).check(id) }
 
 // Checks yields the checks on a node.
-func (s *State) Checks(node string) iter.Seq[*pb.Check] {
-	return func(yield func(*pb.Check) bool) {
-		for row := range s.checks.values(Fold(node)) {
-			if !yield(row.check) {
-				return
-			}
-		}
-	}
-}
-
-// checksOf yields the checks of a service or, with no ID, of the node itself.
-func (s *State) checksOf(node, serviceID string) iter.Seq[*pb.Check] {
-	return valuesOf(s.serviceChecks.rows(node, pair(serviceID, "")))
-}
+func (s *State) Checks(node string) iter.Seq[StoredCheck] { return s.named(node).allChecks() }

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"iter"
+	"strings"
 
 	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/internal/pb"
@@ -97,33 +98,54 @@ func ValidateSummary(m *pb.ItemSummary) error {
 
 // Summary describes one item on an agent's node.
 func (s *State) Summary(agent pb.AgentID, key ItemKey) Summary {
-	node := s.nodesByAgent.get(string(agent))
+	n := s.heldBy(agent)
 	switch key.Kind {
 	case pb.ItemKind_SERVICE:
-		return SummarizeService(s.services.get(node, key.ID))
+		return SummarizeService(n.service(key.ID).Decode())
 	case pb.ItemKind_CHECK:
-		return SummarizeCheck(s.checks.get(node, key.ID).check)
+		return n.check(key.ID).summary()
 	default:
-		return SummarizeNode(s.nodes.get(node).node)
+		return SummarizeNode(n.record)
 	}
 }
 
 // Summaries yields every item on an agent's node that the agent itself should have.
 func (s *State) Summaries(agent pb.AgentID) iter.Seq2[ItemKey, Summary] {
 	return func(yield func(ItemKey, Summary) bool) {
-		node := s.NodeOf(agent)
-		if node == nil || !yield(NodeKey, SummarizeNode(node)) {
+		n := s.heldBy(agent)
+		if n == noNode || !yield(NodeKey, SummarizeNode(n.record)) {
 			return
 		}
-		for service := range s.services.values(Fold(node.Name)) {
-			if key := ServiceKey(service.Id); !key.builtIn() && !yield(key, SummarizeService(service)) {
+		for service := range n.allServices() {
+			if key := ServiceKey(service.ID); !key.builtIn() && !yield(key, SummarizeService(service.Decode())) {
 				return
 			}
 		}
-		for check := range s.Checks(node.Name) {
-			if key := CheckKey(check.Id); !key.builtIn() && !yield(key, SummarizeCheck(check)) {
+		for check := range n.allChecks() {
+			if key := CheckKey(check.ID); !key.builtIn() && !yield(key, check.summary()) {
 				return
 			}
 		}
 	}
+}
+
+// InventoryDigest is the sum of the hashes of the Summaries.
+func (s *State) InventoryDigest(agent pb.AgentID) uint64 { return s.heldBy(agent).inventoryDigest }
+
+// ItemChangesSince lists the items of an agent whose Summary differs from that in an older State, which may be of another history.
+func (s *State) ItemChangesSince(old *State, agent pb.AgentID) (changes []ItemChange) {
+	before, after := old.heldBy(agent), s.heldBy(agent)
+	compare := func(key ItemKey) {
+		if was, is := old.Summary(agent, key), s.Summary(agent, key); was != is && !key.builtIn() {
+			changes = append(changes, ItemChange{Agent: agent, Key: key, Was: was, Is: is})
+		}
+	}
+	compare(NodeKey)
+	for id := range before.services.differing(&after.services) {
+		compare(ServiceKey(strings.Clone(id)))
+	}
+	for id := range before.checks.differing(&after.checks) {
+		compare(CheckKey(strings.Clone(id)))
+	}
+	return changes
 }

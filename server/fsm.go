@@ -68,15 +68,25 @@ func (f *fsm) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry
 
 // ApplyBatch gives each entry an error or nil as its result.
 func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
-	old := f.catalog.State()
-	txn, results := old.Begin(), make([]any, len(entries))
+	// Heartbeats and answers wait while the leases and the feeds go through one Txn's changes.
+	const publishAt = 1024
+	txn, results := f.catalog.State().Begin(), make([]any, len(entries))
 	for i, entry := range entries {
+		if txn.Size() >= publishAt {
+			f.publish(txn)
+			txn = f.catalog.State().Begin()
+		}
 		if err := f.apply(txn, entry); err != nil {
 			results[i] = err
 		}
 	}
-	state, changes := txn.Commit()
+	f.publish(txn)
+	return results
+}
 
+func (f *fsm) publish(txn *catalog.Txn) {
+	old := f.catalog.State()
+	state, changes := txn.Commit()
 	f.leases.Apply(state, changes)
 	f.catalog.Set(state)
 	for _, change := range changes.Agents {
@@ -88,7 +98,6 @@ func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 	if state.ACLIndex != old.ACLIndex || state.Epoch != old.Epoch {
 		f.statusChanged.Wake()
 	}
-	return results
 }
 
 func (f *fsm) apply(txn *catalog.Txn, entry *raft.Log) error {

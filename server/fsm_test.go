@@ -34,7 +34,7 @@ func (s shape) tenfold() []shape {
 
 var usual = shape{catalog: 20_000, node: 50, service: 100}
 
-// machine is a server without Raft or a port. One reader follows the service "s0".
+// machine is a server without Raft or a port. One reader follows the first service.
 type machine struct {
 	*fsm
 	shape
@@ -49,7 +49,7 @@ type machine struct {
 
 func newMachine(tb testing.TB, size shape) *machine {
 	own := clock.New()
-	m := &machine{fsm: newFSM(Options{Clock: own, Name: "server"}, nil), clock: own, shape: size, tb: tb, batches: map[int]uint64{}, reader: feed.Reader{Rights: acl.AllowAll()}}
+	m := &machine{fsm: newFSM(Options{Clock: own, Name: "server"}, nil), clock: own, version: firstVersion, shape: size, tb: tb, batches: map[int]uint64{}, reader: feed.Reader{Rights: acl.AllowAll()}}
 	for node := range size.catalog / size.node {
 		edits := []*pb.Edit{{Edit: &pb.Edit_Node{Node: &pb.Node{Name: fmt.Sprint("node-", node), Address: "192.0.2.1"}}}}
 		for n := node * size.node; n < (node+1)*size.node; n++ {
@@ -59,12 +59,19 @@ func newMachine(tb testing.TB, size shape) *machine {
 		m.sync(node*size.node, edits...)
 	}
 	var err error
-	if m.watched, err = m.feeds.NewWatcher().Open(catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, "s0", true)); err != nil {
+	if m.watched, err = m.feeds.NewWatcher().Open(catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, serviceName(0), true)); err != nil {
 		tb.Fatal(err)
 	}
 	m.read()
 	return m
 }
+
+func serviceName(n int) string { return fmt.Sprintf("service-%04d", n) }
+func instanceID(n int) string  { return fmt.Sprintf("instance-%018d", n) }
+func checkID(n int) string     { return "service:" + instanceID(n) }
+
+// firstVersion is as long as a real one, which starts from the time.
+const firstVersion = 1 << 60
 
 func (m *machine) services() int { return max(m.shape.catalog/m.shape.service, 1) }
 
@@ -72,13 +79,15 @@ func (m *machine) agent(n int) string { return fmt.Sprint("agent-", n%m.shape.ca
 
 func (m *machine) service(n int) *pb.Edit {
 	return &pb.Edit{Edit: &pb.Edit_Service{Service: &pb.Service{
-		Id: fmt.Sprint("instance-", n), Name: fmt.Sprint("s", n%m.services()), Port: 80, Tags: []string{"v1", "blue"}, Meta: map[string]string{"zone": "a"},
+		Id: instanceID(n), Name: serviceName(n % m.services()), Port: 8000, Tags: []string{"v1", "blue"}, Meta: map[string]string{"zone": "a"},
+		PassingWeight: 1, WarningWeight: 1,
 	}}}
 }
 
 func (m *machine) check(n int, status pb.Status) *pb.Edit {
 	return &pb.Edit{Edit: &pb.Edit_Check{Check: &pb.Check{
-		Id: fmt.Sprint("service:instance-", n), Name: "Service check", ServiceId: fmt.Sprint("instance-", n), Type: pb.CheckType_TTL, Status: status,
+		Id: checkID(n), Name: "Service '" + serviceName(n%m.services()) + "' check", ServiceId: instanceID(n), Type: pb.CheckType_TTL, Status: status,
+		LeaseFloor: firstVersion,
 	}}}
 }
 
@@ -86,7 +95,7 @@ func (m *machine) renew(n int) {
 	m.version++
 	now := m.clock.Now()
 	m.leases.Receive(pb.AgentID(m.agent(n)), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
-		CheckId: fmt.Sprint("service:instance-", n), Version: m.version, Status: pb.Status_PASSING, Deadline: int64(now + time.Hour), Ttl: int64(time.Hour),
+		CheckId: checkID(n), Version: m.version, Status: pb.Status_PASSING, Deadline: int64(now + time.Hour), Ttl: int64(time.Hour),
 	}}})
 }
 
@@ -94,7 +103,7 @@ func (m *machine) renew(n int) {
 func (m *machine) sync(n int, edits ...*pb.Edit) {
 	node := n % m.shape.catalog / m.node
 	m.index++
-	data, err := raftstore.Format.Seal(nil, &pb.Command{Change: &pb.Command_Sync{Sync: &pb.SyncCommand{
+	data, err := raftstore.Format.Seal(nil, &pb.Command{Time: time.Now().UnixNano(), Change: &pb.Command_Sync{Sync: &pb.SyncCommand{
 		Node: fmt.Sprint("node-", node), Holder: m.agent(n), After: m.batches[node], Batch: m.index, Edits: edits,
 	}}})
 	if m.batches[node] = m.index; err != nil {
@@ -122,7 +131,7 @@ var operations = []struct {
 		m.renew(n)
 		m.sync(n, m.service(n), m.check(n, pb.Status_PASSING))
 		added := m.read()
-		m.sync(n, &pb.Edit{Edit: &pb.Edit_RemoveService{RemoveService: fmt.Sprint("instance-", n)}})
+		m.sync(n, &pb.Edit{Edit: &pb.Edit_RemoveService{RemoveService: instanceID(n)}})
 		if removed := m.read(); added != 1 || removed != 1 {
 			m.tb.Fatalf("the reader got %d and %d changes, want one each time", added, removed)
 		}
@@ -159,7 +168,7 @@ func BenchmarkServer(b *testing.B) {
 // Whatever grows with the catalog also allocates with it, and bytes do not depend on how busy the machine is.
 func TestCostOfAChangeHardlyGrows(t *testing.T) {
 	base := map[string]uint64{}
-	for i, size := range (shape{catalog: 1000, node: 20, service: 20}).tenfold() {
+	for i, size := range (shape{catalog: 1000, node: 50, service: 20}).tenfold() {
 		m := newMachine(t, size)
 		for _, operation := range operations {
 			var before, after runtime.MemStats
@@ -243,7 +252,7 @@ func TestWritesGoOnWhileASnapshotIsWritten(t *testing.T) {
 		t.Fatal(err)
 	}
 	status := func(state *catalog.State) pb.Status {
-		return state.Check("node-19", "service:instance-999").GetStatus()
+		return state.Check("node-19", checkID(999)).GetStatus()
 	}
 	if saved.Index != taken || status(saved) != pb.Status_PASSING || status(m.fsm.catalog.State()) != pb.Status_CRITICAL {
 		t.Errorf("the snapshot is at %d with %v and the catalog has %v; want %d, passing and critical", saved.Index, status(saved), status(m.fsm.catalog.State()), taken)
@@ -255,6 +264,36 @@ func liveHeap() float64 {
 	runtime.GC()
 	runtime.ReadMemStats(&stats)
 	return float64(stats.HeapAlloc)
+}
+
+// An instance is that of the swarm, and has a lease.
+func TestInstanceTakesLittleMemory(t *testing.T) {
+	const mostBytes, mostObjects = 450, 0.5
+	synctest.Test(t, func(t *testing.T) {
+		var before, after runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&before)
+		m := newMachine(t, shape{catalog: 20_000, node: 500, service: 100})
+		watcher := m.feeds.NewWatcher()
+		for n := range m.services() {
+			f, err := watcher.Open(catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, serviceName(n), true))
+			if err != nil || len(f.Answer(feed.Reader{Rights: acl.AllowAll()}).GetEntries()) != m.shape.service {
+				t.Fatalf("service %d cannot be read (%v)", n, err)
+			}
+		}
+		time.Sleep(time.Minute)
+		m.leases.Announce() // the sweep gives back the room that growing left over
+		runtime.GC()
+		runtime.ReadMemStats(&after)
+
+		instances := float64(m.shape.catalog)
+		bytes, objects := float64(after.HeapAlloc-before.HeapAlloc)/instances, float64(after.HeapObjects-before.HeapObjects)/instances
+		t.Logf("%.0f bytes and %.2f objects", bytes, objects)
+		if bytes > mostBytes || objects > mostObjects {
+			t.Errorf("an instance takes %.0f bytes and %.2f objects, want at most %d and %v", bytes, objects, mostBytes, mostObjects)
+		}
+		runtime.KeepAlive(watcher)
+	})
 }
 
 func BenchmarkWholeCatalog(b *testing.B) {

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -19,12 +18,11 @@ import (
 func TestFirstListOfAStatusMissesNoWayToHaveIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t, shape{catalog: 20, node: 10, service: 5})
-		check := func(n int) string { return fmt.Sprint("service:instance-", n) }
 		report := func(n int, status pb.Status, left time.Duration) {
 			m.version++
 			now := m.clock.Now()
 			m.leases.Receive(pb.AgentID(m.agent(n)), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
-				CheckId: check(n), Version: m.version, Status: status, Deadline: int64(now + left), Ttl: int64(time.Hour),
+				CheckId: checkID(n), Version: m.version, Status: status, Deadline: int64(now + left), Ttl: int64(time.Hour),
 			}}})
 		}
 		m.sync(0, m.check(0, pb.Status_CRITICAL), m.check(1, pb.Status_WARNING))
@@ -33,9 +31,9 @@ func TestFirstListOfAStatusMissesNoWayToHaveIt(t *testing.T) {
 		report(4, pb.Status_PASSING, 0)
 		for _, command := range []*pb.Command{
 			{Change: &pb.Command_Marks{Marks: &pb.ExpiryRecords{Marks: []*pb.ExpiryRecord{{
-				Owner: &pb.Owner{Node: "node-0", Holder: m.agent(5)}, CheckId: check(5), Expiry: &pb.Expiry{Version: m.version},
+				Owner: &pb.Owner{Node: "node-0", Holder: m.agent(5)}, CheckId: checkID(5), Floor: firstVersion, Expiry: &pb.Expiry{Version: m.version},
 			}}}}},
-			{Change: &pb.Command_Drain{Drain: &pb.DrainChange{Drain: &pb.Drain{Node: "node-0", ServiceName: "s2", ServiceId: "instance-6"}}}},
+			{Change: &pb.Command_Drain{Drain: &pb.DrainChange{Drain: &pb.Drain{Node: "node-0", ServiceName: serviceName(2), ServiceId: instanceID(6)}}}},
 			{Change: &pb.Command_Departures{Departures: &pb.NodeStatusChanges{Time: 1, Failed: []*pb.Owner{{Node: "node-1", Holder: m.agent(10)}}}}},
 		} {
 			data, err := raftstore.Format.Seal(nil, command)
@@ -48,17 +46,21 @@ func TestFirstListOfAStatusMissesNoWayToHaveIt(t *testing.T) {
 			m.leases.Tick()
 		}
 
-		critical := []string{check(0), check(2), check(4), check(5), "_drain:instance-6", catalog.SerfCheckID}
+		critical := []string{checkID(0), checkID(2), checkID(4), checkID(5), "_drain:" + instanceID(6), catalog.SerfCheckID}
 		for n := 10; n < 20; n++ {
-			critical = append(critical, check(n))
+			critical = append(critical, checkID(n))
 		}
-		for status, want := range map[string][]string{"critical": critical, "warning": {check(1), check(3)}} {
+		for status, want := range map[string][]string{"critical": critical, "warning": {checkID(1), checkID(3)}} {
 			f, err := m.feeds.NewWatcher().Open(catalog.NewTopic(pb.TopicKind_TOPIC_STATE, status, true))
 			if err != nil {
 				t.Fatal(err)
 			}
 			var got []string
-			for _, entry := range f.Answer(m.reader).GetEntries() {
+			entries, err := f.Answer(m.reader).DecodeEntries()
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, entry := range entries {
 				got = append(got, entry.Checks[0].Id)
 			}
 			slices.Sort(want)

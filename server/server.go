@@ -18,7 +18,6 @@ import (
 
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/errkind"
-	"github.com/muster-registry/muster/internal/gcpace"
 	"github.com/muster-registry/muster/internal/member"
 	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/internal/rpcclient"
@@ -85,15 +84,14 @@ type Server struct {
 }
 
 // Start opens the Raft state and serves the port.
-func Start(o Options) (_ *Server, err error) {
+func Start(o Options) (*Server, error) {
 	secret := serverauth.New(o.Address.String())
 	o.Peers.ActAsServer(secret)
 	o.Port.Advertise, o.Port.Secret, o.Port.Logger = net.TCPAddrFromAddrPort(o.Address), secret, o.Logger
 	port := listener.New(o.Listener, o.Port)
 	// Raft may take seconds to start, in which the port keeps agents from giving up.
 	s := &Server{fsm: newFSM(o, port.Waiting), rates: listener.NewRateLimiter(o.Rates, o.Logger), stopPort: task.Start(port.Serve)}
-	loaded, err := s.startRaft(o, port.Raft, secret)
-	if err != nil {
+	if err := s.startRaft(o, port.Raft, secret); err != nil {
 		s.stopPort()
 		return nil, err
 	}
@@ -108,37 +106,29 @@ func Start(o Options) (_ *Server, err error) {
 		func(ctx context.Context) { s.node.RunTerms(ctx, h.leader) },
 		func(ctx context.Context) { s.node.CatchUp(ctx, func() uint64 { return h.catalog.State().Index }) },
 		func(ctx context.Context) { liveness.Run(ctx, h.leases, h.router.peerLinks, o.Logger) },
-		func(ctx context.Context) { s.maintain(ctx, port.Waiting, loaded) },
-		h.status.keepPublishing, h.links.Broadcast, h.roster.Form, h.applicant.Run,
+		s.maintain, h.status.keepPublishing, h.links.Broadcast, h.roster.Form, h.applicant.Run,
 	)
 	return s, nil
 }
 
-// startRaft gives the heap, until loaded is called, the room that it will have once the catalog is in and the agents are linked.
-func (s *Server) startRaft(o Options, port net.Listener, secret *serverauth.Secret) (loaded func(), err error) {
+func (s *Server) startRaft(o Options, port net.Listener, secret *serverauth.Secret) (err error) {
 	s.node, err = consensus.Open(consensus.Options{
 		ID: o.ID, Dir: filepath.Join(o.Dir, "raft"), Bootstrap: o.Bootstrap, ElectionTimeout: o.ElectionTimeout,
 		SnapshotInterval: o.SnapshotInterval, SnapshotThreshold: o.SnapshotThreshold, TrailingLogs: o.TrailingLogs,
 		Listener: port, Peers: o.Peers, OnFatal: s.fsm.halt, Committed: o.Committed, Logger: o.Logger,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	const perSavedByte, most = 14, 192 << 20
-	saved, err := s.node.SnapshotBytes()
-	loaded = gcpace.Loading(min(perSavedByte*saved, most))
-	if err == nil {
-		err = secret.Load(s.node.Store())
-	}
+	err = secret.Load(s.node.Store())
 	if err == nil {
 		err = s.node.Start(s.fsm, func() raft.FSM { return newFSM(o, func() int { return 0 }) })
 	}
 	if err != nil {
-		loaded()
 		// Raft says only that it could load no snapshot.
-		return nil, errors.Join(cmp.Or(s.fsm.failure(), err), s.node.Close())
+		return errors.Join(cmp.Or(s.fsm.failure(), err), s.node.Close())
 	}
-	return loaded, nil
+	return nil
 }
 
 func (s *Server) serve(ctx context.Context, port net.Listener) {
@@ -149,17 +139,8 @@ func (s *Server) serve(ctx context.Context, port net.Listener) {
 	}
 }
 
-// maintain drops what is idle, and bounds Raft's log. It starts once the server has caught up
-// and let in the agents that were waiting for it, or has had time to.
-func (s *Server) maintain(ctx context.Context, queued func() int, loaded func()) {
-	starting, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	for wake.Wait(starting, nil, time.Second) {
-		if s.node.CaughtUp() && queued() == 0 {
-			break
-		}
-	}
-	loaded()
+// maintain drops what is idle, and bounds Raft's log.
+func (s *Server) maintain(ctx context.Context) {
 	for wake.Wait(ctx, nil, 5*time.Second) {
 		s.fsm.feeds.Sweep()
 		s.handlers.auth.Sweep(s.fsm.catalog.State())

@@ -33,10 +33,10 @@ func detailsOf(e *pb.Explanation) map[detailKey]*pb.CheckDetail {
 	return details
 }
 
-// History lists each check of an explanation once, by node.
-func History(e *pb.Explanation) []api.CheckHistory {
+// History lists each check of an explanation once, by node. entries are those of its answer, decoded, as for Why.
+func History(e *pb.Explanation, entries []*pb.Entry) []api.CheckHistory {
 	list, details := []api.CheckHistory{}, detailsOf(e)
-	for _, entry := range e.Answer.Entries {
+	for _, entry := range entries {
 		for _, check := range entry.Checks {
 			detail := details[detailKey{entry.Key, check.Id}]
 			history := api.CheckHistory{
@@ -60,7 +60,7 @@ func History(e *pb.Explanation) []api.CheckHistory {
 }
 
 // Why gives the reasons for each instance in the explanation of a service.
-func Why(service string, e *pb.Explanation) api.Explanation {
+func Why(service string, e *pb.Explanation, entries []*pb.Entry) api.Explanation {
 	type place struct{ node, id string }
 	instances := map[place]*api.ExplainedInstance{}
 	at := func(node, id string) *api.ExplainedInstance {
@@ -79,7 +79,7 @@ func Why(service string, e *pb.Explanation) api.Explanation {
 			instance.Reasons = append(instance.Reasons, drained(drain))
 		}
 	}
-	for _, entry := range e.Answer.Entries {
+	for _, entry := range entries {
 		instance := at(entry.Node.Name, entry.Service.Id)
 		instance.Served = !slices.ContainsFunc(entry.Checks, func(c *pb.Check) bool { return c.Status != pb.Status_PASSING })
 		if drain := nodeDrains[catalog.Fold(entry.Node.Name)]; drain != nil {

@@ -2,11 +2,10 @@ package httpapi
 
 import (
 	"cmp"
-	"encoding/json"
+	"iter"
 	"slices"
 
 	"github.com/muster-registry/muster/agent/convert"
-	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/document"
@@ -16,41 +15,32 @@ import (
 func (c *call) datacenters() error { return c.reply([]string{c.Config.Datacenter}) }
 
 func (c *call) catalogNodes() error {
-	topic := catalog.NewTopic(pb.TopicKind_TOPIC_NODES, "", false)
-	return c.serveTopic(topic, withNodeMeta|withNear, "nodes", listOf(func(entry *views.Entry) []api.Node {
-		return []api.Node{c.render.Node(entry.Node)}
-	}))
+	return c.serveTopic(catalog.NewTopic(pb.TopicKind_TOPIC_NODES, "", false), withNodeMeta|withNear, listOf("nodes", c.nodeOf))
 }
+
+func (s *server) nodeOf(entry *pb.Entry) []api.Node { return []api.Node{s.render.Node(entry.Node)} }
 
 func (c *call) catalogService() error {
 	topic := catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, c.subject, false)
-	return c.serveTopic(topic, withTags|withNodeMeta|withNear, "instances", listOf(c.instanceOf))
+	return c.serveTopic(topic, withTags|withNodeMeta|withNear, listOf("instances", c.instanceOf))
 }
 
-func (s *server) instanceOf(entry *views.Entry) []api.CatalogService {
-	return []api.CatalogService{s.render.CatalogService(entry.Entry)}
+func (s *server) instanceOf(entry *pb.Entry) []api.CatalogService {
+	return []api.CatalogService{s.render.CatalogService(entry)}
 }
 
 func (c *call) catalogServices() error {
-	kind, instances := pb.TopicKind_TOPIC_NAMES, func(entry *views.Entry) []api.CatalogService {
-		return []api.CatalogService{{ServiceName: entry.Service.Name, ServiceTags: entry.Service.Tags}}
-	}
+	kind, instances := pb.TopicKind_TOPIC_NAMES, func(*pb.Entry) []api.CatalogService { return nil }
 	if c.query.Get("filter") != "" || c.query.Has("node-meta") {
 		kind, instances = pb.TopicKind_TOPIC_INSTANCES, c.instanceOf
 	}
-	return c.serveTopic(catalog.NewTopic(kind, "", false), withNodeMeta, "names", func(entries []*views.Entry, filter string) ([]byte, error) {
-		list, err := collect(entries, filter, instances)
-		if err != nil {
-			return nil, err
-		}
-		return json.Marshal(tagsByName(list))
-	})
+	return c.serveTopic(catalog.NewTopic(kind, "", false), withNodeMeta, objectOf("names", instances, tagsByName))
 }
 
-func tagsByName(instances []api.CatalogService) map[string][]string {
+func tagsByName(entries iter.Seq[*pb.Entry]) map[string][]string {
 	names := map[string][]string{}
-	for _, instance := range instances {
-		names[instance.ServiceName] = append(names[instance.ServiceName], instance.ServiceTags...)
+	for entry := range entries {
+		names[entry.Service.Name] = append(names[entry.Service.Name], entry.Service.Tags...)
 	}
 	for name, tags := range names {
 		slices.Sort(tags)
@@ -60,37 +50,37 @@ func tagsByName(instances []api.CatalogService) map[string][]string {
 }
 
 func (c *call) catalogNode() error {
-	return c.serveNode("map", func(found api.NodeServices) ([]byte, error) {
-		if found.Node == nil {
-			return []byte("null"), nil
-		}
-		return json.Marshal(api.CatalogNode{Node: *found.Node, Services: servicesByID(found.Services)})
-	})
+	return c.serveTopic(catalog.NewTopic(pb.TopicKind_TOPIC_NODE, c.subject, false), 0, objectOf("map", c.serviceOf, c.nodeWithServicesByID))
 }
 
 func (c *call) catalogNodeServices() error {
-	return c.serveNode("list", func(found api.NodeServices) ([]byte, error) { return json.Marshal(found) })
+	return c.serveTopic(catalog.NewTopic(pb.TopicKind_TOPIC_NODE, c.subject, false), 0, objectOf("list", c.serviceOf, c.nodeWithServices))
 }
 
-func (c *call) serveNode(name string, encode func(api.NodeServices) ([]byte, error)) error {
-	topic := catalog.NewTopic(pb.TopicKind_TOPIC_NODE, c.subject, false)
-	return c.serveTopic(topic, 0, name, func(entries []*views.Entry, filter string) ([]byte, error) {
-		var found api.NodeServices
-		if len(entries) > 0 {
-			found.Node = new(c.render.Node(entries[0].Node))
+// serviceOf gives none for the node's own entry, which no filter then leaves out.
+func (s *server) serviceOf(entry *pb.Entry) []api.AgentService {
+	if entry.Service == nil {
+		return nil
+	}
+	return []api.AgentService{s.render.Service(entry.Service)}
+}
+
+func (s *server) nodeWithServices(entries iter.Seq[*pb.Entry]) (found api.NodeServices) {
+	for entry := range entries {
+		if found.Node == nil {
+			found.Node = new(s.render.Node(entry.Node))
 		}
-		var err error
-		found.Services, err = collect(entries, filter, func(entry *views.Entry) []api.AgentService {
-			if entry.Service == nil {
-				return nil
-			}
-			return []api.AgentService{c.render.Service(entry.Service)}
-		})
-		if err != nil {
-			return nil, err
-		}
-		return encode(found)
-	})
+		found.Services = append(found.Services, s.serviceOf(entry)...)
+	}
+	return found
+}
+
+func (s *server) nodeWithServicesByID(entries iter.Seq[*pb.Entry]) *api.CatalogNode {
+	found := s.nodeWithServices(entries)
+	if found.Node == nil {
+		return nil
+	}
+	return &api.CatalogNode{Node: *found.Node, Services: servicesByID(found.Services)}
 }
 
 func servicesByID(services []api.AgentService) map[string]api.AgentService {

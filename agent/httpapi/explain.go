@@ -9,29 +9,33 @@ import (
 	"github.com/muster-registry/muster/internal/pb"
 )
 
-func (c *call) explain(kind pb.TopicKind) (*pb.Explanation, error) {
+func (c *call) explain(kind pb.TopicKind) (*pb.Explanation, []*pb.Entry, error) {
 	explanation, err := c.Servers.Explain(c.ctx, &pb.Topic{Kind: kind, Name: c.subject}, c.token())
 	if explanation.GetAnswer().GetFiltered() {
 		c.markFiltered()
 	}
-	return explanation, err
+	if err != nil {
+		return nil, nil, err
+	}
+	entries, err := explanation.Answer.DecodeEntries()
+	return explanation, entries, err
 }
 
 func (c *call) why() error {
-	explanation, err := c.explain(pb.TopicKind_TOPIC_SERVICE)
+	explanation, entries, err := c.explain(pb.TopicKind_TOPIC_SERVICE)
 	if err != nil {
 		return err
 	}
-	return c.reply(convert.Why(c.subject, explanation))
+	return c.reply(convert.Why(c.subject, explanation, entries))
 }
 
 func history(kind pb.TopicKind) step {
 	return func(c *call) error {
-		explanation, err := c.explain(kind)
+		explanation, entries, err := c.explain(kind)
 		if err != nil {
 			return err
 		}
-		return c.reply(convert.History(explanation))
+		return c.reply(convert.History(explanation, entries))
 	}
 }
 

@@ -18,6 +18,7 @@ var errACLsTurnedOn = statusf(http.StatusServiceUnavailable, "ACLs were turned o
 // Handler serves the whole API. Each request sees one configuration from start to end.
 type Handler struct {
 	current atomic.Pointer[server]
+	sending sending
 
 	mu      sync.Mutex
 	blocked map[*call]context.CancelCauseFunc // the blocking queries and streams in flight
@@ -25,7 +26,7 @@ type Handler struct {
 
 // New returns a Handler that goes by options.Config until Reload.
 func New(options Options) *Handler {
-	h := &Handler{blocked: map[*call]context.CancelCauseFunc{}}
+	h := &Handler{sending: sending{readers: map[*byte]int{}}, blocked: map[*call]context.CancelCauseFunc{}}
 	h.current.Store(newServer(options, h))
 	return h
 }

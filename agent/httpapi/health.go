@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"bytes"
 	"encoding/json"
 	"slices"
 
@@ -15,37 +14,29 @@ import (
 
 func (c *call) healthService() error {
 	topic := catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, c.subject, true)
-	return c.serveTopic(topic, withPassing|withTags|withNodeMeta|withNear, "instances", c.encodeInstances)
+	return c.serveTopic(topic, withPassing|withTags|withNodeMeta|withNear, c.instances())
 }
 
 func (c *call) healthInstances() error {
 	topic := catalog.NewTopic(pb.TopicKind_TOPIC_INSTANCES, "", true)
-	return c.serveTopic(topic, withPassing|withTags|withNodeMeta|withNear, "instances", c.encodeInstances)
+	return c.serveTopic(topic, withPassing|withTags|withNodeMeta|withNear, c.instances())
 }
 
-var comma = []byte(",")
-
-// encodeInstances joins each instance's own JSON, so that a change to one encodes only that one.
-func (s *server) encodeInstances(entries []*views.Entry, expression string) ([]byte, error) {
-	matches, err := filter.Compile[api.ServiceEntry](expression)
-	if err != nil {
-		return nil, err
-	}
-	pieces := append(make([][]byte, 0, 2*len(entries)+2), []byte("["))
-	for _, entry := range entries {
-		if expression != "" && !matches(s.render.ServiceEntry(entry.Entry)) {
-			continue
-		}
-		instance, err := entry.JSON(s.encodeInstance)
-		if err != nil {
-			return nil, err
-		}
-		if len(pieces) > 1 {
-			pieces = append(pieces, comma)
-		}
-		pieces = append(pieces, instance)
-	}
-	return bytes.Join(append(pieces, []byte("]")), nil), nil
+// instances is the shape whose text each entry keeps, for all selections and streams to share.
+func (s *server) instances() shape {
+	return shape{name: "instances", compile: func(expression string) (views.Selector, error) {
+		matches, err := filter.Compile[api.ServiceEntry](expression)
+		return func(entry *views.Entry, keep bool) (views.Pick, error) {
+			if expression != "" {
+				decoded, err := entry.Decode(keep)
+				if err != nil || !matches(s.render.ServiceEntry(decoded)) {
+					return views.Pick{}, err
+				}
+			}
+			text, err := entry.JSON(keep, s.encodeInstance)
+			return views.Pick{Selected: true, Text: text, Shared: keep}, err
+		}, err
+	}}
 }
 
 func (s *server) encodeInstance(entry *pb.Entry) ([]byte, error) {
@@ -54,13 +45,15 @@ func (s *server) encodeInstance(entry *pb.Entry) ([]byte, error) {
 
 func (c *call) healthChecks() error {
 	topic := catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, c.subject, true)
-	return c.serveTopic(topic, withNodeMeta|withNear, "checks", listOf(func(entry *views.Entry) []api.HealthCheck {
-		return slices.DeleteFunc(c.checksOf(entry), func(check api.HealthCheck) bool { return check.ServiceID == "" })
-	}))
+	return c.serveTopic(topic, withNodeMeta|withNear, listOf("checks", c.serviceChecksOf))
+}
+
+func (s *server) serviceChecksOf(entry *pb.Entry) []api.HealthCheck {
+	return slices.DeleteFunc(s.render.Checks(entry), func(check api.HealthCheck) bool { return check.ServiceID == "" })
 }
 
 func (c *call) healthNode() error {
-	return c.serveTopic(catalog.NewTopic(pb.TopicKind_TOPIC_NODE, c.subject, true), 0, "checks", listOf(c.checksOf))
+	return c.serveTopic(catalog.NewTopic(pb.TopicKind_TOPIC_NODE, c.subject, true), 0, listOf("checks", c.render.Checks))
 }
 
 func (c *call) healthState() error {
@@ -69,7 +62,5 @@ func (c *call) healthState() error {
 	if state := topic.Name; pb.ParseStatus(state) == pb.Status_STATUS_UNSET && state != catalog.AnyState && state != "unknown" {
 		return errkind.Invalidf("state %.40q is not passing, warning, critical or any", c.subject)
 	}
-	return c.serveTopic(topic, withNodeMeta|withNear, "checks", listOf(c.checksOf))
+	return c.serveTopic(topic, withNodeMeta|withNear, listOf("checks", c.render.Checks))
 }
-
-func (s *server) checksOf(entry *views.Entry) []api.HealthCheck { return s.render.Checks(entry.Entry) }

@@ -2,24 +2,23 @@ package httpapi
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/http"
 	"strconv"
 	"time"
 
-	"github.com/muster-registry/muster/agent/convert"
-	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/rpc"
 )
 
-// A shape makes a route's JSON from the entries that were picked, and the text of the filter.
-type shape func(entries []*views.Entry, filter string) ([]byte, error)
+const (
+	// An answer that took longer than quickSelection to make is brought up to date before it leaves, up to maxSelections times.
+	quickSelection = 25 * time.Millisecond
+	maxSelections  = 4
+)
 
-// serveTopic answers a read of the catalog. Requests with the same shape, which name identifies, and
-// the same selection share one body for as long as the topic does not change.
-func (c *call) serveTopic(topic catalog.Topic, reads parameters, name string, encode shape) error {
+// serveTopic answers a read of the catalog. Requests with the same shape and selection share their work and their body.
+func (c *call) serveTopic(topic catalog.Topic, reads parameters, form shape) error {
 	request, err := parseRead(c.query, c.r.Header, &c.Config.HTTP)
 	if err != nil {
 		return err
@@ -37,16 +36,33 @@ func (c *call) serveTopic(topic catalog.Topic, reads parameters, name string, en
 	} else {
 		c.ctx = rpc.Limitable(c.ctx)
 	}
-	result, err := c.Views.Read(c.ctx, request)
+	pretty := c.query.Has("pretty")
+	variant := form.name + " " + strconv.FormatBool(pretty) + " " + picked.key()
+	result, selected, err := c.read(request, variant, func() (views.Selector, error) { return picked.selector(form, pretty) })
 	if err := cmp.Or(c.ruledOut(), err); err != nil {
 		return err
 	}
 
 	c.describe(request.Mode, result)
-	variant := " " + name + " " + picked.key()
-	return c.replyEncoded(http.StatusOK,
-		func(form string, encode encoder) ([]byte, error) { return result.Body(form+variant, encode) },
-		func() ([]byte, error) { return encode(picked.entries(result.Snapshot), picked.filter) })
+	if form.assemble == nil {
+		return c.replyList(selected)
+	}
+	return c.replyEncoded(http.StatusOK, selected.Body, func() ([]byte, error) { return form.assemble(selected) })
+}
+
+func (c *call) read(request views.Request, variant string, selector func() (views.Selector, error)) (views.Result, *views.Selected, error) {
+	for round := 1; ; round++ {
+		result, err := c.Views.Read(c.ctx, request)
+		if err != nil {
+			return result, nil, err
+		}
+		started := time.Now()
+		selected, err := result.Select(c.ctx, variant, selector)
+		if err != nil || time.Since(started) < quickSelection || round == maxSelections {
+			return result, selected, err
+		}
+		request.Index = 0
+	}
 }
 
 func (c *call) describe(asked views.Mode, result views.Result) {
@@ -77,24 +93,4 @@ func (c *call) setReadHeaders(index uint64, consistency string, knownLeader bool
 	header.Set(headerConsistency, consistency)
 	header.Set(headerKnownLeader, strconv.FormatBool(knownLeader))
 	header.Set(headerLastContact, strconv.FormatInt(max(lastContact.Milliseconds(), 0), 10))
-}
-
-// collect gives the items that entries hold and that a filter lets through.
-func collect[T any](entries []*views.Entry, expression string, items func(*views.Entry) []T) ([]T, error) {
-	var all []T
-	for _, entry := range entries {
-		all = append(all, items(entry)...)
-	}
-	return filter.Apply(all, expression)
-}
-
-// listOf is the shape of a route that answers with a list.
-func listOf[T any](items func(*views.Entry) []T) shape {
-	return func(entries []*views.Entry, filter string) ([]byte, error) {
-		list, err := collect(entries, filter, items)
-		if err != nil {
-			return nil, err
-		}
-		return json.Marshal(convert.List(list))
-	}
 }

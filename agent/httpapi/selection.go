@@ -54,7 +54,7 @@ func parseSelection(query url.Values, reads parameters, ownNode string) (s selec
 }
 
 // key is the same for two selections only if they pick the same.
-func (s *selection) key() string {
+func (s selection) key() string {
 	key := strconv.AppendBool(make([]byte, 0, 64), s.passing)
 	for _, list := range [][]string{s.tags, s.nodeMeta, {s.near, s.filter}} {
 		for _, text := range list {
@@ -65,25 +65,38 @@ func (s *selection) key() string {
 	return string(key)
 }
 
-// entries picks by everything but the filter, which needs an entry's JSON shape.
-func (s *selection) entries(snapshot *views.Snapshot) []*views.Entry {
-	var near, far []*views.Entry
-	for entry := range snapshot.Entries() {
-		switch {
-		case !s.admits(entry.Entry):
-		case s.near != "" && catalog.Fold(entry.Node.GetName()) == catalog.Fold(s.near):
-			near = append(near, entry)
-		default:
-			far = append(far, entry)
+// selector puts the parameters around a shape's own filter.
+func (s selection) selector(form shape, pretty bool) (views.Selector, error) {
+	inner, err := form.compile(s.filter)
+	return func(entry *views.Entry, keep bool) (views.Pick, error) {
+		if admitted, err := s.admits(entry, keep); !admitted || err != nil {
+			return views.Pick{}, err
 		}
-	}
-	return append(near, far...)
+		pick, err := inner(entry, keep)
+		if err != nil {
+			return pick, err
+		}
+		pick.First = s.near != "" && strings.HasPrefix(entry.Key, catalog.Fold(s.near)+"\x00")
+		if pretty && len(pick.Text) > 0 {
+			pick.Shared = false
+			pick.Text, err = indentElements(pick.Text)
+		}
+		return pick, err
+	}, err
 }
 
-func (s *selection) admits(entry *pb.Entry) bool {
-	if s.passing && slices.ContainsFunc(entry.Checks, func(c *pb.Check) bool { return c.Status != pb.Status_PASSING }) {
-		return false
+func (s selection) admits(entry *views.Entry, keep bool) (bool, error) {
+	if s.passing && !entry.Passing {
+		return false, nil
 	}
+	if len(s.tags)+len(s.nodeMeta) == 0 {
+		return true, nil
+	}
+	decoded, err := entry.Decode(keep)
+	return err == nil && s.hasLabels(decoded), err
+}
+
+func (s selection) hasLabels(entry *pb.Entry) bool {
 	for _, wanted := range s.tags {
 		if !slices.ContainsFunc(entry.Service.GetTags(), func(tag string) bool { return strings.EqualFold(tag, wanted) }) {
 			return false

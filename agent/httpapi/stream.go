@@ -174,13 +174,15 @@ func (s *stream) sendInstances(kind string, current []*views.Snapshot) error {
 	removed, separator := []api.InstanceKey{}, ""
 	for i, snapshot := range current {
 		for was, is := range snapshot.Since(s.sent[i]) {
-			if was != nil && (is == nil || keyOf(was) != keyOf(is)) {
-				removed = append(removed, keyOf(was))
+			gone, err := goneKeys(was, is)
+			if err != nil {
+				return err
 			}
+			removed = append(removed, gone...)
 			if is == nil {
 				continue
 			}
-			instance, err := is.JSON(s.encodeInstance)
+			instance, err := is.JSON(!snapshot.Large(), s.encodeInstance)
 			if err != nil {
 				return err
 			}
@@ -200,8 +202,25 @@ func (s *stream) sendInstances(kind string, current []*views.Snapshot) error {
 	return s.finish()
 }
 
-func keyOf(entry *views.Entry) api.InstanceKey {
-	return api.InstanceKey{Node: entry.Node.GetName(), Service: entry.Service.GetName(), ID: entry.Service.GetId()}
+// goneKeys lists the key that an instance had, unless it still has it. Either entry may be nil.
+func goneKeys(was, is *views.Entry) ([]api.InstanceKey, error) {
+	if was == nil {
+		return nil, nil
+	}
+	old, oldErr := keyOf(was)
+	now, nowErr := keyOf(is)
+	if err := errors.Join(oldErr, nowErr); err != nil || old == now {
+		return nil, err
+	}
+	return []api.InstanceKey{old}, nil
+}
+
+func keyOf(entry *views.Entry) (api.InstanceKey, error) {
+	if entry == nil {
+		return api.InstanceKey{}, nil
+	}
+	decoded, err := entry.Decode(false)
+	return api.InstanceKey{Node: decoded.GetNode().GetName(), Service: decoded.GetService().GetName(), ID: decoded.GetService().GetId()}, err
 }
 
 func (s *stream) begin(kind string) { s.text("event: " + kind + "\ndata: ") }

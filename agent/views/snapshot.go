@@ -5,13 +5,12 @@ import (
 	"sync"
 
 	"github.com/tidwall/btree"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/internal/pb"
 )
 
-// maxBodies bounds the encoded answers that one Snapshot keeps.
-const maxBodies = 8
+// largeBytes is the size of entries from which what is derived from them is not worth its memory.
+const largeBytes = 32 << 20
 
 // Snapshot is a view's content at one index. It never changes.
 type Snapshot struct {
@@ -19,112 +18,126 @@ type Snapshot struct {
 	// Filtered means that the token's rights hide some of the topic.
 	Filtered bool
 
-	entries *btree.BTreeG[*Entry]
+	*content
+	topic *topic
+	// rights tells apart the Snapshots of a topic that hide different entries. It is 0 unless Filtered.
+	rights uint64
+}
+
+// content is a set of entries. The views of a topic that have the same set share one.
+type content struct {
+	entries *btree.Map[string, *Entry]
+	digest  uint64 // the sum of the entries' hashes, whose seed no client knows
 	bytes   int64
 	step    *step
 
-	mu     sync.Mutex
-	bodies map[string]func() ([]byte, error)
+	copying sync.Mutex // a copy writes to its original
 }
 
-// Entry is one entry of a topic: see pb.TopicKind. It is shared by every Snapshot in which it is the same.
-type Entry struct {
-	*pb.Entry
+// A change copies the path to its entry, which narrow nodes keep short.
+const treeDegree = 16
 
-	once sync.Once
-	json []byte
-	err  error
+func newContent() *content {
+	return &content{entries: btree.NewMap[string, *Entry](treeDegree), step: &step{}}
 }
 
 // Entries yields the entries, ordered by node and then by service ID, or by service name.
-func (s *Snapshot) Entries() iter.Seq[*Entry] {
-	return func(yield func(*Entry) bool) { s.entries.Scan(yield) }
+func (c *content) Entries() iter.Seq[*Entry] {
+	return func(yield func(*Entry) bool) {
+		c.entries.Scan(func(_ string, entry *Entry) bool { return yield(entry) })
+	}
 }
 
-// Body returns what encode made of this Snapshot for a variant of the query, such as its route and
-// parameters. Concurrent and later readers share the bytes, and must not change them.
-func (s *Snapshot) Body(variant string, encode func() ([]byte, error)) ([]byte, error) {
-	s.mu.Lock()
-	body := s.bodies[variant]
-	if body == nil {
-		if s.bodies == nil || len(s.bodies) >= maxBodies {
-			s.bodies = map[string]func() ([]byte, error){}
+// Large says that its entries should not keep what is decoded or encoded from them.
+func (c *content) Large() bool { return c.bytes > largeBytes }
+
+// get takes a nil content too.
+func (c *content) get(key string) *Entry {
+	if c == nil {
+		return nil
+	}
+	entry, _ := c.entries.Get(key)
+	return entry
+}
+
+// draft is a content in the making, from the pieces of one answer.
+type draft struct {
+	// held is what the view had when it asked, or nil. others are what other views of the topic lately had.
+	held   *content
+	others []*content
+
+	next    *content // nil while it would equal held
+	whole   bool
+	changed []string // unless whole
+}
+
+// add takes the next piece. A whole one starts over.
+func (d *draft) add(piece *pb.Answer) error {
+	if piece.Whole {
+		d.next, d.whole, d.changed = newContent(), true, nil
+	}
+	for _, key := range piece.Removed {
+		d.set(key, nil)
+	}
+	for _, encoded := range piece.Entries {
+		entry, err := newEntry(encoded)
+		if err != nil {
+			return err
 		}
-		body = sync.OnceValues(encode)
-		s.bodies[variant] = body
+		d.set(entry.Key, d.known(entry))
 	}
-	s.mu.Unlock()
-	return body()
+	return nil
 }
 
-// JSON returns what encode made of this Entry, the first time that it was asked. A change to one
-// instance then costs the encoding of that one. All callers for a topic must want the same shape.
-func (e *Entry) JSON(encode func(*pb.Entry) ([]byte, error)) ([]byte, error) {
-	e.once.Do(func() { e.json, e.err = encode(e.Entry) })
-	return e.json, e.err
+// known returns an equal entry that the topic already has, or else the new one.
+func (d *draft) known(entry *Entry) *Entry {
+	if held := d.held.get(entry.Key); held != nil && held.equivalent(entry) {
+		return held
+	}
+	for _, other := range d.others {
+		if theirs := other.get(entry.Key); theirs != nil && theirs.hash == entry.hash {
+			return theirs
+		}
+	}
+	return entry
 }
 
-// after returns the Snapshot that an answer makes of s, with no Index yet, or s itself if it changes nothing. s may be nil.
-func (s *Snapshot) after(answer *pb.Answer) *Snapshot {
-	if s != nil && !answer.Whole && len(answer.Entries)+len(answer.Removed) == 0 && s.Filtered == answer.Filtered {
-		return s
+// set takes nil to remove an entry.
+func (d *draft) set(key string, entry *Entry) {
+	if d.next == nil {
+		if d.held.get(key) == entry {
+			return
+		}
+		d.held.copying.Lock()
+		d.next = &content{entries: d.held.entries.Copy(), digest: d.held.digest, bytes: d.held.bytes}
+		d.held.copying.Unlock()
 	}
-	next := &Snapshot{Filtered: answer.Filtered}
-	if s == nil {
-		next.entries = btree.NewBTreeGOptions(func(a, b *Entry) bool { return a.Key < b.Key }, btree.Options{NoLocks: true})
+	var old *Entry
+	if entry == nil {
+		old, _ = d.next.entries.Delete(key)
 	} else {
-		next.entries, next.bytes = s.entries.Copy(), s.bytes
+		old, _ = d.next.entries.Set(entry.Key, entry)
+		d.next.digest, d.next.bytes = d.next.digest+entry.hash, d.next.bytes+int64(len(entry.encoded))
 	}
-
-	var changed []string
-	for _, key := range s.removedBy(answer) {
-		if old, found := next.entries.Delete(keyed(key)); found {
-			next.bytes -= old.size()
-			changed = append(changed, key)
-		}
+	if old != nil {
+		d.next.digest, d.next.bytes = d.next.digest-old.hash, d.next.bytes-int64(len(old.encoded))
 	}
-	for _, given := range answer.Entries {
-		entry := &Entry{Entry: given}
-		old, found := next.entries.Get(entry)
-		if found && proto.Equal(old.Entry, given) {
-			continue
-		}
-		if found {
-			next.bytes -= old.size()
-		}
-		next.entries.Set(entry)
-		next.bytes += entry.size()
-		changed = append(changed, given.Key)
-	}
-	next.step = s.stepTo(changed)
-	switch {
-	case s == nil || len(changed) > 0:
-		return next
-	case s.Filtered != next.Filtered:
-		next.Index = s.Index // what the token cannot see must not wake it
-		return next
-	default:
-		return s
+	if !d.whole && old != entry {
+		d.changed = append(d.changed, key)
 	}
 }
 
-func keyed(key string) *Entry { return &Entry{Entry: &pb.Entry{Key: key}} }
-
-func (s *Snapshot) removedBy(answer *pb.Answer) []string {
-	if s == nil || !answer.Whole {
-		return answer.Removed
+// finish returns held itself if nothing has changed.
+func (d *draft) finish() *content {
+	if d.next == nil || d.held != nil && d.next.same(d.held) {
+		return d.held
 	}
-	kept := make(map[string]bool, len(answer.Entries))
-	for _, entry := range answer.Entries {
-		kept[entry.Key] = true
+	if !d.whole {
+		d.next.step = d.held.stepTo(d.changed)
 	}
-	var removed []string
-	for entry := range s.Entries() {
-		if !kept[entry.Key] {
-			removed = append(removed, entry.Key)
-		}
-	}
-	return removed
+	return d.next
 }
 
-func (e *Entry) size() int64 { return int64(proto.Size(e.Entry)) }
+func (c *content) same(other *content) bool {
+	return c.digest == other.digest && c.bytes == other.bytes && c.entries.Len() == other.entries.Len()
+}

@@ -1,16 +1,11 @@
 package views
 
 import (
-	"context"
-	"errors"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/internal/pb"
-	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/internal/wake"
 )
 
@@ -22,31 +17,24 @@ const unfollowedLife = 100 * time.Millisecond
 type view struct {
 	views *Views
 	key   viewKey
+	topic *topic
 
 	// Guarded by views.mu.
 	readers  int
 	lastRead time.Duration
 
-	bytes        atomic.Int64
-	subscription atomic.Uint64 // 0 while it is not followed
-	changed      wake.All      // its content changed, or it stopped being good
+	content      atomic.Pointer[content] // the snapshot's, for those without the lock
+	subscription atomic.Uint64           // 0 while it is not followed
+	refused      atomic.Bool             // the last word on its token was that it is no good
+	changed      wake.All                // its content changed, or it stopped being good
 
 	mu       sync.Mutex
 	snapshot *Snapshot  // nil until the first answer
 	last     *pb.Answer // the newest answer, less its entries
-	since    uint64     // no server behind this index may answer
+	renewed  renewed
+	since    uint64 // no server behind this index may answer
 	lapse    *time.Timer
 	lanes    [pb.Consistency_CONSISTENT + 1]lane
-}
-
-// lane asks the servers at one consistency, one question at a time.
-type lane struct{ inFlight, next *question }
-
-type question struct {
-	done chan struct{}
-	err  error
-	// limitable holds while a server may refuse all of its askers for their rate. It is fixed once the question has left.
-	limitable bool
 }
 
 // current returns what the view holds, if anything, and whether that may be served.
@@ -58,12 +46,11 @@ func (w *view) current() (result Result, good bool) {
 	if expires := time.Duration(w.last.GetTokenExpires()); w.snapshot == nil || expires != 0 && now >= expires {
 		return Result{}, false
 	}
-	result = Result{
-		Snapshot: w.snapshot, Mode: Stale, KnownLeader: w.last.KnownLeader, LastContact: time.Duration(w.last.LastContact),
-	}
-	age := now - time.Duration(w.last.AsOf)
+	word := w.latestWordLocked()
+	result = Result{Snapshot: w.snapshot, Mode: Stale, KnownLeader: word.KnownLeader, LastContact: time.Duration(word.LastContact)}
+	age := now - time.Duration(word.AsOf)
 	result.staleness = result.LastContact + age
-	good = now < time.Duration(w.last.GoodUntil)
+	good = now < time.Duration(word.GoodUntil)
 	if !good {
 		// What its server said of the leader has run out with the view.
 		result.Age, result.KnownLeader, result.LastContact = age, false, result.staleness
@@ -83,128 +70,110 @@ func (w *view) distrustIfUnfollowed() {
 	}
 }
 
-// ask returns once a server has answered. Callers share a question that has not left yet or, if any server will do, one that has.
-func (w *view) ask(ctx context.Context, consistency pb.Consistency) error {
-	limitable := rpc.IsLimitable(ctx)
-	w.mu.Lock()
-	l := &w.lanes[consistency]
-	q := l.next
-	switch {
-	case consistency == pb.Consistency_STALE && l.inFlight != nil && (limitable || !l.inFlight.limitable):
-		q = l.inFlight
-	case q == nil:
-		q = &question{done: make(chan struct{}), limitable: limitable}
-		l.next = q
-		if l.inFlight == nil {
-			w.views.tasks.Go(func() { w.drive(consistency) })
-		}
-	case !limitable:
-		q.limitable = false
-	}
-	w.mu.Unlock()
-	select {
-	case <-q.done:
-		return q.err
-	case <-ctx.Done():
-		return w.views.servers.Unavailable(nil)
-	}
-}
-
-func (w *view) drive(consistency pb.Consistency) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	l := &w.lanes[consistency]
-	for l.next != nil {
-		q := l.next
-		l.inFlight, l.next = q, nil
-		q.err = w.fetchLocked(consistency, q.limitable)
-		close(q.done)
-		// Under load, let the readers go first, so that more of them share the next question.
-		w.mu.Unlock()
-		runtime.Gosched()
-		w.mu.Lock()
-	}
-	l.inFlight = nil
-}
-
-// fetchLocked unlocks while it waits.
-func (w *view) fetchLocked(consistency pb.Consistency, limitable bool) error {
-	ctx := w.views.ctx
-	if limitable {
-		ctx = rpc.Limitable(ctx)
-	}
-	for {
-		query := w.queryLocked(consistency)
-		// A followed view only runs out when its server is in trouble.
-		urgent := consistency == pb.Consistency_STALE && w.subscription.Load() != 0
-		w.mu.Unlock()
-		answer, err := w.views.servers.Fetch(ctx, query, urgent)
-		w.mu.Lock()
-		if rpc.Final(err) && !errors.Is(err, errkind.ErrRateLimited) {
-			w.forgetLocked()
-		}
-		if answer.GetRewound() {
-			w.views.subscribed.remove(w) // it waits for the lost index; the next read subscribes afresh
-		}
-		if err != nil || w.applyLocked(answer) {
-			return err
-		}
+// distrustLocked ends the life of a view that is known to lack changes.
+func (w *view) distrustLocked() {
+	if w.last != nil {
+		w.last.GoodUntil = min(w.last.GoodUntil, int64(w.views.clock.Now()))
+		w.changed.Wake()
 	}
 }
 
 func (w *view) queryLocked(consistency pb.Consistency) *pb.Query {
 	return &pb.Query{
 		Topic: w.key.topic.Proto(), Token: w.key.token, Consistency: consistency,
-		Cursor: w.last.GetCursor(), Epoch: w.last.GetEpoch(), Since: w.since,
+		Cursor: w.last.GetCursor(), Epoch: w.last.GetEpoch(), Since: w.since, PieceBytes: pieceBytes,
 	}
 }
 
 // forgetLocked drops the content of a view whose token is no longer good.
 func (w *view) forgetLocked() {
-	w.snapshot, w.last = nil, nil
-	w.bytes.Store(0)
+	w.snapshot, w.last, w.renewed = nil, nil, renewed{}
+	w.content.Store(nil)
+	w.refused.Store(true)
 	w.changed.Wake()
 }
 
-// applyLocked takes an answer, unless the view is newer. It returns false if the answer holds
-// changes to something other than what the view has now.
-func (w *view) applyLocked(answer *pb.Answer) bool {
+// applyLocked takes an answer, unless the view is newer. One that came in pieces brings its content, and
+// any other nil. It returns false if the answer holds changes to something other than what the view has now.
+func (w *view) applyLocked(answer *pb.Answer, next *content) (fits bool, err error) {
 	held, given := w.last.GetCursor(), answer.Cursor
 	sameRights := held != nil && held.Rights == given.GetRights()
 	sameFeed := sameRights && held.Feed == given.GetFeed()
 	switch {
 	case !answer.Whole && (!sameFeed || answer.From > held.Sequence):
-		return false
+		return false, nil
 	case w.last == nil || answer.Epoch != w.last.Epoch || answer.Rewound:
 		w.since = 0
 	case sameFeed && given.Sequence != held.Sequence:
 		if given.Sequence < held.Sequence {
-			return true
+			return true, nil
 		}
 	case answer.Applied < w.since, answer.Applied <= w.last.Applied && answer.AsOf < w.last.AsOf:
-		return true
+		return true, nil
 	}
 
+	if next == nil {
+		if next, err = w.contentAfterLocked(answer); err != nil {
+			return false, err
+		}
+	}
 	w.since = max(w.since, answer.Index)
 	if w.last != nil && !sameRights {
 		w.since = answer.Applied // a server that is behind would answer with the old rights
 	}
-	if next := w.snapshot.after(answer); next != w.snapshot {
-		if next.Index == 0 {
-			next.Index = w.views.indexes.next(w.key.topic, answer)
-		}
-		w.snapshot = next
-		w.bytes.Store(next.bytes)
-		w.changed.Wake()
+	w.showLocked(next, answer)
+	if !sameFeed || given.Sequence != held.Sequence {
+		w.renewed = renewed{}
+	}
+	if !sameFeed {
+		w.views.subscribed.strayed(w)
 	}
 	answer.Entries, answer.Removed = nil, nil
 	w.last = answer
+	w.armLocked()
+	return true, nil
+}
 
-	left := time.Duration(answer.GoodUntil) - w.views.clock.Now()
+func (w *view) contentAfterLocked(answer *pb.Answer) (*content, error) {
+	held := w.content.Load()
+	if !answer.Whole && len(answer.Entries)+len(answer.Removed) == 0 {
+		return held, nil
+	}
+	d := w.topic.draft(held)
+	if err := d.add(answer); err != nil {
+		return nil, err
+	}
+	if next := d.finish(); next != held {
+		return w.topic.share(next), nil
+	}
+	return held, nil
+}
+
+// showLocked gives the view its next Snapshot, if anything has changed.
+func (w *view) showLocked(c *content, answer *pb.Answer) {
+	old, next := w.snapshot, Snapshot{Filtered: answer.Filtered, content: c, topic: w.topic}
+	if next.Filtered {
+		next.rights = answer.Cursor.GetRights()
+	}
+	if old != nil && old.same(c) {
+		next.Index, next.content = old.Index, old.content // what the token cannot see must not wake it
+	} else {
+		next.Index = w.views.indexes.next(w.key.topic, answer)
+	}
+	if old == nil || next != *old {
+		w.snapshot = new(next)
+		w.content.Store(next.content)
+		w.refused.Store(false)
+		w.changed.Wake()
+	}
+}
+
+// armLocked has the readers woken when the last answer runs out.
+func (w *view) armLocked() {
+	left := time.Duration(w.last.GoodUntil) - w.views.clock.Now()
 	if w.lapse == nil {
 		w.lapse = time.AfterFunc(left, w.changed.Wake)
 	} else {
 		w.lapse.Reset(left)
 	}
-	return true
 }

@@ -11,6 +11,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/pb"
@@ -45,18 +47,31 @@ func hold(t *testing.T, v *Views, name string) *view {
 func (w *view) take(answer *pb.Answer) (fits bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.applyLocked(answer)
+	fits, err := w.applyLocked(answer, nil)
+	if err != nil {
+		panic(err)
+	}
+	return fits
 }
 
-func (w *view) has(key string) bool {
-	_, found := w.snapshot.entries.Get(keyed(key))
-	return found
+// Encoded gives entries as a server sends them.
+func Encoded(entries ...*pb.Entry) (encoded [][]byte) {
+	for _, entry := range entries {
+		data, err := proto.Marshal(entry)
+		if err != nil {
+			panic(err)
+		}
+		encoded = append(encoded, data)
+	}
+	return encoded
 }
+
+func (w *view) has(key string) bool { return w.snapshot.get(key) != nil }
 
 // answerWith has one entry. Its server is ahead of the topic's last change.
 func answerWith(key string) *pb.Answer {
 	return &pb.Answer{
-		Cursor: &pb.Cursor{Feed: 1, Sequence: 5, Rights: 1}, Whole: true, Entries: []*pb.Entry{{Key: key}},
+		Cursor: &pb.Cursor{Feed: 1, Sequence: 5, Rights: 1}, Whole: true, Entries: Encoded(&pb.Entry{Key: key}),
 		Epoch: 1, Index: 10, Applied: 20, AsOf: 100,
 	}
 }
@@ -124,11 +139,11 @@ func TestUpdateThatDoesNotFitSubscribesAgainAndOneWithNoAnswerEndsTheView(t *tes
 		s.Pending(true)
 		id := w.subscription.Load()
 
-		s.Update(&pb.Update{Subscription: id, Answer: &pb.Answer{Cursor: &pb.Cursor{Feed: 2}}})
+		update(t, v, &pb.Update{Subscription: id, Answer: &pb.Answer{Cursor: &pb.Cursor{Feed: 2}}})
 		if up, _ := s.Pending(false); up.Subscribe[id].GetCursor().GetFeed() != 1 {
 			t.Errorf("after another feed's changes it sends %v", up)
 		}
-		s.Update(&pb.Update{Subscription: id})
+		update(t, v, &pb.Update{Subscription: id})
 		up, _ := s.Pending(false)
 		if result, _ := w.current(); result.Snapshot != nil || !slices.Equal(up.Unsubscribe, []uint64{id}) {
 			t.Errorf("with its token gone it holds %v and sends %v", result.Snapshot, up)
@@ -167,16 +182,16 @@ func TestIdleViewIsDroppedAndUnsubscribed(t *testing.T) {
 
 func TestViewsReadLongestAgoMakeRoomForBytes(t *testing.T) {
 	withViews(t, func(t *testing.T, v *Views) {
-		large := strings.Repeat("x", maxViewBytes/3-100) // three fit
+		large := strings.Repeat("x", maxIdleBytes/2-100) // two fit
 		for _, name := range []string{"busy", "first", "second", "third", "fourth"} {
 			w := hold(t, v, name)
-			w.take(answerWith(large))
+			w.take(answerWith(large + name))
 			if name != "busy" {
 				v.release(w)
 			}
 			time.Sleep(time.Millisecond)
 		}
-		if got, want := kept(v, sweepEvery), []string{"busy", "fourth", "third"}; !slices.Equal(got, want) {
+		if got, want := kept(v, 2*sweepEvery), []string{"busy", "fourth", "third"}; !slices.Equal(got, want) {
 			t.Errorf("it keeps %v, want %v", got, want)
 		}
 	})
@@ -198,4 +213,38 @@ func TestOneMoreViewIsRefusedOnlyWhileAllAreInUse(t *testing.T) {
 			t.Errorf("there are %d views", got)
 		}
 	})
+}
+
+func TestLargeViewEvictsNoSmallOneWhetherBusyOrIdle(t *testing.T) {
+	withViews(t, func(t *testing.T, v *Views) {
+		small, large := hold(t, v, "small"), hold(t, v, "large")
+		small.take(answerWith("x"))
+		large.take(answerWith(strings.Repeat("x", maxIdleBytes)))
+		v.release(small)
+		if got := kept(v, 2*sweepEvery); len(got) != 2 {
+			t.Errorf("beside a large view in use it keeps %v", got)
+		}
+		v.release(large)
+		if got := kept(v, 2*sweepEvery); !slices.Equal(got, []string{"small"}) {
+			t.Errorf("beside a large idle view it keeps %v", got)
+		}
+	})
+}
+
+func TestViewOfARefusedTokenTakesNoPlace(t *testing.T) {
+	withViews(t, func(t *testing.T, v *Views) {
+		w := hold(t, v, "web")
+		w.forgetLocked()
+		v.release(w)
+		if got := kept(v, 0); len(got)+len(v.topics) > 0 {
+			t.Errorf("it keeps %v and %d topics", got, len(v.topics))
+		}
+	})
+}
+
+func update(t *testing.T, v *Views, update *pb.Update) {
+	t.Helper()
+	if err := v.subscribed.Update(update); err != nil {
+		t.Fatal(err)
+	}
 }

@@ -7,7 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -23,9 +23,10 @@ const (
 	// A view that nobody has read for idleLife is dropped.
 	idleLife   = 2 * time.Minute
 	sweepEvery = 5 * time.Second
-	// Past either bound, the views read longest ago are dropped early. The bytes are those of the entries on the wire.
+	// Past either bound, the views read longest ago are dropped early. The bytes are those of
+	// the entries on the wire, and of the selections, that only idle views keep alive.
 	maxViews     = 20_000
-	maxViewBytes = 64 << 20
+	maxIdleBytes = 64 << 20
 )
 
 // ErrTooMany refuses a query for one more topic while every view is in use.
@@ -49,9 +50,12 @@ type Views struct {
 	tasks      sync.WaitGroup
 	indexes    indexes
 	subscribed subscriptions
+	// builders has a place for each long selection that may be under way. They get half of the cores.
+	builders chan struct{}
 
-	mu    sync.Mutex
-	views map[viewKey]*view
+	mu     sync.Mutex
+	views  map[viewKey]*view
+	topics map[catalog.Topic]*topic
 }
 
 type viewKey struct {
@@ -61,7 +65,10 @@ type viewKey struct {
 
 // New returns an empty set of views. Close it once nothing reads any more.
 func New(servers Servers, clock clock.Clock, logger *slog.Logger) *Views {
-	v := &Views{servers: servers, clock: clock, logger: logger, views: map[viewKey]*view{}, subscribed: newSubscriptions()}
+	v := &Views{
+		servers: servers, clock: clock, logger: logger, subscribed: newSubscriptions(clock),
+		builders: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1)), views: map[viewKey]*view{}, topics: map[catalog.Topic]*topic{},
+	}
 	v.ctx, v.cancel = context.WithCancel(context.Background())
 	v.tasks.Go(v.follow)
 	v.tasks.Go(func() {
@@ -92,7 +99,11 @@ func (v *Views) acquire(key viewKey) (*view, error) {
 		if len(v.views) >= maxViews {
 			return nil, ErrTooMany
 		}
-		w = &view{views: v, key: key}
+		if v.topics[key.topic] == nil {
+			v.topics[key.topic] = &topic{transfer: make(chan struct{}, 1), builders: v.builders}
+		}
+		w = &view{views: v, key: key, topic: v.topics[key.topic]}
+		w.topic.views++
 		v.views[key] = w
 	}
 	w.readers++
@@ -104,19 +115,53 @@ func (v *Views) release(w *view) {
 	defer v.mu.Unlock()
 	w.readers--
 	w.lastRead = v.clock.Now()
+	// Tokens that the servers refuse must not push out the views of those that they take.
+	if w.readers == 0 && w.refused.Load() {
+		v.dropLocked(w)
+	}
 }
 
-func (v *Views) sweepLocked(keep int) {
-	now, bytes := v.clock.Now(), int64(0)
-	for _, w := range v.views {
-		bytes += w.bytes.Load()
+func (v *Views) dropLocked(w *view) {
+	delete(v.views, w.key)
+	v.subscribed.remove(w)
+	w.topic.views--
+	if w.topic.views == 0 {
+		delete(v.topics, w.key.topic)
 	}
-	oldestFirst := slices.SortedFunc(maps.Values(v.views), func(a, b *view) int { return cmp.Compare(a.lastRead, b.lastRead) })
-	for _, w := range oldestFirst {
-		if w.readers == 0 && (now-w.lastRead > idleLife || len(v.views) > keep || bytes > maxViewBytes) {
-			bytes -= w.bytes.Load()
-			delete(v.views, w.key)
-			v.subscribed.remove(w)
+}
+
+// sweepLocked keeps every view that is in use, and as many of the others as fit, newest first.
+func (v *Views) sweepLocked(keep int) {
+	now := v.clock.Now()
+	held, counted := map[*content]bool{}, map[*topic]bool{}
+	var idle []*view
+	for _, w := range v.views {
+		if w.readers == 0 {
+			idle = append(idle, w)
+		} else {
+			held[w.content.Load()], counted[w.topic] = true, true
 		}
+	}
+	slices.SortFunc(idle, func(a, b *view) int { return cmp.Compare(b.lastRead, a.lastRead) })
+
+	places, room := keep-len(v.views)+len(idle), int64(maxIdleBytes)
+	for _, w := range idle {
+		c, size := w.content.Load(), int64(0)
+		// A client that asks again and again is between two of its requests.
+		if c != nil && !held[c] && now-w.lastRead >= sweepEvery {
+			size = c.bytes
+			if !counted[w.topic] {
+				size += w.topic.selectionBytes()
+			}
+		}
+		if now-w.lastRead > idleLife || places <= 0 || size > room {
+			v.dropLocked(w)
+			continue
+		}
+		places, room, held[c], counted[w.topic] = places-1, room-size, true, true
+	}
+	wall := time.Now()
+	for _, t := range v.topics {
+		t.sweep(wall, held)
 	}
 }

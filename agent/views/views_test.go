@@ -50,7 +50,7 @@ func (s *servers) Fetch(_ context.Context, query *pb.Query, _ bool) (*pb.Answer,
 	answer := &pb.Answer{
 		Cursor: &pb.Cursor{Feed: uint64(s.fetches)}, Whole: true, Epoch: 1, Index: s.index, Applied: s.index, Overlaid: s.overlaid,
 		AsOf: int64(now), GoodUntil: int64(now + s.goodFor), KnownLeader: !s.leaderless, TokenExpires: int64(s.tokenExpires),
-		Entries: []*pb.Entry{{Key: "web", Checks: []*pb.Check{{Type: pb.CheckType_HTTP, Status: s.status}}}},
+		Entries: views.Encoded(&pb.Entry{Key: "web", Checks: []*pb.Check{{Type: pb.CheckType_HTTP, Status: s.status}}}),
 	}
 	if stale {
 		answer.LastContact = int64(s.lastContact)
@@ -90,7 +90,11 @@ func read(t *testing.T, v *views.Views, request views.Request) (index uint64, st
 		return 0, 0
 	}
 	for entry := range result.Entries() {
-		status = entry.Checks[0].Status
+		decoded, err := entry.Decode(false)
+		if err != nil {
+			t.Error(err)
+		}
+		status = decoded.GetChecks()[0].Status
 	}
 	return result.Index, status
 }

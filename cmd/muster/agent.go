@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
-	"sync"
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -17,7 +16,6 @@ import (
 
 	"github.com/muster-registry/muster/agent"
 	"github.com/muster-registry/muster/agent/config"
-	"github.com/muster-registry/muster/internal/gcpace"
 	"github.com/muster-registry/muster/internal/logs"
 )
 
@@ -59,11 +57,7 @@ func runAgent(ctx context.Context, cmd *cli.Command) (err error) {
 	defer func() { err = errors.Join(err, log.close()) }()
 	log.warn(warnings)
 
-	pacing, stopPacing := context.WithCancel(ctx)
-	var pacer sync.WaitGroup
-	pacer.Go(func() { gcpace.Run(pacing) })
-	defer pacer.Wait()
-	defer stopPacing()
+	limitMemory(log.Logger)
 
 	a, err := agent.Start(c, agent.Options{Logger: log.Logger, LogLevel: &log.level, Reload: func() (*config.Config, error) {
 		c, warnings, err := config.Load(flags)

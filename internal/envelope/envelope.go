@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 )
 
-const headerSize = 5 // a CRC-32C, then the format version
+// Overhead is what sealing adds: a CRC-32C, then the format version.
+const Overhead = 5
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -26,12 +26,9 @@ var (
 type Format byte
 
 // Seal encodes m. The checksum also covers key, so a value cannot turn up under another.
-func (f Format) Seal(key []byte, m proto.Message) ([]byte, error) { return f.SealOver(nil, key, m) }
-
-// SealOver is like Seal, and uses the room of an earlier result.
-func (f Format) SealOver(earlier, key []byte, m proto.Message) ([]byte, error) {
-	sealed := slices.Grow(earlier[:0], headerSize+proto.Size(m))[:headerSize]
-	sealed[headerSize-1] = byte(f)
+func (f Format) Seal(key []byte, m proto.Message) ([]byte, error) {
+	sealed := make([]byte, Overhead, Overhead+proto.Size(m))
+	sealed[Overhead-1] = byte(f)
 	sealed, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(sealed, m)
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", proto.MessageName(m).Name(), err)
@@ -40,12 +37,21 @@ func (f Format) SealOver(earlier, key []byte, m proto.Message) ([]byte, error) {
 	return sealed, nil
 }
 
+// AppendSealed adds what Seal would make, with no key, of a message that is encoded already.
+func (f Format) AppendSealed(to, encoded []byte) []byte {
+	start := len(to)
+	to = append(to, 0, 0, 0, 0, byte(f))
+	to = append(to, encoded...)
+	binary.BigEndian.PutUint32(to[start:], checksum(nil, to[start:]))
+	return to
+}
+
 // Check verifies sealed without decoding it.
 func (f Format) Check(key, sealed []byte) error {
-	if len(sealed) < headerSize || binary.BigEndian.Uint32(sealed) != checksum(key, sealed) {
+	if len(sealed) < Overhead || binary.BigEndian.Uint32(sealed) != checksum(key, sealed) {
 		return fmt.Errorf("%w: a checksum does not match", ErrDamaged)
 	}
-	if version := Format(sealed[headerSize-1]); version > f {
+	if version := Format(sealed[Overhead-1]); version > f {
 		return fmt.Errorf("%w (format %d; this one reads up to %d)", ErrNewer, version, f)
 	}
 	return nil
@@ -57,7 +63,7 @@ func (f Format) Open(key, sealed []byte, m proto.Message) error {
 	if err := f.Check(key, sealed); err != nil {
 		return err
 	}
-	encoded := sealed[headerSize:]
+	encoded := sealed[Overhead:]
 	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(encoded, m); err != nil {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}

@@ -23,9 +23,9 @@ func (t *Table) stopAwaiting(now time.Duration, a *agentState) {
 	}
 	delete(t.absent, a)
 	t.scheduleNode(now, a)
-	for _, e := range a.entries {
-		if e.missingSince != 0 {
-			t.schedule(now, e)
+	for e := range a.entries.all() {
+		if e.missing {
+			t.schedule(now, a, e)
 		}
 	}
 }

@@ -28,6 +28,15 @@ type item struct {
 	stated, newest catalog.Summary
 	// agreedAt is when the catalog came to hold both, or 0 while it does not.
 	agreedAt time.Duration
+	// withdrawn says that the catalog holds it at another endpoint than newest.
+	withdrawn bool
+}
+
+// agreement is an item to forget, unless it has changed again since.
+type agreement struct {
+	agent *agentState
+	key   catalog.ItemKey
+	at    time.Duration
 }
 
 // after reports whether one batch follows another in the same run of an agent.
@@ -37,18 +46,14 @@ func after(batch, other uint64) bool { return batch != 0 && batch-other-1 < 1<<3
 // inventoryOf returns the copy of an agent's inventory, which starts as a guess.
 func (t *Table) inventoryOf(a *agentState) *inventory {
 	if a.node.inventory == nil {
-		guess := &inventory{}
-		for key, summary := range t.catalog.Summaries(a.id) {
-			guess.digest += summary.Hash(key)
-		}
-		a.node.inventory = guess
+		a.node.inventory = &inventory{digest: t.catalogOf(a).InventoryDigest(a.id)}
 	}
 	return a.node.inventory
 }
 
 // stated lists a whole inventory.
 func (t *Table) stated(a *agentState) map[catalog.ItemKey]catalog.Summary {
-	all := maps.Collect(t.catalog.Summaries(a.id))
+	all := maps.Collect(t.catalogOf(a).Summaries(a.id))
 	for key, it := range a.node.inventory.items {
 		all[key] = it.stated
 	}
@@ -79,13 +84,13 @@ func (t *Table) takeInventory(now time.Duration, a *agentState, given *pb.NodeLe
 
 	if !inv.confirmed {
 		inv.confirmed = true
-		t.changed[Change{a.id, catalog.NodeKey}] = struct{}{}
+		t.noteAllItems(a)
 	}
 	inv.batch = given.Batch
 	for key, batch := range inv.ahead {
 		if !after(batch, inv.batch) {
 			delete(inv.ahead, key)
-			t.show(now, a, key, inv.items[key].stated, t.catalog.Summary(a.id, key))
+			t.show(now, a, key, inv.items[key].stated, t.catalogOf(a).Summary(a.id, key))
 		}
 	}
 	return true
@@ -93,7 +98,7 @@ func (t *Table) takeInventory(now time.Duration, a *agentState, given *pb.NodeLe
 
 // state takes the agent's word on one item.
 func (t *Table) state(now time.Duration, a *agentState, key catalog.ItemKey, summary catalog.Summary) {
-	inv, held := a.node.inventory, t.catalog.Summary(a.id, key)
+	inv, held := a.node.inventory, t.catalogOf(a).Summary(a.id, key)
 	it := inv.items[key]
 	if it == nil {
 		// Past the bound the digest cannot match, so the lease does not count.
@@ -132,67 +137,63 @@ func (t *Table) catalogChanged(now time.Duration, change catalog.ItemChange) {
 	t.show(now, a, change.Key, newest, change.Is)
 }
 
-// catalogReplaced is catalogChanged for each item in which the catalog differs from an old one.
-func (t *Table) catalogReplaced(now time.Duration, a *agentState, old *catalog.State) {
-	before := maps.Collect(old.Summaries(a.id))
-	for key, is := range t.catalog.Summaries(a.id) {
-		if was := before[key]; was != is {
-			t.catalogChanged(now, catalog.ItemChange{Agent: a.id, Key: key, Was: was, Is: is})
-		}
-		delete(before, key)
-	}
-	for key, was := range before {
-		t.catalogChanged(now, catalog.ItemChange{Agent: a.id, Key: key, Was: was})
-	}
-}
-
 // show makes newest the word that answers go by, while the catalog holds held.
 func (t *Table) show(now time.Duration, a *agentState, key catalog.ItemKey, newest, held catalog.Summary) {
 	inv := a.node.inventory
 	it := inv.items[key]
 	if old := it.newest; old != newest {
 		inv.setNewest(key, newest)
-		t.noteChange(a, key, old)
-		t.noteChange(a, key, newest)
+		t.noteFailing(a, old)
+		t.noteFailing(a, newest)
 	}
-	if held.Endpoint != 0 && held.Endpoint != newest.Endpoint {
+	withdrawn := held.Endpoint != 0 && held.Endpoint != newest.Endpoint
+	if withdrawn {
 		t.withdrawn[Change{a.id, key}] = struct{}{}
 	}
-	it.agreedAt = 0
+	if withdrawn != it.withdrawn {
+		t.noteChange(Change{a.id, key}, catalog.Listing)
+	}
+	it.withdrawn, it.agreedAt = withdrawn, 0
 	if it.stated == held && newest == held {
 		it.agreedAt = now
-		t.agreeing[a] = struct{}{}
+		t.agreeing = append(t.agreeing, agreement{a, key, now})
 	}
 }
 
-// noteChange names the service or node whose answers an item bears on. The catalog may lack a check, so its ID would not do.
-func (t *Table) noteChange(a *agentState, key catalog.ItemKey, summary catalog.Summary) {
-	switch {
-	case key.Kind != pb.ItemKind_CHECK:
-		t.changed[Change{a.id, key}] = struct{}{}
-	case summary.Status > pb.Status_PASSING:
-		t.changed[Change{a.id, catalog.ServiceKey(summary.ServiceID)}] = struct{}{}
+// noteFailing names the service or node whose answers a failing check bears on. The catalog may lack the check, so its ID would not do.
+func (t *Table) noteFailing(a *agentState, summary catalog.Summary) {
+	if summary.Status > pb.Status_PASSING {
+		t.noteChange(Change{a.id, catalog.ServiceKey(summary.ServiceID)}, catalog.ChecksOnly)
+	}
+}
+
+// noteAllItems is for an inventory that begins or ceases to count.
+func (t *Table) noteAllItems(a *agentState) {
+	n := &a.node
+	if n.failed {
+		t.noteChange(Change{a.id, catalog.NodeKey}, catalog.ChecksOnly) // only a lease with an inventory overrules that
+	}
+	for key, it := range n.inventory.items {
+		t.noteFailing(a, it.newest)
+		if it.withdrawn {
+			t.noteChange(Change{a.id, key}, catalog.Listing)
+		}
 	}
 }
 
 // forgetAgreed drops the items that the catalog has held for a while. It cannot do so at once: a reader
 // that still has the catalog from before a removal would then serve the removed instance again.
 func (t *Table) forgetAgreed(now time.Duration) {
-	for a := range t.agreeing {
-		inv, waiting := a.node.inventory, false
-		for key, it := range inv.items {
-			switch {
-			case it.agreedAt == 0:
-			case now-it.agreedAt <= ViewLife:
-				waiting = true
-			default:
-				inv.remove(key)
-				delete(t.withdrawn, Change{a.id, key})
-			}
+	for work := 0; work < workAtOnce && len(t.agreeing) > 0 && now-t.agreeing[0].at > ViewLife; work++ {
+		first := t.agreeing[0]
+		t.agreeing[0], t.agreeing = agreement{}, t.agreeing[1:]
+		if inv := first.agent.node.inventory; inv != nil && inv.items[first.key] != nil && inv.items[first.key].agreedAt == first.at {
+			inv.remove(first.key)
+			delete(t.withdrawn, Change{first.agent.id, first.key})
 		}
-		if !waiting {
-			delete(t.agreeing, a)
-		}
+	}
+	if len(t.agreeing) == 0 {
+		t.agreeing = nil
 	}
 }
 
@@ -205,9 +206,8 @@ func (t *Table) dropInventory(a *agentState) {
 		delete(t.withdrawn, Change{a.id, key})
 	}
 	if inv.confirmed {
-		t.changed[Change{a.id, catalog.NodeKey}] = struct{}{}
+		t.noteAllItems(a)
 	}
-	delete(t.agreeing, a)
 	a.node.inventory = nil
 }
 

@@ -1,16 +1,16 @@
 package lease
 
 import (
-	"container/heap"
 	"time"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/pb"
 )
 
 // round is one question to the peers, and what will be judged when their time is up.
 type round struct {
 	askedAt time.Duration
-	entries []*entry // in the order in which they were due
+	judged  []*agentState // those with entries in it
 	// agents tells for each agent asked about whether a peer has heard from it since the peer's own start.
 	agents      map[*agentState]bool
 	settledPeer bool
@@ -18,7 +18,7 @@ type round struct {
 
 // awaits is false of an entry that has since been renewed, asked about again or settled.
 func (r *round) awaits(e *entry) bool {
-	return e.heapIndex < 0 && e.askedAt == r.askedAt && e.needsJudging()
+	return e.stage == asked && e.askAt == r.askedAt
 }
 
 // Tick judges what the peers were asked about long enough ago, and returns the next question
@@ -37,32 +37,27 @@ func (t *Table) Tick(now time.Duration) *pb.LeaseQuestion {
 		t.conclude(now, t.rounds[0], gap <= hiccup)
 		t.rounds[0], t.rounds = nil, t.rounds[1:]
 	}
-	if now >= t.nextSweep {
-		t.sweep(now)
-		t.nextSweep = now + orphanLife/2
-	}
-	if now >= t.nextForget {
-		t.forgetAgreed(now)
-		t.nextForget = now + ViewLife
-	}
+	t.forgetAgreed(now)
 	t.fetchAbsent(now)
+	t.Announce(now)
 	return t.ask(now)
 }
 
 func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 	poll := now >= t.nextPoll
-	if !poll && (len(t.due) == 0 || t.due[0].askAt > now) {
+	if !poll && len(t.due) == 0 {
 		return nil
 	}
 	r := &round{askedAt: now, agents: map[*agentState]bool{}}
 	question := &pb.LeaseQuestion{Clock: int64(now), Holders: map[string]uint64{}}
-	for len(t.due) > 0 && t.due[0].askAt <= now {
-		e := t.due[0].entry
-		heap.Pop(&t.due)
-		e.askedAt = now
-		r.entries, r.agents[e.agent] = append(r.entries, e), false
-		// What a peer told before may have come out too early, so a judgement asks for that again.
-		question.Holders[string(e.agent.id)] = e.agent.highestOwn
+	for work := 0; len(t.due) > 0 && work < workAtOnce; {
+		a := t.due[0]
+		t.due[0], t.due, a.hasDue = nil, t.due[1:], false
+		if added := t.addDue(r, a); added > 0 {
+			r.judged, r.agents[a], work = append(r.judged, a), false, work+added
+			// What a peer told before may have come out too early, so a judgement asks for that again.
+			question.Holders[string(a.id)] = a.highestOwn
+		}
 	}
 	if poll {
 		t.nextPoll = now + pollEvery
@@ -84,6 +79,21 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 	return question
 }
 
+// addDue puts an agent's entries that are still due into a round, and returns the work that judging them would make.
+func (t *Table) addDue(r *round, a *agentState) (work int) {
+	for e := range a.all() {
+		if e.stage != due {
+			continue
+		}
+		e.stage, e.askAt = asked, r.askedAt
+		work++
+		if e.isNode {
+			work += t.size(a)
+		}
+	}
+	return work
+}
+
 // conclude judges the leases of a round that are still due. What cannot be told is asked again.
 func (t *Table) conclude(now time.Duration, r *round, listened bool) {
 	certain := func(a *agentState) bool {
@@ -95,31 +105,25 @@ func (t *Table) conclude(now time.Duration, r *round, listened bool) {
 			a.confirmed = r.askedAt
 		}
 	}
-	for _, e := range r.entries {
-		if !r.awaits(e) {
-			continue
+	for _, a := range r.judged {
+		for e := range a.all() {
+			if !r.awaits(e) {
+				continue
+			}
+			if certain(a) && !a.onItsWay(r.askedAt, e) && !e.live(r.askedAt, e.floor) {
+				e.over = true
+				t.noteChange(a.change(e), catalog.ChecksOnly)
+			}
+			t.schedule(now, a, e)
 		}
-		if certain(e.agent) && !e.onItsWay(r.askedAt) && !e.live(r.askedAt, e.check) {
-			e.over = true
-			t.changed[e.change()] = struct{}{}
-		}
-		t.schedule(now, e)
 	}
 }
 
 // onItsWay reports whether there is reason to wait for a lease rather than judge it.
-func (e *entry) onItsWay(now time.Duration) bool {
+func (a *agentState) onItsWay(now time.Duration, e *entry) bool {
 	// In a rush on a large cluster, a lease can be well behind its status. No deadline is known to have passed, so there is time.
-	behindItsStatus := e.missingSince != 0 && now-e.missingSince < time.Duration(e.agent.allowance)
-	return behindItsStatus || e.isNode() && e.agent.node.awaited(now)
-}
-
-// Judging counts the leases that the peers are being asked about.
-func (t *Table) Judging() (leases int) {
-	for _, r := range t.rounds {
-		leases += len(r.entries)
-	}
-	return leases
+	behindItsStatus := e.missing && now-e.since < time.Duration(a.allowance)
+	return behindItsStatus || e.isNode && a.awaited(now)
 }
 
 // Answer replies to a peer's question, with times on the peer's clock.
@@ -146,11 +150,11 @@ func (t *Table) Answer(now time.Duration, question *pb.LeaseQuestion) *pb.LeaseA
 
 func (a *agentState) leasesAbove(version uint64, offset time.Duration) []*pb.Lease {
 	var leases []*pb.Lease
-	for _, e := range a.entries {
+	for e := range a.entries.all() {
 		if e.version > version {
 			leases = append(leases, &pb.Lease{
-				CheckId: e.id, Version: e.version, Status: e.status, Deadline: int64(e.deadline + offset),
-				Ttl: int64(e.ttl), LastHeartbeat: e.lastHeartbeat, Output: e.output, Ended: e.ended,
+				CheckId: a.entries.id(e), Version: e.version, Status: e.leaseStatus(), Deadline: int64(e.deadline + offset),
+				Ttl: int64(e.ttl), LastHeartbeat: e.lastHeartbeat, Output: a.entries.output(e), Ended: e.ended,
 			})
 		}
 	}
@@ -176,7 +180,7 @@ func (t *Table) Learn(now, askedAt time.Duration, answer *pb.LeaseAnswer) {
 		}
 		t.learnNode(now, a, answer, report)
 		for _, lease := range report.Leases {
-			if !a.entries[lease.CheckId].cutShortBy(lease, now-askedAt) {
+			if !a.find(lease.CheckId).cutShortBy(lease, now-askedAt) {
 				t.offer(now, a, lease)
 			}
 		}
@@ -186,51 +190,9 @@ func (t *Table) Learn(now, askedAt time.Duration, answer *pb.LeaseAnswer) {
 // cutShortBy reports whether a peer's lease may end before this one only because its question was
 // slow. Taking it could get a version judged that the agent's own link is about to bring in good time.
 func (e *entry) cutShortBy(lease *pb.Lease, roundTrip time.Duration) bool {
-	if e == nil || !e.counts(e.check) || lease.Status != e.status || time.Duration(lease.Ttl) != e.ttl {
+	if e == nil || !e.counts(e.floor) || lease.Status != e.leaseStatus() || time.Duration(lease.Ttl) != e.ttl {
 		return false
 	}
 	early := e.deadline - time.Duration(lease.Deadline)
 	return early > 0 && early <= roundTrip
-}
-
-// schedule puts an entry where it now belongs among those to ask about and those to record.
-func (t *Table) schedule(now time.Duration, e *entry) {
-	if e.check != nil && !e.isNode() && !e.recordedAsExpired(e.check) && (e.over || e.check.Expiry != nil) {
-		t.disputed[e] = struct{}{}
-	} else {
-		delete(t.disputed, e)
-	}
-
-	wanted := e.needsJudging()
-	missing := wanted && !e.counts(e.check)
-	switch {
-	case missing && e.missingSince == 0:
-		e.missingSince, t.missing = now, t.missing+1
-	case !missing && e.missingSince != 0:
-		e.missingSince, t.missing = 0, t.missing-1
-	}
-
-	askAt := now + askAfter // a status can come through Raft before its lease has reached any server
-	switch {
-	case !missing:
-		askAt = e.deadline + askAfter
-	case t.isAbsent(e.agent):
-		wanted, e.askedAt = false, never
-	case e.agent.heardHere < t.since:
-		t.nextFetch = max(t.nextFetch, askAt) + fetchEvery
-		askAt, e.agent.fetchAt = t.nextFetch, t.nextFetch
-	}
-	switch {
-	case wanted:
-		t.due.put(e, askAt)
-	case e.heapIndex >= 0:
-		heap.Remove(&t.due, e.heapIndex)
-	}
-}
-
-func (e *entry) needsJudging() bool {
-	if e.check == nil || e.over || e.recordedAsExpired(e.check) {
-		return false
-	}
-	return !e.counts(e.check) || e.status != pb.Status_CRITICAL
 }

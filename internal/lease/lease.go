@@ -59,6 +59,9 @@ const (
 	// maxPerAgent bounds one agent's leases, and the items of its inventory, well above the number that it may have.
 	maxPerAgent = 1 << 17
 
+	// MaxCheckIDBytes leaves room above what the catalog takes.
+	MaxCheckIDBytes = 2 * catalog.MaxNameBytes
+
 	never   = time.Duration(math.MinInt64 / 2)
 	forever = time.Duration(math.MaxInt64 / 2)
 )
@@ -68,12 +71,6 @@ var silentAfter = pacing.LoadAllowance(0).SilentAfter()
 
 // Timestamp writes a wall-clock time for a check's output, the same whether an agent or a server expired it.
 func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
-
-// Key names a lease: the agent that holds it, and its check.
-type Key struct {
-	Agent pb.AgentID
-	Check string
-}
 
 // Change names an item of an agent. For the node itself, it covers all that is on the node.
 type Change struct {

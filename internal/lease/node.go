@@ -20,27 +20,22 @@ type nodeLease struct {
 	awaitedSince time.Duration
 }
 
-// wholeNode stands in for the catalog's record in a node's entry.
-var wholeNode = &pb.Check{}
-
-func (e *entry) isNode() bool { return e == &e.agent.node.entry }
+// critical reports whether the node has failed, by this server's judgement or by a record that no lease overrules.
+func (n *nodeLease) critical() bool { return n.over || !n.needed }
 
 // hasInventory reports whether the lease brings the agent's bad news with it. Only then may it overrule a recorded failure.
 func (n *nodeLease) hasInventory() bool { return n.inventory != nil && n.inventory.confirmed }
 
 // awaited reports whether a lease that counts is on its way, so that readers should wait for it.
-func (n *nodeLease) awaited(now time.Duration) bool {
-	return n.awaitedSince != 0 && now-n.awaitedSince < n.agent.allowance.Extend(awaitNodeLease)
+func (a *agentState) awaited(now time.Duration) bool {
+	return a.node.awaitedSince != 0 && now-a.node.awaitedSince < a.allowance.Extend(awaitNodeLease)
 }
 
 // scheduleNode has a node's lease judged if any answer depends on it.
 func (t *Table) scheduleNode(now time.Duration, a *agentState) {
 	n := &a.node
-	n.check = nil
-	if a.tracked && (!n.failed || n.hasInventory() && n.version != 0) {
-		n.check = wholeNode
-	}
-	t.schedule(now, &n.entry)
+	n.needed = a.tracked && (!n.failed || n.hasInventory() && n.version != 0)
+	t.schedule(now, a, &n.entry)
 }
 
 // recordFailure says whether the catalog has an agent's node as failed.
@@ -82,14 +77,14 @@ func (t *Table) renewNode(now time.Duration, a *agentState, deadline, ttl time.D
 	if ttl == n.ttl && (deadline <= n.deadline || overdue(now, deadline)) {
 		return
 	}
-	plainRenewal := n.live(now, wholeNode) && deadline >= n.deadline
-	n.version, n.status, n.deadline, n.ttl = 1, pb.Status_PASSING, deadline, ttl
+	plainRenewal := n.live(now, 0) && deadline >= n.deadline
+	n.version, n.status, n.deadline, n.ttl = 1, int8(pb.Status_PASSING), deadline, ttl
 	if !overdue(now, deadline) {
 		n.over, n.awaitedSince = false, 0
 	}
 	t.scheduleNode(now, a)
 	if !plainRenewal {
-		t.changed[Change{a.id, catalog.NodeKey}] = struct{}{}
+		t.noteChange(Change{a.id, catalog.NodeKey}, catalog.ChecksOnly)
 	}
 }
 
@@ -120,8 +115,8 @@ func (t *Table) knownInventory(a *agentState) *pb.KnownInventory {
 // reportNode gives a peer a node's lease, with the whole inventory if the peer's copy is older and differs.
 func (t *Table) reportNode(now time.Duration, a *agentState, known *pb.KnownInventory, offset time.Duration) *pb.NodeLease {
 	n := &a.node
-	live := n.live(now, wholeNode)
-	if known == nil || !live && !n.awaited(now) {
+	live := n.live(now, 0)
+	if known == nil || !live && !a.awaited(now) {
 		return nil
 	}
 	report := &pb.NodeLease{Ttl: int64(n.ttl)}

@@ -35,6 +35,15 @@ func web(port uint32) *pb.Edit {
 	return &pb.Edit{Edit: &pb.Edit_Service{Service: &pb.Service{Id: "web", Name: "web", Port: port}}}
 }
 
+func stored(state *catalog.State, node, id string) catalog.StoredService {
+	for service := range state.ServicesOn(node) {
+		if service.ID == id {
+			return service
+		}
+	}
+	return catalog.StoredService{}
+}
+
 func (l *linked) restart() {
 	l.issuer, l.batch = NewIssuer(uint64(l.now), DefaultNodeTTL), uint64(l.now)<<8
 	l.outbox = l.issuer.Open(l.now, l.now, func() {})
@@ -83,7 +92,7 @@ func (l *linked) wantNode(want pb.Status) {
 
 func (l *linked) wantWithdrawal(state *catalog.State, want Withdrawal) {
 	l.t.Helper()
-	if got := l.Withdrawal(state.Node("a"), state.Service("a", "web")); got != want {
+	if got := l.Withdrawal(state.Node("a"), stored(state, "a", "web")); got != want {
 		l.t.Fatalf("the withdrawal is %v, want %v", got, want)
 	}
 }
@@ -114,7 +123,8 @@ func TestNodeOnANewAddressWithdrawsTheInstancesThatUseIt(t *testing.T) {
 	l.issuer.Report(l.now, map[catalog.ItemKey]catalog.Summary{catalog.NodeKey: catalog.SummarizeNode(&pb.Node{Address: "192.0.2.2"})})
 	l.talk()
 	l.wantWithdrawal(l.catalog, Moved)
-	if got := l.Withdrawal(l.catalog.Node("a"), &pb.Service{Id: "db", Address: "192.0.2.9"}); got != NotWithdrawn {
+	l.sync(&pb.Edit{Edit: &pb.Edit_Service{Service: &pb.Service{Id: "db", Name: "db", Address: "192.0.2.9"}}})
+	if got := l.Withdrawal(l.catalog.Node("a"), stored(l.catalog, "a", "db")); got != NotWithdrawn {
 		t.Errorf("an instance with its own address: %v", got)
 	}
 }

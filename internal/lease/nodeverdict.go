@@ -1,7 +1,6 @@
 package lease
 
 import (
-	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -33,42 +32,29 @@ func (t *Table) NodeVerdict(now time.Duration, id pb.AgentID) Verdict {
 	switch {
 	case a == nil:
 		return Verdict{Unknown: true}
-	case a.node.over, a.node.check == nil:
+	case a.node.critical():
 		return Verdict{Status: pb.Status_CRITICAL, Deadline: forever}
-	case a.node.live(now, wholeNode):
-		return Verdict{Status: pb.Status_PASSING, Deadline: a.node.deadline}
+	case a.node.live(now, 0):
+		return Verdict{Status: pb.Status_PASSING, Deadline: a.node.deadline, Near: a.node.near}
 	default:
 		t.stopAwaiting(now, a)
 		return Verdict{Unknown: true}
 	}
 }
 
-// EarliestNodeDeadline is Unknown unless every one of the agents has a live lease, whatever has been judged or recorded.
-func (t *Table) EarliestNodeDeadline(now time.Duration, ids iter.Seq[pb.AgentID]) Verdict {
-	deadline := forever
-	for id := range ids {
-		a := t.agents[id]
-		if a == nil || !a.node.live(now, wholeNode) {
-			return Verdict{Unknown: true}
-		}
-		deadline = min(deadline, a.node.deadline)
-	}
-	return Verdict{Deadline: deadline}
-}
-
 // Withdrawal compares an instance in the catalog with its agent's word.
-func (t *Table) Withdrawal(node *pb.Node, service *pb.Service) Withdrawal {
+func (t *Table) Withdrawal(node *pb.Node, service catalog.StoredService) Withdrawal {
 	inv := t.confirmedInventory(node.AgentID())
-	if inv == nil {
+	if inv == nil || len(t.withdrawn) == 0 {
 		return NotWithdrawn
 	}
-	own, ofNode := inv.items[catalog.ServiceKey(service.Id)], inv.items[catalog.NodeKey]
+	own, ofNode := inv.items[catalog.ServiceKey(service.ID)], inv.items[catalog.NodeKey]
 	switch {
 	case own != nil && own.newest == catalog.Summary{}:
 		return Deregistered
-	case own != nil && own.newest != catalog.SummarizeService(service):
+	case own != nil && own.newest != catalog.SummarizeService(service.Decode()):
 		return Moved
-	case ofNode != nil && service.Address == "" && ofNode.newest != catalog.SummarizeNode(node):
+	case ofNode != nil && ofNode.newest != catalog.SummarizeNode(node) && service.Decode().Address == "":
 		return Moved
 	}
 	return NotWithdrawn
@@ -76,6 +62,9 @@ func (t *Table) Withdrawal(node *pb.Node, service *pb.Service) Withdrawal {
 
 // MaybeWithdrawn lists every service that may have a Withdrawal, and every node whose services may.
 func (t *Table) MaybeWithdrawn() []Change { return slices.Collect(maps.Keys(t.withdrawn)) }
+
+// AnyWithdrawn reports whether MaybeWithdrawn would list anything.
+func (t *Table) AnyWithdrawn() bool { return len(t.withdrawn) > 0 }
 
 // Failing lists, by ID, the checks of a service or, with no ID, of the node, that the catalog may show too well.
 func (t *Table) Failing(id pb.AgentID, serviceID string) (checks []FailingCheck) {

@@ -218,8 +218,8 @@ func (w *world) withoutNodeRule(answer *pb.LeaseAnswer) {
 // auditNode reads an agent's instance from a server, and holds the answer to promises 7 and 2.
 func (w *world) auditNode(s *simServer, a *simAgent) {
 	state, i := w.log[s.applied].state, &a.instance
-	service, recorded := state.Service(a.name, "web"), state.SyncState(pb.AgentID(a.name)).GetFailedAt() != 0
-	if service == nil || state.Check(a.name, "probe").GetStatus() != pb.Status_PASSING || state.Check(a.name, "maintenance") != nil {
+	service, recorded := stored(state, a.name, "web"), state.SyncState(pb.AgentID(a.name)).GetFailedAt() != 0
+	if service.ID == "" || state.StoredCheck(a.name, "probe").Status != pb.Status_PASSING || state.StoredCheck(a.name, "maintenance").ID != "" {
 		return // the catalog itself does not serve it
 	}
 	v := s.table.NodeVerdict(w.clock(&s.process), pb.AgentID(a.name))
@@ -234,14 +234,15 @@ func (w *world) auditNode(s *simServer, a *simAgent) {
 	s.droppedInstance[a.index] = !served && (!v.Unknown || s.droppedInstance[a.index])
 
 	var broken error
-	switch protected := service.Port == i.port && w.protectsNode(s, a, oldNews); {
+	port := s.ports[a.index]
+	switch protected := port == i.port && w.protectsNode(s, a, oldNews); {
 	case v.Unknown:
 	case served:
 		w.servedInstances++
 		servedUntil := min(w.now+ViewLife, v.Deadline-s.offset+ViewGrace)
-		if servedUntil > i.goodUntil[service.Port]+staleLimit {
+		if servedUntil > i.goodUntil[port]+staleLimit {
 			broken = errPastNodeTTL
-		} else if w.sound(a.until, a.outrankedAt, s.until, a.paths[s.index].until) && w.now > i.lastHealthy[service.Port]+staleLimit {
+		} else if w.sound(a.until, a.outrankedAt, s.until, a.paths[s.index].until) && w.now > i.lastHealthy[port]+staleLimit {
 			broken = errBadNewsLate
 		}
 		if protected {
@@ -252,7 +253,7 @@ func (w *world) auditNode(s *simServer, a *simAgent) {
 	}
 	if broken != nil && w.broken == nil {
 		w.broken = fmt.Errorf("%w: at %v %s says %v of %s's instance on port %d (served: %t, failure recorded: %t); the agent has %+v",
-			broken, w.now, s.name, v, a.name, service.Port, served, recorded, *i)
+			broken, w.now, s.name, v, a.name, port, served, recorded, *i)
 	}
 }
 

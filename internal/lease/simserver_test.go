@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/pb"
 )
 
@@ -17,8 +18,9 @@ type simServer struct {
 	inbox   []letter
 	applied int
 	// By simCheck.index: the record in this server's catalog, and the highest version that a link has brought in this run.
-	records [4]*pb.Check
+	records [4]catalog.StoredCheck
 	told    [4]uint64
+	ports   [2]uint32         // of each agent's instance in the catalog
 	highest map[string]uint64 // the catalog's, by agent
 
 	saidCritical    [4]bool // in its last answer
@@ -57,6 +59,7 @@ func (s *simServer) step(w *world) {
 		}
 	}
 	w.audit(s)
+	s.table.TakeNews()
 }
 
 func (s *simServer) tick(w *world) {
@@ -148,8 +151,8 @@ func (s *simServer) receive(w *world, a *simAgent, message upMessage) (wantsInve
 	case highestVersionWins:
 		up = proto.CloneOf(up)
 		up.Leases = slices.DeleteFunc(up.Leases, func(sent *pb.Lease) bool {
-			held := s.table.lookUp(Key{pb.AgentID(a.name), sent.CheckId})
-			return held != nil && sent.Status == held.status && time.Duration(sent.Deadline)+hiccup < held.deadline
+			held := s.table.agents[pb.AgentID(a.name)].find(sent.CheckId)
+			return held != nil && sent.Status == held.leaseStatus() && time.Duration(sent.Deadline)+hiccup < held.deadline
 		})
 	}
 	return s.receiveNode(w, a, up, message.sent)
@@ -185,14 +188,19 @@ func (s *simServer) apply(w *world, index int) {
 		s.table.catalog = entry.state
 	}
 	if entry.restored {
-		s.table.Restore(now, entry.state)
+		for _, id := range s.table.BeginRestore(entry.state) {
+			s.table.RestoreAgent(now, id)
+		}
 	} else {
 		s.table.Apply(now, entry.state, entry.changes)
+	}
+	for _, a := range w.agents {
+		s.ports[a.index] = entry.state.Service(a.name, "web").GetPort()
 	}
 	for _, change := range entry.changes.Checks {
 		s.highest[string(change.Agent)] = entry.state.SyncState(change.Agent).GetHighestVersion()
 		for _, a := range w.agents {
-			if a.name == string(change.Agent) && change.Check.GetType() == pb.CheckType_TTL {
+			if a.name == string(change.Agent) && change.Check.Type == pb.CheckType_TTL {
 				s.records[a.check(change.ID).index] = change.Check
 			}
 		}

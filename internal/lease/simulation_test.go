@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/pb"
 )
 
@@ -56,27 +57,20 @@ func (s *simServer) verdict(w *world, a *simAgent, c *simCheck) Verdict {
 
 // audit reads every check from a server, and holds the answers to both promises.
 func (w *world) audit(s *simServer) {
-	weakest := Verdict{Deadline: forever}
-	defer func() {
-		if got := s.table.EarliestDeadline(w.clock(&s.process)); w.broken == nil && (got.Unknown != weakest.Unknown || !got.Unknown && got != weakest) {
-			w.broken = fmt.Errorf("at %v the weakest verdict of %s is %v, want %v", w.now, s.name, got, weakest)
-		}
-	}()
+	s.table.Announce(w.clock(&s.process))
 	for _, a := range w.agents {
 		if w.without == nothing || w.without.aboutNodes() {
 			w.auditNode(s, a)
 		}
 		if s.table.catalog.NodeOf(pb.AgentID(a.name)) != nil {
-			own := s.table.NodeVerdict(w.clock(&s.process), pb.AgentID(a.name))
-			weakest.Unknown, weakest.Deadline = weakest.Unknown || own.Unknown, min(weakest.Deadline, own.Deadline)
+			w.auditNearness(s, a, catalog.NodeKey, s.table.NodeVerdict(w.clock(&s.process), pb.AgentID(a.name)))
 		}
 		for _, c := range a.checks {
 			if !Needed(s.records[c.index]) {
 				continue // the agent itself synced it as critical
 			}
 			v := s.verdict(w, a, c)
-			own := s.table.Verdict(w.clock(&s.process), pb.AgentID(a.name), s.records[c.index])
-			weakest.Unknown, weakest.Deadline = weakest.Unknown || own.Unknown, min(weakest.Deadline, own.Deadline)
+			w.auditNearness(s, a, catalog.CheckKey(c.id), s.table.Verdict(w.clock(&s.process), pb.AgentID(a.name), s.records[c.index]))
 			protected := w.protected(s, a, c, v)
 			s.saidCritical[c.index] = v.Status == pb.Status_CRITICAL
 			if protected {
@@ -98,6 +92,18 @@ func (w *world) audit(s *simServer) {
 					broken, w.now, s.name, v, a.name, c.id, c.ttl, c.deadline, s.records[c.index])
 			}
 		}
+	}
+}
+
+// auditNearness holds a verdict to what feeds rely on: it can run out, or be unknown, only if they were told to watch it.
+func (w *world) auditNearness(s *simServer, a *simAgent, item catalog.ItemKey, v Verdict) {
+	limitsAnswer := !v.Unknown && v.Deadline <= w.clock(&s.process)+ViewLife
+	if w.broken != nil || !limitsAnswer && !v.Unknown {
+		return
+	}
+	doubtful := s.table.Doubtful(pb.AgentID(a.name))
+	if limitsAnswer && !v.Near || !slices.Contains(doubtful, item) && !slices.Contains(doubtful, catalog.NodeKey) {
+		w.broken = fmt.Errorf("at %v %s says %+v of %v of %s, and doubts only %v", w.now, s.name, v, item, a.name, doubtful)
 	}
 }
 

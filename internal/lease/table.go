@@ -1,6 +1,10 @@
 package lease
 
 import (
+	"container/heap"
+	"iter"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/muster-registry/muster/catalog"
@@ -8,34 +12,43 @@ import (
 	"github.com/muster-registry/muster/internal/pb"
 )
 
-// Table is one server's knowledge of every lease. Nothing in it is stored.
+// Table is one server's knowledge of every lease. Nothing in it is stored, and no call goes through all of it.
 type Table struct {
 	server  string
 	catalog *catalog.State
 	agents  map[pb.AgentID]*agentState
-	due     dueHeap
-	rounds  []*round // oldest first
-	missing int      // counts the entries that lack a lease
+	visits  visitHeap
+	due     []*agentState // those with entries to ask about, longest first
+	rounds  []*round      // oldest first
 	absent  map[*agentState]struct{}
 
-	agreeing  map[*agentState]struct{} // its inventory has items to forget
-	withdrawn map[Change]struct{}      // the services and nodes that a stored item has, or had, at another endpoint than the catalog
+	agreeing  []agreement         // oldest first
+	withdrawn map[Change]struct{} // the services and nodes that a stored item has, or had, at another endpoint than the catalog
+	disputed  map[*agentState]struct{}
+	news      News
 
-	changed  map[Change]struct{}
-	disputed map[*entry]struct{} // the catalog's recorded expiry differs from this server's judgement
-
-	lastTick, nextPoll, nextSweep, nextForget, nextFetch time.Duration
+	lastTick, nextPoll, nextFetch time.Duration
 	// since is when the server started or last stalled, and lastArrival when an agent last reported for the first time after that.
 	since, lastArrival time.Duration
 	settled            bool
 }
 
+// News is what the feeds must hear before they next answer.
+type News struct {
+	// Changed holds the items of which an answer may have to say something new, other than by a renewal in good time.
+	Changed map[Change]catalog.Extent
+	// Near lists the leases whose deadline has come close enough to limit an answer.
+	Near []Change
+}
+
 // agentState is all that a Table knows of one agent.
 type agentState struct {
 	id      pb.AgentID
-	entries map[string]*entry
+	entries entries
 	node    nodeLease
 	tracked bool // the catalog has a node for it
+	// outdated is the catalog that the agent is still on, in the middle of a restore.
+	outdated *catalog.State
 
 	heardHere  time.Duration        // over its own link
 	allowance  pacing.LoadAllowance // that its last message asked for
@@ -44,35 +57,18 @@ type agentState struct {
 	fetchAt    time.Duration        // when its turn comes to have its missing leases asked for
 	highest    uint64               // of any lease
 	highestOwn uint64               // of the leases from its own link
-}
 
-// entry is a lease, a check that needs one, or both.
-type entry struct {
-	agent *agentState
-	id    string
-	// check is the catalog's record, or nil if that is absent or critical and so needs no lease.
-	check *pb.Check
-
-	version       uint64 // 0 for no lease
-	status        pb.Status
-	ended         bool
-	over          bool // judged by this server
-	deadline, ttl time.Duration
-	lastHeartbeat int64
-	output        string
-
-	updated      time.Duration
-	missingSince time.Duration // since when the check has lacked a lease that counts, or 0
-	askedAt      time.Duration // of the latest round that it was in
-	heapIndex    int           // -1 while not in Table.due
+	visitAt, sweepAt time.Duration
+	heapIndex        int
+	hasDue           bool // it is in Table.due
+	disputed         int  // counts those entries
 }
 
 // NewTable returns the table of the named server, which starts now.
 func NewTable(now time.Duration, server string) *Table {
 	return &Table{
 		server: server, catalog: catalog.New(), agents: map[pb.AgentID]*agentState{}, absent: map[*agentState]struct{}{},
-		agreeing: map[*agentState]struct{}{}, withdrawn: map[Change]struct{}{},
-		changed: map[Change]struct{}{}, disputed: map[*entry]struct{}{},
+		withdrawn: map[Change]struct{}{}, disputed: map[*agentState]struct{}{},
 		lastTick: now, since: now, lastArrival: now,
 	}
 }
@@ -84,32 +80,56 @@ func (t *Table) Apply(now time.Duration, state *catalog.State, changes catalog.C
 		t.track(now, change.Agent, change.Present)
 	}
 	for _, change := range changes.Checks {
-		t.expectCheck(now, Key{change.Agent, change.ID}, change.Check)
+		t.expectCheck(now, t.agent(change.Agent), change.ID, change.Check)
 	}
 	for _, change := range changes.Items {
 		t.catalogChanged(now, change)
 	}
 }
 
-// Restore moves on to a catalog that may differ anywhere from the last. The leases and inventories stay.
-func (t *Table) Restore(now time.Duration, state *catalog.State) {
+// BeginRestore starts the move to a catalog that may differ anywhere from the last. The leases and inventories stay.
+// Call RestoreAgent for each of the agents that it returns. Until then no verdict is of use, and Apply must wait.
+func (t *Table) BeginRestore(state *catalog.State) []pb.AgentID {
+	for _, a := range t.agents {
+		a.outdated = t.catalog
+	}
 	old := t.catalog
 	t.catalog = state
-	for _, a := range t.agents {
-		t.track(now, a.id, false)
-		for _, e := range a.entries {
-			t.expectCheck(now, Key{a.id, e.id}, nil)
+	for id := range state.Agents() {
+		t.agent(id).outdated = old
+	}
+	return slices.Collect(maps.Keys(t.agents))
+}
+
+// RestoreAgent moves one agent on to the catalog that BeginRestore was given.
+func (t *Table) RestoreAgent(now time.Duration, id pb.AgentID) {
+	a, node := t.agent(id), t.catalog.NodeOf(id)
+	old := t.catalogOf(a)
+	a.outdated = nil
+	t.track(now, id, false)
+	for e := range a.entries.all() {
+		t.expect(now, a, e, catalog.StoredCheck{})
+	}
+	if a.node.hasInventory() {
+		for _, change := range t.catalog.ItemChangesSince(old, id) {
+			t.catalogChanged(now, change)
 		}
-		if a.node.inventory != nil {
-			t.catalogReplaced(now, a, old)
+	} else {
+		t.dropInventory(a)
+	}
+	if node != nil {
+		t.track(now, id, true)
+		for check := range t.catalog.Checks(node.Name) {
+			t.expectCheck(now, a, check.ID, check)
 		}
 	}
-	for node := range state.Agents() {
-		t.track(now, node.AgentID(), true)
-		for check := range state.Checks(node.Name) {
-			t.expectCheck(now, Key{node.AgentID(), check.Id}, check)
-		}
+}
+
+func (t *Table) catalogOf(a *agentState) *catalog.State {
+	if a.outdated != nil {
+		return a.outdated
 	}
+	return t.catalog
 }
 
 // track says whether the catalog has a node for an agent. Only then is its lease judged, and can it be found Silent.
@@ -125,30 +145,33 @@ func (t *Table) track(now time.Duration, id pb.AgentID, tracked bool) {
 	t.scheduleNode(now, a)
 }
 
-// expectCheck gives the catalog's record of a check, or nil once there is none.
-func (t *Table) expectCheck(now time.Duration, key Key, check *pb.Check) {
-	if key.Check == catalog.SerfCheckID {
-		t.recordFailure(now, t.agent(key.Agent), check.GetStatus() != pb.Status_PASSING)
+// expectCheck gives the catalog's record of a check, which is zero once there is none.
+func (t *Table) expectCheck(now time.Duration, a *agentState, id string, check catalog.StoredCheck) {
+	if id == catalog.SerfCheckID {
+		t.recordFailure(now, a, check.Status != pb.Status_PASSING)
 		return
 	}
-	if !Needed(check) {
-		check = nil
-	}
-	e := t.lookUp(key)
-	if e == nil && check == nil {
+	e := a.entries.find(id)
+	switch {
+	case e != nil:
+	case Needed(check):
+		e = a.entries.add(id)
+	default:
 		return
 	}
-	if e == nil {
-		e = t.agent(key.Agent).add(key.Check)
+	t.expect(now, a, e, check)
+}
+
+func (t *Table) expect(now time.Duration, a *agentState, e *entry, check catalog.StoredCheck) {
+	e.needed = Needed(check)
+	if !e.needed {
+		check, e.since = catalog.StoredCheck{}, now
 	}
-	if check.GetLeaseFloor() != e.check.GetLeaseFloor() {
+	if check.LeaseFloor != e.floor {
 		e.over = false
 	}
-	if check != nil {
-		e.id, e.agent.entries[check.Id] = check.Id, e // with the catalog's string, and not a copy
-	}
-	e.check, e.updated = check, now
-	t.schedule(now, e)
+	e.floor, e.recorded, e.expiredVersion = check.LeaseFloor, check.Expiry != nil, check.Expiry.GetVersion()
+	t.schedule(now, a, e)
 }
 
 // Receive takes a whole message from an agent's link, and reports whether the agent must send its whole inventory.
@@ -165,7 +188,7 @@ func (t *Table) Receive(now time.Duration, id pb.AgentID, up *pb.LinkUp) (wantsI
 	}
 	a.heardHere, a.heard = max(a.heardHere, sentAt), max(a.heard, sentAt+a.extraSilence())
 	if up.Complete {
-		for _, e := range a.entries {
+		for e := range a.entries.all() {
 			e.ended = true
 		}
 	}
@@ -180,30 +203,34 @@ func (t *Table) Receive(now time.Duration, id pb.AgentID, up *pb.LinkUp) (wantsI
 // offer keeps a lease unless a higher version is known. A later deadline proves nothing:
 // the agent may have shortened the TTL since.
 func (t *Table) offer(now time.Duration, a *agentState, lease *pb.Lease) {
-	e := a.entries[lease.CheckId]
+	e := a.entries.find(lease.CheckId)
 	if e == nil {
-		if len(a.entries) >= maxPerAgent {
+		if len(a.entries.list) >= maxPerAgent || len(lease.CheckId) > MaxCheckIDBytes {
 			return // its check, if it ever comes, will read critical
 		}
-		e = a.add(lease.CheckId)
+		e = a.entries.add(lease.CheckId)
 	}
 	if lease.Version < e.version {
 		return
 	}
-	e.ended, e.updated = lease.Ended, now
+	e.ended = lease.Ended
+	if !e.needed {
+		e.since = now
+	}
 	deadline := min(time.Duration(lease.Deadline), now+time.Duration(lease.Ttl))
 	if lease.Version == e.version && (deadline <= e.deadline || deadline+askAfter <= now) {
 		return // both copies err towards an earlier time, so the later one is the closer
 	}
 
-	plainRenewal := e.counts(e.check) && e.check.GetExpiry() == nil && e.status == lease.Status &&
+	plainRenewal := e.counts(e.floor) && !e.recorded && e.leaseStatus() == lease.Status &&
 		now < e.deadline+askAfter && deadline >= e.deadline
-	e.version, e.status, e.output, e.over = lease.Version, lease.Status, lease.Output, false
+	e.version, e.status, e.over = lease.Version, int8(lease.Status), false
 	e.deadline, e.ttl, e.lastHeartbeat = deadline, time.Duration(lease.Ttl), lease.LastHeartbeat
+	a.entries.setOutput(lease.CheckId, lease.Output)
 	a.highest = max(a.highest, lease.Version)
-	t.schedule(now, e)
-	if !plainRenewal && e.check != nil {
-		t.changed[e.change()] = struct{}{}
+	t.schedule(now, a, e)
+	if !plainRenewal && e.needed {
+		t.noteChange(a.change(e), catalog.ChecksOnly)
 	}
 }
 
@@ -215,9 +242,9 @@ func (t *Table) Highest(id pb.AgentID) uint64 {
 	return 0
 }
 
-// LastHeartbeat is the time that came with a lease, by its agent's wall clock, or 0.
-func (t *Table) LastHeartbeat(key Key) int64 {
-	if e := t.lookUp(key); e != nil {
+// LastHeartbeat is the time that came with a check's lease, by its agent's wall clock, or 0.
+func (t *Table) LastHeartbeat(id pb.AgentID, check string) int64 {
+	if e := t.agents[id].find(check); e != nil {
 		return e.lastHeartbeat
 	}
 	return 0
@@ -247,62 +274,57 @@ func (t *Table) AllSilent() (ids []pb.AgentID) {
 	return ids
 }
 
-// TakeChanged returns the items of which an answer may have to say something new, other than by a renewal in good time.
-func (t *Table) TakeChanged() map[Change]struct{} {
-	if len(t.changed) == 0 {
-		return nil
-	}
-	changed := t.changed
-	t.changed = map[Change]struct{}{}
-	return changed
+// TakeNews returns what has happened since it was last called.
+func (t *Table) TakeNews() News {
+	news := t.news
+	t.news = News{}
+	return news
 }
 
-// sweep drops what neither the catalog nor an agent has a use for.
-func (t *Table) sweep(now time.Duration) {
-	for id, a := range t.agents {
-		abandoned := !a.tracked && now-a.heard > orphanLife
-		for id, e := range a.entries {
-			if e.check == nil && now-e.updated > orphanLife && (abandoned || e.ended || now > e.deadline) {
-				delete(a.entries, id)
-			}
-		}
-		if abandoned && len(a.entries) == 0 {
-			t.dropInventory(a)
-			delete(t.agents, id)
-		}
+func (t *Table) noteChange(change Change, extent catalog.Extent) {
+	if t.news.Changed == nil {
+		t.news.Changed = map[Change]catalog.Extent{}
 	}
+	t.news.Changed[change] = t.news.Changed[change] || extent
 }
 
 func (t *Table) agent(id pb.AgentID) *agentState {
 	a := t.agents[id]
 	if a == nil {
-		a = &agentState{id: id, entries: map[string]*entry{}, heardHere: never, heard: never, confirmed: never, fetchAt: never}
-		a.node.entry = entry{agent: a, heapIndex: -1}
+		// Agents that arrive together are swept at different times.
+		sweepAt := t.lastTick + orphanLife/4 + time.Duration(len(t.agents))*TickEvery%(orphanLife/4)
+		a = &agentState{id: id, heardHere: never, heard: never, confirmed: never, fetchAt: never, sweepAt: sweepAt, visitAt: sweepAt}
+		a.node.isNode = true
 		t.agents[id] = a
+		heap.Push(&t.visits, a)
 	}
 	return a
 }
 
-func (t *Table) lookUp(key Key) *entry {
-	if a := t.agents[key.Agent]; a != nil {
-		return a.entries[key.Check]
+// find takes a nil agent too.
+func (a *agentState) find(check string) *entry {
+	if a == nil {
+		return nil
 	}
-	return nil
+	return a.entries.find(check)
+}
+
+// all yields the node's entry, and then those of its checks.
+func (a *agentState) all() iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		if yield(&a.node.entry) {
+			a.entries.all()(yield)
+		}
+	}
 }
 
 func (a *agentState) silent() bool { return a.confirmed-a.heard >= silentAfter }
 
 func (a *agentState) extraSilence() time.Duration { return a.allowance.SilentAfter() - silentAfter }
 
-func (a *agentState) add(id string) *entry {
-	e := &entry{agent: a, id: id, heapIndex: -1}
-	a.entries[id] = e
-	return e
-}
-
-func (e *entry) change() Change {
-	if e.isNode() {
-		return Change{e.agent.id, catalog.NodeKey}
+func (a *agentState) change(e *entry) Change {
+	if e.isNode {
+		return Change{a.id, catalog.NodeKey}
 	}
-	return Change{e.agent.id, catalog.CheckKey(e.id)}
+	return Change{a.id, catalog.CheckKey(a.entries.id(e))}
 }

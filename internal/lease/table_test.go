@@ -38,14 +38,14 @@ func (b *bench) hear(agent string, leases ...*pb.Lease) {
 	b.Receive(b.now, pb.AgentID(agent), &pb.LinkUp{SentAt: int64(b.now), Leases: leases})
 }
 
-func (b *bench) expect(agent, id string, floor uint64) *pb.Check {
-	check := &pb.Check{Id: id, Type: pb.CheckType_TTL, Status: pb.Status_PASSING, LeaseFloor: floor}
+func (b *bench) expect(agent, id string, floor uint64) catalog.StoredCheck {
+	check := catalog.StoreCheck(&pb.Check{Id: id, Type: pb.CheckType_TTL, Status: pb.Status_PASSING, LeaseFloor: floor})
 	b.track(b.now, pb.AgentID(agent), true)
-	b.expectCheck(b.now, Key{pb.AgentID(agent), id}, check)
+	b.expectCheck(b.now, b.agent(pb.AgentID(agent)), id, check)
 	return check
 }
 
-func (b *bench) wantStatus(t *testing.T, check *pb.Check, want pb.Status) {
+func (b *bench) wantStatus(t *testing.T, check catalog.StoredCheck, want pb.Status) {
 	t.Helper()
 	if v := b.Verdict(b.now, "a", check); v.Status != want || v.Unknown != (want == pb.Status_STATUS_UNSET) {
 		t.Fatalf("verdict %+v, want %v", v, want)
@@ -61,19 +61,15 @@ func TestMassExpiryTakesFewBatches(t *testing.T) {
 		}
 		b.pass(time.Duration(agent%2) * TickEvery)
 	}
-	var batches, marked, judging int
+	var batches, marked int
 	for range 400 {
 		b.pass(TickEvery)
-		judging = max(judging, b.Judging())
 		marks := b.ExpiryRecords(b.now, 256)
 		batches, marked = batches+min(len(marks), 1), marked+len(marks)
 		for _, m := range marks {
 			check := &pb.Check{Id: m.CheckId, Type: pb.CheckType_TTL, Status: pb.Status_PASSING, LeaseFloor: m.Floor, Expiry: m.Expiry}
-			b.expectCheck(b.now, Key{m.Owner.AgentID(), m.CheckId}, check)
+			b.expectCheck(b.now, b.agent(m.Owner.AgentID()), m.CheckId, catalog.StoreCheck(check))
 		}
-	}
-	if judging < 1000 || b.Judging() != 0 {
-		t.Errorf("up to %d leases were being judged and %d still are, want at least 1000 and none", judging, b.Judging())
 	}
 	if marked != 10_000 || batches > 100 {
 		t.Errorf("%d marks in %d batches, want 10000 in at most 100", marked, batches)
@@ -84,18 +80,18 @@ func TestOnlyNewsIsReportedAsChange(t *testing.T) {
 	b := newBench()
 	b.hear("a", b.lease("c", 1, time.Second))
 	check := b.expect("a", "c", 1)
-	b.TakeChanged()
+	b.TakeNews()
 	for version := range uint64(20) {
 		b.pass(900 * time.Millisecond)
 		b.hear("a", b.lease("c", version+2, time.Second))
-		if changed, marks := b.TakeChanged(), b.ExpiryRecords(b.now, 1); changed != nil || marks != nil {
+		if changed, marks := b.TakeNews().Changed, b.ExpiryRecords(b.now, 1); changed != nil || marks != nil {
 			t.Fatalf("a renewal changed %v and marked %v", changed, marks)
 		}
 	}
 	wantChange := func(status pb.Status) {
 		t.Helper()
 		b.wantStatus(t, check, status)
-		if _, changed := b.TakeChanged()[Change{"a", catalog.CheckKey("c")}]; !changed {
+		if _, changed := b.TakeNews().Changed[Change{"a", catalog.CheckKey("c")}]; !changed {
 			t.Fatalf("no change reported for %v", status)
 		}
 	}
@@ -144,7 +140,7 @@ func TestSweepKeepsOnlyWhatMayBeNeeded(t *testing.T) {
 	b.hear("stranger", b.lease("c", 1, time.Hour))
 	b.pass(2 * orphanLife)
 	for id, want := range map[string]bool{"unsynced": true, "listed": true, "lapsed": false, "ended": false} {
-		if kept := b.lookUp(Key{"a", id}) != nil; kept != want {
+		if kept := b.agents["a"].find(id) != nil; kept != want {
 			t.Errorf("%s: kept %t", id, kept)
 		}
 	}
@@ -368,5 +364,64 @@ func TestLongOutputsDoNotMakeALongMessage(t *testing.T) {
 	up := issuer.Open(0, 0, func() {}).Take(0)
 	if size := proto.Size(up); len(up.Leases) != 2000 || size > 2*maxOutputBytes || up.Leases[0].Output != output {
 		t.Errorf("the message has %d leases in %d bytes", len(up.Leases), size)
+	}
+}
+
+func TestLeaseIsAnnouncedOnceWhenItsDeadlineComesNear(t *testing.T) {
+	b := newBench()
+	b.hear("a", b.lease("c", 1, 3*time.Second))
+	b.expect("a", "c", 1)
+	own := Change{"a", catalog.CheckKey("c")}
+	after := func(d time.Duration, announced int, near bool) {
+		t.Helper()
+		b.pass(d)
+		if got := b.TakeNews().Near; len(got) != announced || b.NearVerdict(b.now, own).Near != near {
+			t.Fatalf("announced %v with the verdict %+v, want %d and near: %t", got, b.NearVerdict(b.now, own), announced, near)
+		}
+	}
+	after(2*time.Second-TickEvery, 0, false)
+	after(TickEvery, 1, true)
+	after(500*time.Millisecond, 0, true)
+	b.hear("a", b.lease("c", 2, 2*time.Second))
+	after(0, 0, false)
+	after(time.Second, 1, true)
+	after(time.Second+ViewGrace, 0, false)
+}
+
+func TestNoCallGoesThroughEveryLease(t *testing.T) {
+	const agents, checks = 300, 100
+	b := newBench()
+	for agent := range agents {
+		var leases []*pb.Lease
+		for check := range checks {
+			b.expect(fmt.Sprint(agent), fmt.Sprint(check), 1)
+			leases = append(leases, b.lease(fmt.Sprint(check), 1, 2*time.Second))
+		}
+		b.hear(fmt.Sprint(agent), leases...)
+	}
+	b.TakeNews()
+	var near, changed, most int
+	for range (2*time.Second + 250*time.Millisecond) / TickEvery {
+		b.pass(TickEvery)
+		news := b.TakeNews()
+		near, changed, most = near+len(news.Near), changed+len(news.Changed), max(most, len(news.Near), len(news.Changed))
+	}
+	if near != agents*checks || changed != agents*checks || most > workAtOnce+checks {
+		t.Errorf("%d leases were announced and %d judged in time, up to %d in one tick", near, changed, most)
+	}
+}
+
+func TestSweepKeepsEachLeaseWithItsIDAndOutput(t *testing.T) {
+	var s entries
+	for n := range 1000 {
+		s.add(fmt.Sprint("check-", n)).version = uint64(n)
+		s.setOutput(fmt.Sprint("check-", n), strings.Repeat("x", n%4))
+	}
+	s.keep(func(e *entry) bool { return e.version%3 == 0 })
+	for n := range 1000 {
+		e := s.find(fmt.Sprint("check-", n))
+		if (e != nil) != (n%3 == 0) || e != nil && (e.version != uint64(n) || len(s.output(e)) != n%4) {
+			t.Fatalf("check %d is %+v", n, e)
+		}
 	}
 }

@@ -1584,7 +1584,10 @@ type Cursor struct {
 	Sequence uint64                 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Rights   uint64                 `protobuf:"varint,3,opt,name=rights,proto3" json:"rights,omitempty"`
 	// As in Answer, so that the server need not look through the topic again.
-	Filtered      bool `protobuf:"varint,4,opt,name=filtered,proto3" json:"filtered,omitempty"`
+	Filtered bool `protobuf:"varint,4,opt,name=filtered,proto3" json:"filtered,omitempty"`
+	// Between two pieces of an answer: whether the topic is still being listed, and where that or the next change goes on.
+	Listing       bool   `protobuf:"varint,5,opt,name=listing,proto3" json:"listing,omitempty"`
+	Bookmark      []byte `protobuf:"bytes,6,opt,name=bookmark,proto3" json:"bookmark,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1647,6 +1650,20 @@ func (x *Cursor) GetFiltered() bool {
 	return false
 }
 
+func (x *Cursor) GetListing() bool {
+	if x != nil {
+		return x.Listing
+	}
+	return false
+}
+
+func (x *Cursor) GetBookmark() []byte {
+	if x != nil {
+		return x.Bookmark
+	}
+	return nil
+}
+
 type Query struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Topic       *Topic                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
@@ -1658,8 +1675,10 @@ type Query struct {
 	Epoch uint64 `protobuf:"varint,5,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Since uint64 `protobuf:"varint,6,opt,name=since,proto3" json:"since,omitempty"`
 	// The asker's clock.
-	Clock         int64 `protobuf:"varint,7,opt,name=clock,proto3" json:"clock,omitempty"`
-	Relayed       bool  `protobuf:"varint,8,opt,name=relayed,proto3" json:"relayed,omitempty"`
+	Clock   int64 `protobuf:"varint,7,opt,name=clock,proto3" json:"clock,omitempty"`
+	Relayed bool  `protobuf:"varint,8,opt,name=relayed,proto3" json:"relayed,omitempty"`
+	// About the most that the asker wants in one piece of an answer, or 0 if it knows no pieces.
+	PieceBytes    uint32 `protobuf:"varint,9,opt,name=piece_bytes,json=pieceBytes,proto3" json:"piece_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1750,6 +1769,13 @@ func (x *Query) GetRelayed() bool {
 	return false
 }
 
+func (x *Query) GetPieceBytes() uint32 {
+	if x != nil {
+		return x.PieceBytes
+	}
+	return 0
+}
+
 type Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Key           string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -1822,9 +1848,10 @@ type Answer struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Cursor *Cursor                `protobuf:"bytes,1,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// The entries replace all others. Otherwise they and removed are the changes after the sequence "from".
-	Whole   bool     `protobuf:"varint,2,opt,name=whole,proto3" json:"whole,omitempty"`
-	From    uint64   `protobuf:"varint,3,opt,name=from,proto3" json:"from,omitempty"`
-	Entries []*Entry `protobuf:"bytes,4,rep,name=entries,proto3" json:"entries,omitempty"`
+	Whole bool   `protobuf:"varint,2,opt,name=whole,proto3" json:"whole,omitempty"`
+	From  uint64 `protobuf:"varint,3,opt,name=from,proto3" json:"from,omitempty"`
+	// Each is an encoded Entry, which is the same on the wire as the message itself.
+	Entries [][]byte `protobuf:"bytes,4,rep,name=entries,proto3" json:"entries,omitempty"`
 	Removed []string `protobuf:"bytes,5,rep,name=removed,proto3" json:"removed,omitempty"`
 	Epoch   uint64   `protobuf:"varint,6,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	// The Raft index of the topic's last change, and the server's own.
@@ -1844,7 +1871,11 @@ type Answer struct {
 	// The query's "since" is an index that this catalog never reached: the servers' disks came from a backup.
 	Rewound bool `protobuf:"varint,16,opt,name=rewound,proto3" json:"rewound,omitempty"`
 	// On the asker's clock: when its token expires, or 0 for never.
-	TokenExpires  int64 `protobuf:"varint,17,opt,name=token_expires,json=tokenExpires,proto3" json:"token_expires,omitempty"`
+	TokenExpires int64 `protobuf:"varint,17,opt,name=token_expires,json=tokenExpires,proto3" json:"token_expires,omitempty"`
+	// This is one piece, and nothing may be served until the last. Ask again with its cursor.
+	More bool `protobuf:"varint,18,opt,name=more,proto3" json:"more,omitempty"`
+	// No lease in the topic is about to run out. On a Follow stream, each renewal then holds for it too.
+	Quiet         bool `protobuf:"varint,19,opt,name=quiet,proto3" json:"quiet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1900,7 +1931,7 @@ func (x *Answer) GetFrom() uint64 {
 	return 0
 }
 
-func (x *Answer) GetEntries() []*Entry {
+func (x *Answer) GetEntries() [][]byte {
 	if x != nil {
 		return x.Entries
 	}
@@ -1998,6 +2029,20 @@ func (x *Answer) GetTokenExpires() int64 {
 	return 0
 }
 
+func (x *Answer) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+func (x *Answer) GetQuiet() bool {
+	if x != nil {
+		return x.Quiet
+	}
+	return false
+}
+
 // Explanation is a topic's whole answer, and what led to it.
 type Explanation struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -2081,8 +2126,10 @@ type FollowUp struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Clock int64                  `protobuf:"varint,1,opt,name=clock,proto3" json:"clock,omitempty"`
 	// A subscription under an ID in use replaces the old one.
-	Subscribe     map[uint64]*Query `protobuf:"bytes,2,rep,name=subscribe,proto3" json:"subscribe,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Unsubscribe   []uint64          `protobuf:"varint,3,rep,packed,name=unsubscribe,proto3" json:"unsubscribe,omitempty"`
+	Subscribe   map[uint64]*Query `protobuf:"bytes,2,rep,name=subscribe,proto3" json:"subscribe,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Unsubscribe []uint64          `protobuf:"varint,3,rep,packed,name=unsubscribe,proto3" json:"unsubscribe,omitempty"`
+	// The agent knows of renewals. Otherwise it gets an update for each subscription at every tick.
+	TakesRenewals bool `protobuf:"varint,4,opt,name=takes_renewals,json=takesRenewals,proto3" json:"takes_renewals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2138,10 +2185,19 @@ func (x *FollowUp) GetUnsubscribe() []uint64 {
 	return nil
 }
 
-// FollowDown comes on every change, and every 250 ms for all subscriptions that can be answered.
+func (x *FollowUp) GetTakesRenewals() bool {
+	if x != nil {
+		return x.TakesRenewals
+	}
+	return false
+}
+
+// FollowDown comes on every change, and every 250 ms.
 type FollowDown struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Updates       []*Update              `protobuf:"bytes,1,rep,name=updates,proto3" json:"updates,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Updates []*Update              `protobuf:"bytes,1,rep,name=updates,proto3" json:"updates,omitempty"`
+	// Vouches, after the updates, for each subscription whose last answer was quiet. It has only times and what is known of the leader.
+	Renewal       *Answer `protobuf:"bytes,2,opt,name=renewal,proto3" json:"renewal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2183,11 +2239,22 @@ func (x *FollowDown) GetUpdates() []*Update {
 	return nil
 }
 
+func (x *FollowDown) GetRenewal() *Answer {
+	if x != nil {
+		return x.Renewal
+	}
+	return nil
+}
+
 type Update struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Subscription uint64                 `protobuf:"varint,1,opt,name=subscription,proto3" json:"subscription,omitempty"`
-	// Unset if the server does not know the token: fetch the topic to learn more.
-	Answer        *Answer `protobuf:"bytes,2,opt,name=answer,proto3" json:"answer,omitempty"`
+	// Unset if the server does not know the token, and fetching the topic will tell more, or in the cases below.
+	Answer *Answer `protobuf:"bytes,2,opt,name=answer,proto3" json:"answer,omitempty"`
+	// There is no answer for now, and renewals no longer hold for it.
+	Paused bool `protobuf:"varint,3,opt,name=paused,proto3" json:"paused,omitempty"`
+	// The answer would take several pieces, and the subscription has ended. Fetch them, and subscribe again.
+	TooLarge      bool `protobuf:"varint,4,opt,name=too_large,json=tooLarge,proto3" json:"too_large,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2234,6 +2301,20 @@ func (x *Update) GetAnswer() *Answer {
 		return x.Answer
 	}
 	return nil
+}
+
+func (x *Update) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Update) GetTooLarge() bool {
+	if x != nil {
+		return x.TooLarge
+	}
+	return false
 }
 
 type WriteRequest struct {
@@ -3289,12 +3370,14 @@ const file_rpc_proto_rawDesc = "" +
 	"\x05Topic\x12%\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x11.muster.TopicKindR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n" +
-	"\x06health\x18\x03 \x01(\bR\x06health\"l\n" +
+	"\x06health\x18\x03 \x01(\bR\x06health\"\xa2\x01\n" +
 	"\x06Cursor\x12\x12\n" +
 	"\x04feed\x18\x01 \x01(\x04R\x04feed\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x16\n" +
 	"\x06rights\x18\x03 \x01(\x04R\x06rights\x12\x1a\n" +
-	"\bfiltered\x18\x04 \x01(\bR\bfiltered\"\xfd\x01\n" +
+	"\bfiltered\x18\x04 \x01(\bR\bfiltered\x12\x18\n" +
+	"\alisting\x18\x05 \x01(\bR\alisting\x12\x1a\n" +
+	"\bbookmark\x18\x06 \x01(\fR\bbookmark\"\x9e\x02\n" +
 	"\x05Query\x12#\n" +
 	"\x05topic\x18\x01 \x01(\v2\r.muster.TopicR\x05topic\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x125\n" +
@@ -3303,17 +3386,19 @@ const file_rpc_proto_rawDesc = "" +
 	"\x05epoch\x18\x05 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05since\x18\x06 \x01(\x04R\x05since\x12\x14\n" +
 	"\x05clock\x18\a \x01(\x03R\x05clock\x12\x18\n" +
-	"\arelayed\x18\b \x01(\bR\arelayed\"\x8d\x01\n" +
+	"\arelayed\x18\b \x01(\bR\arelayed\x12\x1f\n" +
+	"\vpiece_bytes\x18\t \x01(\rR\n" +
+	"pieceBytes\"\x8d\x01\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12 \n" +
 	"\x04node\x18\x02 \x01(\v2\f.muster.NodeR\x04node\x12)\n" +
 	"\aservice\x18\x03 \x01(\v2\x0f.muster.ServiceR\aservice\x12%\n" +
-	"\x06checks\x18\x04 \x03(\v2\r.muster.CheckR\x06checks\"\xf0\x03\n" +
+	"\x06checks\x18\x04 \x03(\v2\r.muster.CheckR\x06checks\"\x8b\x04\n" +
 	"\x06Answer\x12&\n" +
 	"\x06cursor\x18\x01 \x01(\v2\x0e.muster.CursorR\x06cursor\x12\x14\n" +
 	"\x05whole\x18\x02 \x01(\bR\x05whole\x12\x12\n" +
-	"\x04from\x18\x03 \x01(\x04R\x04from\x12'\n" +
-	"\aentries\x18\x04 \x03(\v2\r.muster.EntryR\aentries\x12\x18\n" +
+	"\x04from\x18\x03 \x01(\x04R\x04from\x12\x18\n" +
+	"\aentries\x18\x04 \x03(\fR\aentries\x12\x18\n" +
 	"\aremoved\x18\x05 \x03(\tR\aremoved\x12\x14\n" +
 	"\x05epoch\x18\x06 \x01(\x04R\x05epoch\x12\x14\n" +
 	"\x05index\x18\a \x01(\x04R\x05index\x12\x18\n" +
@@ -3328,26 +3413,32 @@ const file_rpc_proto_rawDesc = "" +
 	"\flast_contact\x18\x0e \x01(\x03R\vlastContact\x12\x1a\n" +
 	"\bisolated\x18\x0f \x01(\bR\bisolated\x12\x18\n" +
 	"\arewound\x18\x10 \x01(\bR\arewound\x12#\n" +
-	"\rtoken_expires\x18\x11 \x01(\x03R\ftokenExpires\"\xe6\x01\n" +
+	"\rtoken_expires\x18\x11 \x01(\x03R\ftokenExpires\x12\x12\n" +
+	"\x04more\x18\x12 \x01(\bR\x04more\x12\x14\n" +
+	"\x05quiet\x18\x13 \x01(\bR\x05quiet\"\xe6\x01\n" +
 	"\vExplanation\x12&\n" +
 	"\x06answer\x18\x01 \x01(\v2\x0e.muster.AnswerR\x06answer\x12-\n" +
 	"\adetails\x18\x02 \x03(\v2\x13.muster.CheckDetailR\adetails\x12%\n" +
 	"\x06drains\x18\x03 \x03(\v2\r.muster.DrainR\x06drains\x12#\n" +
 	"\x05stuck\x18\x04 \x03(\v2\r.muster.StuckR\x05stuck\x124\n" +
-	"\vwithdrawals\x18\x05 \x03(\v2\x12.muster.WithdrawalR\vwithdrawals\"\xce\x01\n" +
+	"\vwithdrawals\x18\x05 \x03(\v2\x12.muster.WithdrawalR\vwithdrawals\"\xf5\x01\n" +
 	"\bFollowUp\x12\x14\n" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12=\n" +
 	"\tsubscribe\x18\x02 \x03(\v2\x1f.muster.FollowUp.SubscribeEntryR\tsubscribe\x12 \n" +
-	"\vunsubscribe\x18\x03 \x03(\x04R\vunsubscribe\x1aK\n" +
+	"\vunsubscribe\x18\x03 \x03(\x04R\vunsubscribe\x12%\n" +
+	"\x0etakes_renewals\x18\x04 \x01(\bR\rtakesRenewals\x1aK\n" +
 	"\x0eSubscribeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x04R\x03key\x12#\n" +
-	"\x05value\x18\x02 \x01(\v2\r.muster.QueryR\x05value:\x028\x01\"6\n" +
+	"\x05value\x18\x02 \x01(\v2\r.muster.QueryR\x05value:\x028\x01\"`\n" +
 	"\n" +
 	"FollowDown\x12(\n" +
-	"\aupdates\x18\x01 \x03(\v2\x0e.muster.UpdateR\aupdates\"T\n" +
+	"\aupdates\x18\x01 \x03(\v2\x0e.muster.UpdateR\aupdates\x12(\n" +
+	"\arenewal\x18\x02 \x01(\v2\x0e.muster.AnswerR\arenewal\"\x89\x01\n" +
 	"\x06Update\x12\"\n" +
 	"\fsubscription\x18\x01 \x01(\x04R\fsubscription\x12&\n" +
-	"\x06answer\x18\x02 \x01(\v2\x0e.muster.AnswerR\x06answer\"\xab\x02\n" +
+	"\x06answer\x18\x02 \x01(\v2\x0e.muster.AnswerR\x06answer\x12\x16\n" +
+	"\x06paused\x18\x03 \x01(\bR\x06paused\x12\x1b\n" +
+	"\ttoo_large\x18\x04 \x01(\bR\btooLarge\"\xab\x02\n" +
 	"\fWriteRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
 	"\arelayed\x18\x02 \x01(\bR\arelayed\x122\n" +
@@ -3584,14 +3675,14 @@ var file_rpc_proto_depIdxs = []int32{
 	50, // 27: muster.Entry.service:type_name -> muster.Service
 	51, // 28: muster.Entry.checks:type_name -> muster.Check
 	20, // 29: muster.Answer.cursor:type_name -> muster.Cursor
-	22, // 30: muster.Answer.entries:type_name -> muster.Entry
-	23, // 31: muster.Explanation.answer:type_name -> muster.Answer
-	52, // 32: muster.Explanation.details:type_name -> muster.CheckDetail
-	46, // 33: muster.Explanation.drains:type_name -> muster.Drain
-	53, // 34: muster.Explanation.stuck:type_name -> muster.Stuck
-	54, // 35: muster.Explanation.withdrawals:type_name -> muster.Withdrawal
-	41, // 36: muster.FollowUp.subscribe:type_name -> muster.FollowUp.SubscribeEntry
-	27, // 37: muster.FollowDown.updates:type_name -> muster.Update
+	23, // 30: muster.Explanation.answer:type_name -> muster.Answer
+	52, // 31: muster.Explanation.details:type_name -> muster.CheckDetail
+	46, // 32: muster.Explanation.drains:type_name -> muster.Drain
+	53, // 33: muster.Explanation.stuck:type_name -> muster.Stuck
+	54, // 34: muster.Explanation.withdrawals:type_name -> muster.Withdrawal
+	41, // 35: muster.FollowUp.subscribe:type_name -> muster.FollowUp.SubscribeEntry
+	27, // 36: muster.FollowDown.updates:type_name -> muster.Update
+	23, // 37: muster.FollowDown.renewal:type_name -> muster.Answer
 	23, // 38: muster.Update.answer:type_name -> muster.Answer
 	55, // 39: muster.WriteRequest.register:type_name -> muster.Registration
 	56, // 40: muster.WriteRequest.deregister:type_name -> muster.Deregistration

@@ -81,6 +81,6 @@ func OverConn(conn net.Conn) (*grpc.ClientConn, error) {
 func Restamp(q *pb.Query, clock time.Duration) *pb.Query {
 	return &pb.Query{
 		Topic: q.Topic, Token: q.Token, Consistency: q.Consistency, Cursor: q.Cursor,
-		Epoch: q.Epoch, Since: q.Since, Clock: int64(clock),
+		Epoch: q.Epoch, Since: q.Since, Clock: int64(clock), PieceBytes: q.PieceBytes,
 	}
 }

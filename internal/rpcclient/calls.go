@@ -46,9 +46,10 @@ func (l *Link) SendBatch(ctx context.Context, batch *pb.Batch, progress func()) 
 
 // Fetch answers a query, whose Clock it sets. With urgent, it asks all servers at once.
 func (c *Client) Fetch(ctx context.Context, query *pb.Query, urgent bool) (*pb.Answer, error) {
+	midway := query.Cursor.GetListing()
 	return hedged[*pb.Answer]{
 		atOnce:     urgent,
-		secondBest: (*pb.Answer).GetIsolated,
+		secondBest: func(answer *pb.Answer) bool { return answer.Isolated || midway && answer.Whole },
 		call: func(ctx context.Context, l *Link, _ func()) (*pb.Answer, error) {
 			return l.Fetch(ctx, rpc.Restamp(query, c.clock.Now()))
 		},

@@ -99,7 +99,7 @@ func TestIsolatedServersAnswerIsTheLastResort(t *testing.T) {
 	onNetwork(t, func(t *testing.T, c *Client, a, b *fakeServer) {
 		run(t, c, both)
 		a.says(1, "") // the Client still asks it first
-		if answer, err := c.Fetch(t.Context(), &pb.Query{}, false); err != nil || answer.Entries[0].Key != "b" {
+		if answer, err := c.Fetch(t.Context(), &pb.Query{}, false); err != nil || string(answer.Entries[0]) != "b" {
 			t.Errorf("got %v and %v, want b's answer", answer, err)
 		}
 		b.says(1, "")
@@ -113,7 +113,12 @@ func TestIsolatedServersAnswerIsTheLastResort(t *testing.T) {
 type lastSender struct{ name string }
 
 func (*lastSender) Pending(bool) (*pb.FollowUp, <-chan struct{}) { return &pb.FollowUp{}, nil }
-func (s *lastSender) Update(update *pb.Update)                   { s.name = update.Answer.Entries[0].Key }
+func (*lastSender) Renew(*pb.Answer)                             {}
+
+func (s *lastSender) Update(update *pb.Update) error {
+	s.name = string(update.Answer.Entries[0])
+	return nil
+}
 
 func TestFollowEndsWhenAnotherServerIsBetter(t *testing.T) {
 	for want, change := range map[error]func(a, b *fakeServer){

@@ -30,7 +30,8 @@ type Subscriptions interface {
 	// Pending returns what to subscribe to and unsubscribe from, and a channel that is ready when
 	// there may be more. With all, it starts over for a new stream.
 	Pending(all bool) (*pb.FollowUp, <-chan struct{})
-	Update(*pb.Update)
+	Update(*pb.Update) error
+	Renew(*pb.Answer)
 }
 
 // Follow streams updates from the best server, which is the leader if it can be reached. It returns
@@ -69,13 +70,31 @@ func (c *Client) Follow(ctx context.Context, subscriptions Subscriptions) error 
 				return rpc.Decode(err)
 			}
 			heard.Wake()
-			for _, update := range down.Updates {
-				subscriptions.Update(update)
+			if err := c.deliver(l, down, subscriptions); err != nil {
+				return err
 			}
 		}
 	})
 	parts.Go(func() error { return c.supervise(ctx, l, heard) })
 	return parts.Wait()
+}
+
+func (c *Client) deliver(from *Link, down *pb.FollowDown, subscriptions Subscriptions) error {
+	for _, update := range down.Updates {
+		if err := subscriptions.Update(update); err != nil {
+			return err
+		}
+		// The pieces will come from the best server, and no other could go on from there.
+		if update.TooLarge {
+			if links := c.Links(); len(links) > 0 && links[0] != from {
+				return errBetterServer
+			}
+		}
+	}
+	if down.Renewal != nil {
+		subscriptions.Renew(down.Renewal)
+	}
+	return nil
 }
 
 // supervise returns once there is a reason to follow another server, and another to follow.

@@ -167,7 +167,7 @@ func (s *fakeServer) Sync(batch *pb.Batch, stream pb.Registry_SyncServer) error 
 
 // Fetch is isolated on a server that knows no leader.
 func (s *fakeServer) Fetch(context.Context, *pb.Query) (*pb.Answer, error) {
-	return &pb.Answer{Entries: []*pb.Entry{{Key: s.name}}, Isolated: s.status.Load().Leader == ""}, nil
+	return &pb.Answer{Entries: [][]byte{[]byte(s.name)}, Isolated: s.status.Load().Leader == ""}, nil
 }
 
 func (s *fakeServer) Follow(stream pb.Registry_FollowServer) error {
@@ -175,7 +175,7 @@ func (s *fakeServer) Follow(stream pb.Registry_FollowServer) error {
 		if s.hung.Load() {
 			continue
 		}
-		if err := stream.Send(&pb.FollowDown{Updates: []*pb.Update{{Answer: &pb.Answer{Entries: []*pb.Entry{{Key: s.name}}}}}}); err != nil {
+		if err := stream.Send(&pb.FollowDown{Updates: []*pb.Update{{Answer: &pb.Answer{Entries: [][]byte{[]byte(s.name)}}}}}); err != nil {
 			return err
 		}
 	}

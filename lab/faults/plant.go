@@ -28,7 +28,7 @@ type plant struct {
 var plants = []plant{
 	{
 		"immortal-view", "1a", []string{"kill-servers", "partition"}, "agent/views/view.go",
-		"now < time.Duration(w.last.GoodUntil)", "now < time.Duration(w.last.GoodUntil)+time.Hour",
+		"now < time.Duration(word.GoodUntil)", "now < time.Duration(word.GoodUntil)+time.Hour",
 	},
 	{
 		"immortal-node", "1a", []string{"kill", "pause"}, "internal/lease/node.go",

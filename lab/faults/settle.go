@@ -110,7 +110,11 @@ func (n *node) catalog(ctx context.Context) (history.Catalog, error) {
 	var owner string
 	var encoded []byte
 	instances := map[string]string{} // by the service's ID
-	err = state.Snapshot(func(record *pb.SnapshotRecord) (err error) {
+	err = state.Snapshot(func(saved []byte) (err error) {
+		record := &pb.SnapshotRecord{}
+		if err := proto.Unmarshal(saved, record); err != nil {
+			return err
+		}
 		owner = cmp.Or(record.GetNode().GetName(), owner)
 		for _, saved := range record.GetItems().GetServices() {
 			if saved.Service.Name == serviceName {

@@ -102,7 +102,11 @@ func (s *swarm) follow(ctx context.Context, link *rpcclient.Link) error {
 		var down *pb.FollowDown
 		down, err = stream.Recv()
 		for _, update := range down.GetUpdates() {
-			s.ledger.note(link.Server.Name, time.Now(), update.Answer.GetEntries())
+			entries, err := update.Answer.DecodeEntries()
+			if err != nil {
+				return err
+			}
+			s.ledger.note(link.Server.Name, time.Now(), entries)
 		}
 	}
 	return err

@@ -50,9 +50,9 @@ type entry struct {
 }
 
 func records(state *catalog.State) (all []*pb.SnapshotRecord, err error) {
-	err = state.Snapshot(func(record *pb.SnapshotRecord) error {
-		all = append(all, record)
-		return nil
+	err = state.Snapshot(func(encoded []byte) error {
+		all = append(all, &pb.SnapshotRecord{})
+		return proto.Unmarshal(encoded, all[len(all)-1])
 	})
 	return all, err
 }

@@ -20,10 +20,10 @@ const maxFrameBytes = 320 << 20
 func WriteSnapshot(to io.Writer, state *catalog.State) error {
 	w := bufio.NewWriterSize(to, 64<<10)
 	var frame []byte
-	err := state.Snapshot(func(record *pb.SnapshotRecord) (err error) {
-		if frame, err = Format.SealOver(frame, nil, record); err == nil {
-			_, err = w.Write(append(binary.AppendUvarint(w.AvailableBuffer(), uint64(len(frame))), frame...))
-		}
+	err := state.Snapshot(func(record []byte) error {
+		frame = binary.AppendUvarint(frame[:0], uint64(envelope.Overhead+len(record)))
+		frame = Format.AppendSealed(frame, record)
+		_, err := w.Write(frame)
 		return err
 	})
 	if err != nil {

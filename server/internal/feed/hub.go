@@ -1,10 +1,10 @@
-// Package feed turns a server's catalog and leases into answers. For each topic that is being read
-// it keeps the current entries in the order of their last change, so that a reader gets only what is new to it.
+// Package feed turns a server's catalog and leases into answers. For each topic that is being read it keeps
+// a log of what has lately changed, so that a reader gets only what is new to it. Entries are made as they are sent.
 package feed
 
 import (
+	"container/list"
 	"errors"
-	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,24 +17,27 @@ import (
 )
 
 const (
-	// A feed that has had no reader for idleLife is dropped. Its next reader gets a whole answer.
+	// A feed with no reader is dropped after idleLife, or sooner if it is the oldest of maxIdle. Its next reader gets a whole answer.
 	idleLife = time.Minute
-	maxFeeds = 200_000
+	maxIdle  = 20_000
+	// maxOpen bounds the feeds that have a reader.
+	maxOpen = 200_000
 )
 
 // ErrTooMany refuses one more topic.
 var ErrTooMany = errors.New("too many different topics are being read on this server")
 
-// Judge is what a Hub needs of the leases.
+// Judge is what a Hub needs of the leases. lease.Table describes the calls.
 type Judge interface {
-	Verdict(now time.Duration, agent pb.AgentID, check *pb.Check) lease.Verdict
-	EarliestDeadline(now time.Duration) lease.Verdict
-	NotPassing() []lease.Change
-
+	// Announce returns once the Hub has heard of every lease that is near.
+	Announce()
+	NearVerdict(now time.Duration, lease lease.Change) lease.Verdict
+	Verdict(now time.Duration, agent pb.AgentID, check catalog.StoredCheck) lease.Verdict
 	NodeVerdict(now time.Duration, agent pb.AgentID) lease.Verdict
-	EarliestNodeDeadline(now time.Duration, agents iter.Seq[pb.AgentID]) lease.Verdict
+	Doubtful(agent pb.AgentID) []catalog.ItemKey
+
 	Failing(agent pb.AgentID, serviceID string) []lease.FailingCheck
-	Withdrawal(node *pb.Node, service *pb.Service) lease.Withdrawal
+	Withdrawal(node *pb.Node, service catalog.StoredService) lease.Withdrawal
 	MaybeWithdrawn() []lease.Change
 }
 
@@ -44,10 +47,70 @@ type Hub struct {
 	judge Judge
 	state atomic.Pointer[catalog.State]
 
-	mu    sync.Mutex
-	feeds map[catalog.Topic]*Feed
-	// Until some feed has been read, none needs telling of changes. That spares a server that is catching up.
-	read bool
+	mu        sync.Mutex
+	feeds     map[catalog.Topic]*Feed
+	ofKind    map[pb.TopicKind]int
+	idle      list.List          // the feeds with no watcher, longest first
+	logging   map[*Feed]struct{} // those whose log is not empty
+	suspended bool
+}
+
+// NewHub starts with an empty catalog.
+func NewHub(clock clock.Clock, judge Judge) *Hub {
+	h := &Hub{clock: clock, judge: judge, feeds: map[catalog.Topic]*Feed{}, ofKind: map[pb.TopicKind]int{}, logging: map[*Feed]struct{}{}}
+	h.state.Store(catalog.New())
+	return h
+}
+
+// State is the current catalog.
+func (h *Hub) State() *catalog.State { return h.state.Load() }
+
+// Suspend stops all answers until Replace.
+func (h *Hub) Suspend() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.suspended = true
+	for _, f := range h.feeds {
+		f.wakeLocked()
+	}
+}
+
+// Replace makes a catalog current that may differ anywhere from the last.
+func (h *Hub) Replace(state *catalog.State) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.state.Store(state)
+	h.suspended = false
+	clear(h.logging)
+	for _, f := range h.feeds {
+		f.log = changeLog{start: f.log.end() + 1}
+		f.wakeLocked()
+	}
+}
+
+// Sweep drops idle feeds and old changes. Call it every few seconds.
+func (h *Hub) Sweep() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := h.clock.Now()
+	for h.idle.Len() > 0 && now-h.longestIdleLocked().idleSince > idleLife {
+		h.dropLocked(h.longestIdleLocked())
+	}
+	for f := range h.logging {
+		f.log.forgetBefore(now - changeLife)
+		if len(f.log.changes) == 0 {
+			delete(h.logging, f)
+		}
+	}
+}
+
+func (h *Hub) longestIdleLocked() *Feed { return h.idle.Front().Value.(*Feed) }
+
+func (h *Hub) dropLocked(f *Feed) {
+	h.idle.Remove(f.idle)
+	h.ofKind[f.topic.Kind]--
+	delete(h.feeds, f.topic)
+	delete(h.logging, f)
 }
 
 // Watcher is told which of the feeds that it has open may have changed.
@@ -61,82 +124,6 @@ type Watcher struct {
 	dirty map[*Feed]struct{}
 }
 
-// NewHub starts with an empty catalog.
-func NewHub(clock clock.Clock, judge Judge) *Hub {
-	h := &Hub{clock: clock, judge: judge, feeds: map[catalog.Topic]*Feed{}}
-	h.state.Store(catalog.New())
-	return h
-}
-
-// State is the current catalog.
-func (h *Hub) State() *catalog.State { return h.state.Load() }
-
-// Publish makes a catalog current. Only the topics of the given places wake.
-func (h *Hub) Publish(state *catalog.State, places []catalog.InstanceRef) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.state.Store(state)
-	if !h.read {
-		return
-	}
-	for _, place := range places {
-		h.touchLocked(place)
-	}
-}
-
-// Replace makes a catalog current that may differ anywhere from the last.
-func (h *Hub) Replace(state *catalog.State) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.state.Store(state)
-	for _, f := range h.feeds {
-		f.rebuild = true
-		f.wakeLocked()
-	}
-}
-
-// LeasesChanged wakes the topics that show these items.
-func (h *Hub) LeasesChanged(changes iter.Seq[lease.Change]) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !h.read {
-		return
-	}
-	for change := range changes {
-		for place := range h.State().InstancesOf(change.Agent, change.Item) {
-			h.touchLocked(place)
-		}
-	}
-}
-
-func (h *Hub) touchLocked(place catalog.InstanceRef) {
-	for topic, key := range place.Topics() {
-		f := h.feeds[topic]
-		if f == nil {
-			continue
-		}
-		if !f.rebuild {
-			f.dirty[key] = struct{}{}
-		}
-		if !f.woken {
-			f.wakeLocked()
-		}
-	}
-}
-
-// Sweep drops idle feeds. Call it every few seconds.
-func (h *Hub) Sweep() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	now := h.clock.Now()
-	for topic, f := range h.feeds {
-		if len(f.watchers) == 0 && now-f.lastClosed > idleLife {
-			delete(h.feeds, topic)
-		}
-	}
-	h.read = h.read && len(h.feeds) > 0
-}
-
 // NewWatcher returns a Watcher with no feed open.
 func (h *Hub) NewWatcher() *Watcher {
 	return &Watcher{Woken: wake.NewOne(), hub: h, open: map[*Feed]int{}, dirty: map[*Feed]struct{}{}}
@@ -148,12 +135,16 @@ func (w *Watcher) Open(topic catalog.Topic) (*Feed, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	f := h.feeds[topic]
-	if f == nil {
-		if len(h.feeds) >= maxFeeds {
-			return nil, ErrTooMany
-		}
+	switch {
+	case f == nil && len(h.feeds)-h.idle.Len() >= maxOpen:
+		return nil, ErrTooMany
+	case f == nil:
 		f = newFeed(h, topic)
 		h.feeds[topic] = f
+		h.ofKind[topic.Kind]++
+	case f.idle != nil:
+		h.idle.Remove(f.idle)
+		f.idle = nil
 	}
 	f.watchers[w] = struct{}{}
 	w.open[f]++
@@ -162,14 +153,21 @@ func (w *Watcher) Open(topic catalog.Topic) (*Feed, error) {
 
 // Close undoes one Open.
 func (w *Watcher) Close(f *Feed) {
-	w.hub.mu.Lock()
-	defer w.hub.mu.Unlock()
+	h := w.hub
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	w.open[f]--
-	if w.open[f] == 0 {
-		delete(w.open, f)
-		delete(w.dirty, f)
-		delete(f.watchers, w)
-		f.lastClosed = w.hub.clock.Now()
+	if w.open[f] > 0 {
+		return
+	}
+	delete(w.open, f)
+	delete(w.dirty, f)
+	delete(f.watchers, w)
+	if len(f.watchers) == 0 {
+		f.idle, f.idleSince = h.idle.PushBack(f), h.clock.Now()
+	}
+	if h.idle.Len() > maxIdle {
+		h.dropLocked(h.longestIdleLocked())
 	}
 }
 
@@ -177,15 +175,10 @@ func (w *Watcher) Close(f *Feed) {
 func (w *Watcher) TakeDirty() map[*Feed]struct{} {
 	w.hub.mu.Lock()
 	defer w.hub.mu.Unlock()
+	if len(w.dirty) == 0 {
+		return nil
+	}
 	dirty := w.dirty
 	w.dirty = map[*Feed]struct{}{}
 	return dirty
-}
-
-func (f *Feed) wakeLocked() {
-	f.woken = true
-	for w := range f.watchers {
-		w.dirty[f] = struct{}{}
-		w.Woken.Wake()
-	}
 }

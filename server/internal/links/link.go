@@ -100,7 +100,7 @@ func (l *link) receive(linked func()) error {
 
 func validLeases(up *pb.LinkUp) error {
 	for _, given := range up.Leases {
-		if given.Status.Word() == "" || len(given.Output) > catalog.MaxOutputBytes || len(given.CheckId) > 2*catalog.MaxNameBytes {
+		if given.Status.Word() == "" || len(given.Output) > catalog.MaxOutputBytes || len(given.CheckId) > lease.MaxCheckIDBytes {
 			return errkind.Invalidf("the lease of check %.64q is malformed", given.CheckId)
 		}
 	}

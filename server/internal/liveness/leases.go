@@ -2,8 +2,6 @@
 package liveness
 
 import (
-	"iter"
-	"maps"
 	"sync"
 	"time"
 
@@ -15,8 +13,9 @@ import (
 
 // Feeds is told of every change, as a feed.Hub is. It is called under the lock of the Leases, and must not call back.
 type Feeds interface {
-	LeasesChanged(iter.Seq[lease.Change])
-	Publish(*catalog.State, []catalog.InstanceRef)
+	LeasesChanged(lease.News)
+	Publish(state *catalog.State, changes catalog.Changes, anyWithdrawn bool)
+	Suspend()
 	Replace(*catalog.State)
 }
 
@@ -37,13 +36,13 @@ func New(clock clock.Clock, server string) *Leases {
 // Notify says whom to tell of changes.
 func (l *Leases) Notify(feeds Feeds) { l.feeds = feeds }
 
-// with runs use under the lock. The feeds hear of its changes before they can see them in EarliestDeadline.
+// with runs use under the lock. The feeds hear of its changes before they can see them in a verdict.
 func (l *Leases) with(use func(now time.Duration, table *lease.Table)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	use(l.clock.Now(), l.table)
-	if changed := l.table.TakeChanged(); len(changed) > 0 {
-		l.feeds.LeasesChanged(maps.Keys(changed))
+	if news := l.table.TakeNews(); len(news.Changed)+len(news.Near) > 0 {
+		l.feeds.LeasesChanged(news)
 	}
 }
 
@@ -54,35 +53,43 @@ func (l *Leases) Receive(agent pb.AgentID, up *pb.LinkUp) (wantsInventory bool) 
 }
 
 // Describe gives a TTL check's expiry, if a server has judged it over, and its last heartbeat.
-func (l *Leases) Describe(agent pb.AgentID, check *pb.Check) (expiry *pb.Expiry, lastHeartbeat int64) {
+func (l *Leases) Describe(agent pb.AgentID, check catalog.StoredCheck) (expiry *pb.Expiry, lastHeartbeat int64) {
 	l.with(func(now time.Duration, table *lease.Table) {
 		if lease.Needed(check) {
 			expiry = table.Verdict(now, agent, check).Expiry
 		}
-		lastHeartbeat = max(table.LastHeartbeat(lease.Key{Agent: agent, Check: check.Id}), expiry.GetLastHeartbeat())
+		lastHeartbeat = max(table.LastHeartbeat(agent, check.ID), expiry.GetLastHeartbeat())
 	})
 	return expiry, lastHeartbeat
 }
 
 // Verdict is the word on one check.
-func (l *Leases) Verdict(now time.Duration, agent pb.AgentID, check *pb.Check) lease.Verdict {
+func (l *Leases) Verdict(now time.Duration, agent pb.AgentID, check catalog.StoredCheck) lease.Verdict {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.table.Verdict(now, agent, check)
 }
 
-// EarliestDeadline is the word on the first lease to run out.
-func (l *Leases) EarliestDeadline(now time.Duration) lease.Verdict {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.table.EarliestDeadline(now)
+// Announce tells the feeds of every lease that has become near. Others may take the lock in between.
+func (l *Leases) Announce() {
+	until := l.clock.Now()
+	for done := false; !done; {
+		l.with(func(_ time.Duration, table *lease.Table) { done = table.Announce(until) })
+	}
 }
 
-// NotPassing lists what may be worse than the catalog has it.
-func (l *Leases) NotPassing() []lease.Change {
+// NearVerdict follows a lease that was announced.
+func (l *Leases) NearVerdict(now time.Duration, near lease.Change) lease.Verdict {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.table.NotPassing()
+	return l.table.NearVerdict(now, near)
+}
+
+// Doubtful lists the items of an agent that may be worse than the catalog has them.
+func (l *Leases) Doubtful(agent pb.AgentID) []catalog.ItemKey {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.table.Doubtful(agent)
 }
 
 // NodeVerdict is the word on one node.
@@ -90,13 +97,6 @@ func (l *Leases) NodeVerdict(now time.Duration, agent pb.AgentID) lease.Verdict 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.table.NodeVerdict(now, agent)
-}
-
-// EarliestNodeDeadline is the word on the first of some nodes to run out.
-func (l *Leases) EarliestNodeDeadline(now time.Duration, agents iter.Seq[pb.AgentID]) lease.Verdict {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.table.EarliestNodeDeadline(now, agents)
 }
 
 // Failing lists the failing checks of a service that the catalog lacks.
@@ -107,7 +107,7 @@ func (l *Leases) Failing(agent pb.AgentID, serviceID string) []lease.FailingChec
 }
 
 // Withdrawal says whether an agent no longer has an instance as the catalog does.
-func (l *Leases) Withdrawal(node *pb.Node, service *pb.Service) lease.Withdrawal {
+func (l *Leases) Withdrawal(node *pb.Node, service catalog.StoredService) lease.Withdrawal {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.table.Withdrawal(node, service)
@@ -125,12 +125,6 @@ func (l *Leases) Highest(agent pb.AgentID) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.table.Highest(agent)
-}
-
-func (l *Leases) judging() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.table.Judging()
 }
 
 // Silent reports whether it is certain that no server has heard an agent for SilentAfter.
@@ -152,14 +146,20 @@ func (l *Leases) SilentAfter(agent pb.AgentID) time.Duration {
 func (l *Leases) Apply(state *catalog.State, changes catalog.Changes) {
 	l.with(func(now time.Duration, table *lease.Table) {
 		table.Apply(now, state, changes)
-		l.feeds.Publish(state, changes.Instances)
+		l.feeds.Publish(state, changes, table.AnyWithdrawn())
 	})
 }
 
-// Restore is Apply for a catalog that may differ anywhere from the last.
+// Restore is Apply for a catalog that may differ anywhere from the last. It goes agent by agent, so
+// that leases keep coming in. The feeds give no answer meanwhile.
 func (l *Leases) Restore(state *catalog.State) {
-	l.with(func(now time.Duration, table *lease.Table) {
-		table.Restore(now, state)
-		l.feeds.Replace(state)
+	var agents []pb.AgentID
+	l.with(func(_ time.Duration, table *lease.Table) {
+		l.feeds.Suspend()
+		agents = table.BeginRestore(state)
 	})
+	for _, agent := range agents {
+		l.with(func(now time.Duration, table *lease.Table) { table.RestoreAgent(now, agent) })
+	}
+	l.with(func(time.Duration, *lease.Table) { l.feeds.Replace(state) })
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"log/slog"
 	"sync/atomic"
 	"testing"
@@ -39,8 +38,9 @@ type server struct {
 	changes  atomic.Int64
 }
 
-func (s *server) LeasesChanged(iter.Seq[lease.Change])          { s.changes.Add(1) }
-func (s *server) Publish(*catalog.State, []catalog.InstanceRef) {}
+func (s *server) LeasesChanged(news lease.News)                 { s.changes.Add(int64(len(news.Changed))) }
+func (s *server) Publish(*catalog.State, catalog.Changes, bool) {}
+func (s *server) Suspend()                                      {}
 func (s *server) Replace(*catalog.State)                        {}
 func (s *server) Name() string                                  { return s.name }
 
@@ -78,7 +78,7 @@ func (s *server) renew(version uint64, ttl time.Duration) {
 	}})
 }
 
-func (s *server) check() *pb.Check { return s.State().Check("n1", "beat") }
+func (s *server) check() catalog.StoredCheck { return s.State().StoredCheck("n1", "beat") }
 
 func (s *server) expect(t *testing.T, want pb.Status) {
 	t.Helper()

@@ -10,16 +10,14 @@ import (
 	"github.com/muster-registry/muster/internal/lease"
 	"github.com/muster-registry/muster/internal/member"
 	"github.com/muster-registry/muster/internal/pb"
-	"github.com/muster-registry/muster/internal/wake"
 )
 
 const (
 	// RecordEvery is how often the leader should call a Recorder. Every server judges leases by itself,
 	// so the records are in no hurry and many can share an entry.
 	RecordEvery = 250 * time.Millisecond
-	maxPerEntry = 2048
-	// While more than manyDue leases are being judged, expiries wait up to recordPatience, and the collector waits too. They would slow the judging.
-	manyDue, recordPatience = 256, 2 * time.Second
+	// maxPerEntry bounds the items that one entry changes, unless they are on one node. Leases wait while it is applied.
+	maxPerEntry = 1024
 )
 
 // Recorder puts the leader's judgements into Raft, so that they outlast it.
@@ -40,12 +38,7 @@ func (r *Recorder) Counts() (expiries, failures uint64) { return r.expiries.Load
 
 // RecordExpiries commits the expiries of checks, and takes back those that a newer lease overrules.
 func (r *Recorder) RecordExpiries(ctx context.Context) error {
-	for started := time.Now(); r.Leases.judging() > manyDue && time.Since(started) < recordPatience; {
-		if !wake.Wait(ctx, nil, RecordEvery) {
-			return nil
-		}
-	}
-	for {
+	for ctx.Err() == nil {
 		var records []*pb.ExpiryRecord
 		r.Leases.with(func(now time.Duration, table *lease.Table) { records = table.ExpiryRecords(now, maxPerEntry) })
 		if len(records) == 0 {
@@ -64,38 +57,54 @@ func (r *Recorder) RecordExpiries(ctx context.Context) error {
 		r.expiries.Add(uint64(expired))
 		r.Logger.Info("recorded the state of leases", "expired", expired, "revived", len(records)-expired, "first_node", records[0].Owner.Node)
 		if len(records) < maxPerEntry {
-			return nil
+			break
 		}
 	}
+	return nil
 }
 
 // RecordNodes commits the failure of the nodes whose lease is over, and removes those that are gone for good.
-func (r *Recorder) RecordNodes(context.Context) error {
+func (r *Recorder) RecordNodes(ctx context.Context) error {
+	for ctx.Err() == nil {
+		changes, all := r.nodeChanges()
+		if len(changes.Left)+len(changes.Failed) == 0 {
+			break
+		}
+		if err := r.Propose(&pb.Command{Change: &pb.Command_Departures{Departures: changes}}); err != nil {
+			return err
+		}
+		r.failures.Add(uint64(len(changes.Failed)))
+		if all {
+			break
+		}
+	}
+	return nil
+}
+
+// nodeChanges gives those that fit in one entry, and reports whether that is all.
+func (r *Recorder) nodeChanges() (_ *pb.NodeStatusChanges, all bool) {
+	// A failure changes only the node's own check, though each of its services is looked up.
+	const failedPerItem = 16
 	now, state := time.Now(), r.Catalog.State()
 	var failed, silent []pb.AgentID
 	r.Leases.with(func(_ time.Duration, table *lease.Table) { failed, silent = table.Failures(), table.AllSilent() })
-	changes := &pb.NodeStatusChanges{Time: now.UnixNano()}
+	changes, room := &pb.NodeStatusChanges{Time: now.UnixNano()}, maxPerEntry
 	for _, agent := range failed {
-		if node := state.NodeOf(agent); node != nil && len(changes.Failed) < maxPerEntry {
+		if node := state.NodeOf(agent); node != nil && room > 0 {
 			seen := r.Gossip.Of(node).Status == member.Alive
 			r.Logger.Warn("a node has failed: no server has heard its agent within its node_ttl", "node", node.Name, "gossip_sees_it", seen)
 			changes.Failed = append(changes.Failed, &pb.Owner{Node: node.Name, Holder: string(agent)})
+			room -= 1 + state.ItemCount(node.Name)/failedPerItem
 		}
 	}
 	for _, agent := range silent {
-		if node := state.NodeOf(agent); node != nil && len(changes.Left) < maxPerEntry && r.goneForGood(now, node, state.SyncState(agent)) {
+		if node := state.NodeOf(agent); node != nil && room > 0 && r.goneForGood(now, node, state.SyncState(agent)) {
 			r.Logger.Info("removing a node that is gone", "node", node.Name)
 			changes.Left = append(changes.Left, &pb.Owner{Node: node.Name, Holder: string(agent)})
+			room -= 1 + state.ItemCount(node.Name)
 		}
 	}
-	if len(changes.Left)+len(changes.Failed) == 0 {
-		return nil
-	}
-	if err := r.Propose(&pb.Command{Change: &pb.Command_Departures{Departures: changes}}); err != nil {
-		return err
-	}
-	r.failures.Add(uint64(len(changes.Failed)))
-	return nil
+	return changes, room > 0
 }
 
 // goneForGood reports whether a node whose agent is silent has left, or has been failed for too long.

@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/muster-registry/muster/internal/gcpace"
 	"github.com/muster-registry/muster/internal/lease"
 	"github.com/muster-registry/muster/internal/pb"
 )
@@ -35,9 +34,6 @@ func Run[P Peer](ctx context.Context, leases *Leases, peers func() []P, logger *
 			return
 		}
 		question := leases.Tick()
-		if leases.judging() > manyDue {
-			gcpace.Postpone()
-		}
 		if question == nil {
 			continue
 		}
@@ -53,6 +49,7 @@ func Run[P Peer](ctx context.Context, leases *Leases, peers func() []P, logger *
 
 // Tick judges what is due. It returns a question for the peers, or nil.
 func (l *Leases) Tick() (question *pb.LeaseQuestion) {
+	l.Announce()
 	l.with(func(now time.Duration, table *lease.Table) { question = table.Tick(now) })
 	return question
 }

@@ -30,7 +30,11 @@ func (s *Service) Explain(ctx context.Context, query *pb.Query, refusals Refusal
 		return nil, err
 	}
 	explanation, nodes := &pb.Explanation{Answer: answer}, map[string]bool{}
-	for _, entry := range answer.Entries {
+	entries, err := answer.DecodeEntries()
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
 		nodes[catalog.Fold(entry.Node.Name)] = true
 		for _, check := range entry.Checks {
 			explanation.Details = append(explanation.Details, s.detail(state, entry, check.Id))
@@ -54,25 +58,24 @@ func (s *Service) Explain(ctx context.Context, query *pb.Query, refusals Refusal
 
 // withdrawals lists the instances that a topic's answer leaves out on their agents' word.
 func (s *Service) withdrawals(state *catalog.State, who *auth.Caller, topic catalog.Topic) (list []*pb.Withdrawal) {
-	for _, key := range state.Keys(topic) {
-		entry := state.Entry(topic, key)
-		if entry.GetService() == nil || !who.MaySee(entry.Node.Name, entry.Service.Name) {
+	for entry := range state.Entries(topic, "") {
+		if entry.Service.ID == "" || !who.MaySee(entry.Node.Name, entry.Service.Name) {
 			continue
 		}
 		if why := s.Leases.Withdrawal(entry.Node, entry.Service); why != lease.NotWithdrawn {
-			list = append(list, &pb.Withdrawal{Node: entry.Node.Name, ServiceId: entry.Service.Id, Moved: why == lease.Moved})
+			list = append(list, &pb.Withdrawal{Node: entry.Node.Name, ServiceId: entry.Service.ID, Moved: why == lease.Moved})
 		}
 	}
 	return list
 }
 
 func (s *Service) detail(state *catalog.State, entry *pb.Entry, checkID string) *pb.CheckDetail {
-	node, stored := entry.Node, state.Check(entry.Node.Name, checkID)
+	node, stored := entry.Node, state.StoredCheck(entry.Node.Name, checkID)
 	detail := &pb.CheckDetail{Entry: entry.Key, CheckId: checkID, History: state.History(node.Name, checkID)}
 	if checkID == catalog.SerfCheckID {
 		detail.GossipAlive = s.Gossip.Of(node).Status == member.Alive
 	}
-	if stored.GetType() != pb.CheckType_TTL || node.Holder == "" {
+	if stored.Type != pb.CheckType_TTL || node.Holder == "" {
 		return detail
 	}
 	detail.Expiry, detail.LastHeartbeat = s.Leases.Describe(node.AgentID(), stored)

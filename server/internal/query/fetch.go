@@ -46,7 +46,7 @@ func (s *Service) Fetch(ctx context.Context, query *pb.Query, offset time.Durati
 		return nil, errkind.ErrNotCaughtUp
 	}
 	watcher := s.Feeds.NewWatcher()
-	topic, err := openTopic(watcher, query.Topic)
+	topic, err := s.open(watcher, query)
 	if err != nil {
 		return nil, err
 	}
@@ -74,12 +74,17 @@ func (s *Service) Fetch(ctx context.Context, query *pb.Query, offset time.Durati
 	}
 }
 
-func openTopic(watcher *feed.Watcher, topic *pb.Topic) (*feed.Feed, error) {
+// open makes no feed for a query that it would refuse.
+func (s *Service) open(watcher *feed.Watcher, query *pb.Query) (*feed.Feed, error) {
+	topic := query.GetTopic()
 	if _, known := pb.TopicKind_name[int32(topic.GetKind())]; !known || topic.GetKind() == pb.TopicKind_TOPIC_KIND_UNSET {
 		return nil, errkind.Invalidf("this server knows no topic of kind %d", topic.GetKind())
 	}
 	if len(topic.Name) > 2*catalog.MaxNameBytes {
 		return nil, errkind.Invalidf("the name is %d bytes long; the limit is %d", len(topic.Name), catalog.MaxNameBytes)
+	}
+	if _, err := s.Auth.Authenticate(s.Catalog.State(), query.Token); err != nil {
+		return nil, err
 	}
 	return watcher.Open(catalog.NewTopic(topic.Kind, topic.Name, topic.Health))
 }
@@ -102,15 +107,19 @@ func (s *Service) answer(topic *feed.Feed, query *pb.Query, offset time.Duration
 	if err != nil {
 		return nil, err
 	}
-	answer := topic.Answer(feed.Reader{Rights: who.Authorizer, RightsHash: who.Hash, Cursor: query.Cursor, Offset: offset})
+	answer := topic.Answer(feed.Reader{Rights: who.Authorizer, RightsHash: who.Hash, Cursor: query.Cursor, Offset: offset, PieceBytes: int(query.PieceBytes)})
 	if answer != nil {
 		if left := who.ExpiresIn(); left != 0 {
 			answer.TokenExpires = answer.AsOf + int64(left)
 			answer.GoodUntil = min(answer.GoodUntil, answer.TokenExpires)
 		}
-		answer.KnownLeader = s.Raft.Leader().ID != ""
-		answer.LastContact = int64(max(s.Raft.LastContact(), 0))
-		answer.Isolated = !answer.KnownLeader && s.Isolated()
+		s.describeLeader(answer)
 	}
 	return answer, nil
+}
+
+func (s *Service) describeLeader(answer *pb.Answer) {
+	answer.KnownLeader = s.Raft.Leader().ID != ""
+	answer.LastContact = int64(max(s.Raft.LastContact(), 0))
+	answer.Isolated = !answer.KnownLeader && s.Isolated()
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/lease"
 	"github.com/muster-registry/muster/internal/member"
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/rpc"
@@ -118,8 +119,10 @@ func TestFetchWaitsForTheVerdictOnAnUnknownLease(t *testing.T) {
 	onFollower(t, func(t *testing.T, f *follower) {
 		f.addSilentAgent()
 		answer := f.fetch(t, &pb.Query{Topic: web, Token: "reader"})
-		i := slices.IndexFunc(answer.Entries, func(entry *pb.Entry) bool { return entry.Node.Name == "n1" })
-		if i < 0 || !slices.ContainsFunc(answer.Entries[i].Checks, func(c *pb.Check) bool { return c.Id == "beat" && c.Status == pb.Status_CRITICAL }) {
+		entries, err := answer.DecodeEntries()
+		must(t, err)
+		i := slices.IndexFunc(entries, func(entry *pb.Entry) bool { return entry.Node.Name == "n1" })
+		if i < 0 || !slices.ContainsFunc(entries[i].Checks, func(c *pb.Check) bool { return c.Id == "beat" && c.Status == pb.Status_CRITICAL }) {
 			t.Errorf("got %v", answer)
 		}
 	})
@@ -192,7 +195,7 @@ func (s followStream) Send(down *pb.FollowDown) error {
 }
 
 // follow subscribes to web under the ID 1, and takes the first answer.
-func (f *follower) follow(t *testing.T) followStream {
+func (f *follower) follow(t *testing.T, takesRenewals bool) followStream {
 	s := followStream{ctx: t.Context(), up: make(chan *pb.FollowUp), down: make(chan *pb.FollowDown)}
 	go func() {
 		if err := f.Follow(s); !errors.Is(err, context.Canceled) {
@@ -200,16 +203,16 @@ func (f *follower) follow(t *testing.T) followStream {
 		}
 	}()
 	// The second has no topic, which must not harm the first.
-	s.up <- &pb.FollowUp{Subscribe: map[uint64]*pb.Query{1: {Topic: web, Token: "reader"}, 2: {}}}
-	if first := <-s.down; len(first.Updates) != 1 || !first.Updates[0].Answer.Whole {
+	s.up <- &pb.FollowUp{Subscribe: map[uint64]*pb.Query{1: {Topic: web, Token: "reader"}, 2: {}}, TakesRenewals: takesRenewals}
+	if first := <-s.down; !slices.ContainsFunc(first.Updates, func(u *pb.Update) bool { return u.Answer.GetWhole() && u.Answer.Quiet == takesRenewals }) {
 		t.Fatalf("the first message is %v", first)
 	}
 	return s
 }
 
-func TestFollowSendsAChangeAtOnceAndVouchesAtEachTick(t *testing.T) {
+func TestOlderAgentGetsAChangeAtOnceAndAnUpdateAtEachTick(t *testing.T) {
 	onFollower(t, func(t *testing.T, f *follower) {
-		s, start := f.follow(t), time.Now()
+		s, start := f.follow(t, false), time.Now()
 		f.register("second", "web")
 		if change := (<-s.down).Updates[0].Answer; change.Whole || len(change.Entries) != 1 || time.Since(start) != 0 {
 			t.Errorf("after %v came %v", time.Since(start), change)
@@ -226,13 +229,67 @@ func TestFollowSendsAChangeAtOnceAndVouchesAtEachTick(t *testing.T) {
 
 func TestDeletedTokenEndsItsSubscription(t *testing.T) {
 	onFollower(t, func(t *testing.T, f *follower) {
-		s := f.follow(t)
+		s := f.follow(t, true)
 		f.ChangeACL(&pb.ACLChange{Change: &pb.ACLChange_DeleteToken{DeleteToken: f.State().TokenBySecret("reader").AccessorId}})
 		if last := <-s.down; len(last.Updates) != 1 || last.Updates[0].Answer != nil {
 			t.Errorf("got %v, want an update with no answer", last)
 		}
 		if next := <-s.down; len(next.Updates) != 0 {
 			t.Errorf("then came %v", next)
+		}
+	})
+}
+
+func TestOneRenewalVouchesForAllThatIsQuiet(t *testing.T) {
+	onFollower(t, func(t *testing.T, f *follower) {
+		s := f.follow(t, true)
+		if tick := <-s.down; len(tick.Updates) != 0 || tick.Renewal.GoodUntil-tick.Renewal.AsOf != int64(lease.ViewLife) || !tick.Renewal.KnownLeader {
+			t.Errorf("with nothing changed came %v", tick)
+		}
+		f.addSilentAgent()
+		if next := <-s.down; len(next.Updates) != 1 || !next.Updates[0].Paused {
+			t.Errorf("with a lease unknown came %v, want a pause", next)
+		}
+		for down := range s.down {
+			if len(down.Updates) > 0 {
+				if answer := down.Updates[0].Answer; len(answer.GetEntries()) != 1 || !answer.Quiet {
+					t.Errorf("once it was judged came %v", down)
+				}
+				break
+			}
+		}
+	})
+}
+
+func TestQuietSubscriptionHearsOfAChangeOfRightsBeforeItsNextRenewal(t *testing.T) {
+	onFollower(t, func(t *testing.T, f *follower) {
+		s := f.follow(t, true)
+		<-s.down
+		f.ChangeACL(&pb.ACLChange{Change: &pb.ACLChange_DeletePolicy{DeletePolicy: f.State().Policy(&pb.Reference{Name: "reader"}).Id}})
+		if next := <-s.down; len(next.Updates) != 1 || !next.Updates[0].Answer.Whole || len(next.Updates[0].Answer.Entries) != 0 {
+			t.Errorf("got %v, want a whole answer with nothing in it", next)
+		}
+	})
+}
+
+func TestAnswerOfSeveralPiecesIsLeftToAFetch(t *testing.T) {
+	onFollower(t, func(t *testing.T, f *follower) {
+		s := f.follow(t, true)
+		s.up <- &pb.FollowUp{Subscribe: map[uint64]*pb.Query{1: {Topic: web, Token: "reader", PieceBytes: 1}}, TakesRenewals: true}
+		if next := <-s.down; len(next.Updates) != 1 || !next.Updates[0].TooLarge {
+			t.Errorf("got %v", next)
+		}
+		f.register("second", "web")
+		if next := <-s.down; len(next.Updates) != 0 {
+			t.Errorf("after its end the subscription got %v", next)
+		}
+	})
+}
+
+func TestUnknownTokenOpensNoFeed(t *testing.T) {
+	onFollower(t, func(t *testing.T, f *follower) {
+		if opened, err := f.open(nil, &pb.Query{Topic: web, Token: "unknown"}); opened != nil || !errors.Is(err, acl.ErrNotFound) {
+			t.Errorf("got %v", err)
 		}
 	})
 }

@@ -193,7 +193,7 @@ func randomItem(r *rand.Rand) *pb.Item {
 func worst(state *catalog.State, service string) pb.Status {
 	status := passing
 	for check := range state.Checks("n1") {
-		if check.ServiceId == service {
+		if check.ServiceID == service {
 			status = max(status, check.Status)
 		}
 	}

@@ -1,0 +1,66 @@
+package oracle
+
+import (
+	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
+)
+
+// CheckRegistration reports why a valid registration cannot be applied to this State.
+func (s *State) CheckRegistration(r *pb.Registration) error {
+	old := s.Node(r.Node.Name)
+	if old == nil || !r.SkipNodeUpdate {
+		if r.Node.Address == "" {
+			return errkind.Invalidf("node %q needs an Address", r.Node.Name)
+		}
+		if other := s.NodeByID(r.Node.Id); other != nil && other != old {
+			return errkind.Invalidf("node ID %s belongs to node %q; deregister that node first", r.Node.Id, other.Name)
+		}
+	}
+	for _, check := range r.Checks {
+		if id := check.ServiceId; id != "" && id != r.Service.GetId() && s.Service(r.Node.Name, id) == nil {
+			return errkind.Invalidf("check %q is for service ID %q, which node %q does not have", check.Id, id, r.Node.Name)
+		}
+	}
+	return nil
+}
+
+// register writes past any agent. One that holds the node will put its own state back.
+func (t *Txn) register(r *pb.Registration) error {
+	if err := t.CheckRegistration(r); err != nil {
+		return err
+	}
+	name, old := Fold(r.Node.Name), t.Node(r.Node.Name)
+	if old == nil || !r.SkipNodeUpdate {
+		r.Node.Holder, r.Node.ServerPort = old.GetHolder(), old.GetServerPort()
+		if r.Node.Id == "" {
+			r.Node.Id = old.GetId()
+		}
+		t.putNode(r.Node)
+	}
+	if service := r.Service; service != nil {
+		if held := t.services.get(name, service.Id); held.GetEnableTagOverride() && old.GetHolder() != "" {
+			service.AgentTags = &pb.Strings{Values: agentTags(held)}
+		}
+		t.putService(name, service)
+	}
+	for _, check := range r.Checks {
+		t.putCheck(name, check)
+	}
+	t.restoreBuiltIns(name)
+	t.disturb(name)
+	return nil
+}
+
+func (t *Txn) deregister(d *pb.Deregistration) {
+	name := Fold(d.Node)
+	switch {
+	case d.ServiceId != "":
+		t.removeService(name, d.ServiceId)
+	case d.CheckId != "":
+		t.removeCheck(name, d.CheckId)
+	default:
+		t.removeNode(name)
+	}
+	t.restoreBuiltIns(name)
+	t.disturb(name)
+}

@@ -1,0 +1,29 @@
+package oracle
+
+import "fmt"
+
+// Level is a cluster's feature level: what every one of its servers understands. It never falls.
+// Nothing may reach Raft that a server of the cluster's level would not know.
+type Level uint32
+
+const (
+	// LevelAdmission is from when servers prove their secret to each other. The first release is below it.
+	LevelAdmission Level = 1
+	// MaxLevel is the highest that this release understands.
+	MaxLevel = LevelAdmission
+)
+
+func (t *Txn) raiseLevel(level Level) error {
+	if level > MaxLevel {
+		return fmt.Errorf("%w: feature level %d, where this release goes up to %d", ErrUnknownCommand, level, MaxLevel)
+	}
+	t.Level = max(t.Level, level)
+	return nil
+}
+
+// AtLevel returns the same records at a feature level that is no lower than the given one.
+func (s *State) AtLevel(level Level) *State {
+	raised := *s
+	raised.Level = max(s.Level, level)
+	return &raised
+}
