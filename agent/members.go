@@ -13,8 +13,9 @@ import (
 func (a *Agent) followGossip(ctx context.Context) {
 	warned := false
 	for wake.Wait(ctx, a.pool.Changed, 10*time.Second) {
+		contacted := a.joiner.Contacted()
 		members, servers := a.pool.Members()
-		trusted, doubted := a.sortServers(servers)
+		trusted, doubted := a.sortServers(servers, contacted)
 		a.client.SetServers(trusted, doubted...)
 		stranded := a.server == nil && len(doubted) > 0 && !a.client.Connected()
 		if stranded && !warned {
@@ -31,10 +32,10 @@ func (a *Agent) followGossip(ctx context.Context) {
 }
 
 // sortServers takes gossip's word if there is nothing to protect, or TLS protects it.
-func (a *Agent) sortServers(servers []member.Member) (trusted, doubted []string) {
+func (a *Agent) sortServers(servers []member.Member, contacted bool) (trusted, doubted []string) {
 	var others []member.Member
 	if c := a.latest.Load(); c.ACL.Enabled && !c.RPCTLS.VerifyServerHostname {
-		servers, others = a.joiner.Trust(servers, a.founding())
+		servers, others = a.joiner.Trust(servers, contacted, a.founding())
 	}
 	return serverAddresses(servers), serverAddresses(others)
 }

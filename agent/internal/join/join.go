@@ -62,6 +62,8 @@ type Joiner struct {
 
 	joins           sync.WaitGroup // they end when the pool closes
 	joined, leaving atomic.Bool
+	contacted       atomic.Bool
+	joining         atomic.Int32 // the joins in flight
 	poolSize        atomic.Int64
 	woken           wake.One
 
@@ -177,9 +179,16 @@ func (j *Joiner) join(address netip.AddrPort) error {
 		}
 		return nil
 	}
+	j.joining.Add(1)
+	first := !j.Contacted()
 	err := j.pool.Join(address)
 	if err == nil {
 		j.joined.Store(true)
+		j.contacted.Store(true)
+	}
+	j.joining.Add(-1)
+	if first {
+		j.options.Changed()
 	}
 	return err
 }

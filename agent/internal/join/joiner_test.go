@@ -181,22 +181,23 @@ func TestWhichGossipedServersAreTrusted(t *testing.T) {
 		servers = append(servers, member.Member{Status: member.Alive, Address: netip.MustParseAddrPort(address)})
 	}
 	for name, c := range map[string]struct {
-		joined     string
-		remembered []string
-		founding   bool
-		trusted    int // how many of servers, from the start
+		joined                 string
+		remembered             []string
+		founding, listedMidway bool
+		trusted                int // how many of servers, from the start
 	}{
-		"it joined through a client":         {joined: "192.0.2.9", trusted: 3},
-		"it joined through a server":         {joined: first, trusted: 2},
-		"it founds a cluster":                {joined: first, founding: true, trusted: 3},
-		"it remembers a server":              {joined: "192.0.2.9", remembered: []string{first}, trusted: 2},
-		"it remembers only one that is gone": {joined: "192.0.2.9", remembered: []string{"192.0.2.3:8301"}, founding: true, trusted: 1},
+		"it joined through a client":            {joined: "192.0.2.9", trusted: 3},
+		"it was listed in the middle of a join": {joined: "192.0.2.9", listedMidway: true, trusted: 1},
+		"it joined through a server":            {joined: first, trusted: 2},
+		"it founds a cluster":                   {joined: first, founding: true, trusted: 3},
+		"it remembers a server":                 {joined: "192.0.2.9", remembered: []string{first}, trusted: 2},
+		"it remembers only one that is gone":    {joined: "192.0.2.9", remembered: []string{"192.0.2.3:8301"}, founding: true, trusted: 1},
 	} {
 		n := newNode(Options{}, c.remembered...)
 		if err := n.Join(t.Context(), c.joined); err != nil {
 			t.Fatal(err)
 		}
-		trusted, doubted := n.Trust(servers, c.founding)
+		trusted, doubted := n.Trust(servers, !c.listedMidway, c.founding)
 		if !slices.Equal(trusted, servers[:c.trusted]) || !slices.Equal(doubted, servers[c.trusted:]) {
 			t.Errorf("%s: it trusts %v and doubts %v", name, trusted, doubted)
 		}
