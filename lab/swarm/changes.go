@@ -41,6 +41,12 @@ type change struct {
 	at     time.Time
 }
 
+func (w *stopwatch) reset() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.done = nil
+}
+
 // start refuses an instance whose last change has not arrived: the two could hide each other.
 func (w *stopwatch) start(i *instance, status pb.Status, now time.Time) bool {
 	w.mu.Lock()

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Swarm runs thousands of simulated agents against three real servers, and holds the servers to their bounds
-// through elections, a restart of them all, and the death of a tenth of the agents. See docs/contributing/testing.md.
+// through elections, a restart of them all, a restore, and the death of a tenth of the agents. See docs/contributing/testing.md.
 package main
 
 import (
@@ -22,27 +22,29 @@ import (
 )
 
 type settings struct {
-	agentCount, changeRate            int
-	duration, killEvery, ttl, nodeTTL time.Duration
+	agentCount, perAgent, bootAtOnce, changeRate int
+	duration, killEvery, ttl, nodeTTL            time.Duration
 }
 
 func main() {
 	var s settings
-	flag.IntVar(&s.agentCount, "agents", 2000, "simulated agents, of 50 instances each")
+	flag.IntVar(&s.agentCount, "agents", 2000, "simulated agents")
+	flag.IntVar(&s.perAgent, "instances", 50, "instances on each agent; a fifth have a TTL, and the rest a probe")
+	flag.IntVar(&s.bootAtOnce, "boot-at-once", 32, "how many agents may be on their way to being in sync at the start")
 	flag.DurationVar(&s.duration, "duration", 10*time.Minute, "how long statuses change and leaders are killed")
-	flag.IntVar(&s.changeRate, "changes", 100, "status changes a second")
+	flag.IntVar(&s.changeRate, "changes", 300, "status changes a second")
 	flag.DurationVar(&s.killEvery, "kill-every", time.Minute, "the time between two killed leaders")
-	flag.DurationVar(&s.ttl, "ttl", 30*time.Second, "the TTL of every check; each beats three times in it")
+	flag.DurationVar(&s.ttl, "ttl", 30*time.Second, "the TTL of the checks that have one; each beats three times in it")
 	flag.DurationVar(&s.nodeTTL, "node-ttl", lease.DefaultNodeTTL, "the node_ttl of every node, servers included")
 	verbose := flag.Bool("v", false, "log what the swarm does")
 	rig.Main(func(ctx context.Context, dir, binary string) error {
-		if s.agentCount < 2 || s.agentCount > 50_000 || s.changeRate < 1 || min(s.duration, s.killEvery, s.ttl, s.nodeTTL) < 2*time.Second {
-			return errors.New("give 2 to 50000 agents, at least one change a second, and times of at least 2s")
+		if s.agentCount < 2 || s.agentCount > 50_000 || min(s.perAgent, s.bootAtOnce, s.changeRate) < 1 || min(s.duration, s.killEvery, s.ttl, s.nodeTTL) < 2*time.Second {
+			return errors.New("give 2 to 50000 agents, other numbers of at least 1, and times of at least 2s")
 		}
 		if *verbose {
 			slog.SetLogLoggerLevel(slog.LevelDebug)
 		}
-		if err := putOffCollections(s.agentCount); err != nil {
+		if err := putOffCollections(s.agentCount * (s.perAgent + 100)); err != nil {
 			return err
 		}
 		figures, err := run(ctx, s, dir, binary)
@@ -55,21 +57,21 @@ func main() {
 
 // putOffCollections leaves one before each trial, and others only when memory runs out. A collection holds up
 // all agents at once for a second, as nothing would real ones.
-func putOffCollections(agents int) error {
-	const tenMinutesOfAnAgent, least = 5 << 20, 256 << 20
+func putOffCollections(instances int) error {
+	const tenMinutesOfAnInstance, least = 32 << 10, 256 << 20
 	var machine syscall.Sysinfo_t
 	if err := syscall.Sysinfo(&machine); err != nil {
 		return fmt.Errorf("find the size of the memory: %w", err)
 	}
 	debug.SetGCPercent(-1)
-	debug.SetMemoryLimit(min(least+int64(agents)*tenMinutesOfAnAgent, int64(machine.Totalram)*int64(machine.Unit)/2))
+	debug.SetMemoryLimit(min(least+int64(instances)*tenMinutesOfAnInstance, int64(machine.Totalram)*int64(machine.Unit)*2/3))
 	return nil
 }
 
 // run returns the figures that it got to, even with an error.
 func run(ctx context.Context, settings settings, dir, binary string) (figures *report, err error) {
 	s := &swarm{settings: settings, logger: slog.Default(), report: &report{}, ledger: newLedger(), stopwatch: stopwatch{pending: map[*instance]change{}}}
-	options := rig.Options{Binary: binary, Servers: 3, Agents: 1, HCL: []string{fmt.Sprintf("node_ttl = %q", s.nodeTTL)}}
+	options := rig.Options{Binary: binary, Servers: 3, Agents: 1, HCL: []string{fmt.Sprintf("node_ttl = %q", s.nodeTTL), "enable_debug = true"}}
 	if s.cluster, err = rig.New(dir, options); err != nil {
 		return s.report, err
 	}
@@ -87,7 +89,8 @@ func run(ctx context.Context, settings settings, dir, binary string) (figures *r
 		run  func(context.Context) error
 	}{
 		{"start the servers", s.cluster.Start}, {"boot the agents", s.boot}, {"kill leaders", s.killLeaders},
-		{"restart all servers", s.restartServers}, {"kill a tenth of the agents", s.killAgents}, {"read the log", s.audit},
+		{"restart all servers", s.restartServers}, {"save and restore a backup", s.backUp},
+		{"kill a tenth of the agents", s.killAgents}, {"read the log", s.audit},
 	} {
 		s.logger.Info(step.name)
 		if err := step.run(ctx); err != nil {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-registry/muster/internal/rpc"
@@ -49,6 +50,17 @@ func (d queuedDialer) DialTCP(ctx context.Context, address string, timeout time.
 		wake.Wait(ctx, nil, redialAfter)
 	}
 	return conn, err
+}
+
+// timedConn notes when it is written to.
+type timedConn struct {
+	net.Conn
+	wrote *atomic.Int64
+}
+
+func (c timedConn) Write(data []byte) (int, error) {
+	c.wrote.Store(time.Now().UnixNano())
+	return c.Conn.Write(data)
 }
 
 // noSecret lets the observer link as a server does, ahead of the agents.

@@ -22,13 +22,14 @@ type ledger struct {
 	ends     map[string]time.Time
 	critical map[sighting]time.Time
 	falsely  []string
+	answered map[string]time.Time // when each server last did
 	answers  int
 }
 
 type sighting struct{ server, instance string }
 
 func newLedger() *ledger {
-	return &ledger{ends: map[string]time.Time{}, critical: map[sighting]time.Time{}}
+	return &ledger{ends: map[string]time.Time{}, critical: map[sighting]time.Time{}, answered: map[string]time.Time{}}
 }
 
 // expect says that an instance's TTL ends at a time.
@@ -43,6 +44,7 @@ func (l *ledger) note(server string, now time.Time, entries []*pb.Entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.answers++
+	l.answered[server] = now
 	for _, entry := range entries {
 		seen := sighting{server, entry.Service.GetId()}
 		if _, already := l.critical[seen]; already || entry.Service == nil || entry.Service.Name == catalog.ServerServiceName {
@@ -53,6 +55,18 @@ func (l *ledger) note(server string, now time.Time, entries []*pb.Entry) {
 			l.falsely = append(l.falsely, fmt.Sprintf("%s on %s at %s: %s", seen.instance, server, now.Format(time.TimeOnly+".000"), entry.Checks[0].Output))
 		}
 	}
+}
+
+// silent names a server that has not answered in the last second, if there is one.
+func (l *ledger) silent(servers []string, now time.Time) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, server := range servers {
+		if now.Sub(l.answered[server]) > time.Second {
+			return server
+		}
+	}
+	return ""
 }
 
 // falseExpiries describes each instance that was critical before its time, and counts the answers that were looked at.
@@ -102,11 +116,12 @@ func (s *swarm) follow(ctx context.Context, link *rpcclient.Link) error {
 		var down *pb.FollowDown
 		down, err = stream.Recv()
 		for _, update := range down.GetUpdates() {
+			arrived := time.Now()
 			entries, err := update.Answer.DecodeEntries()
 			if err != nil {
 				return err
 			}
-			s.ledger.note(link.Server.Name, time.Now(), entries)
+			s.ledger.note(link.Server.Name, arrived, entries)
 		}
 	}
 	return err

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"regexp"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -25,10 +26,8 @@ import (
 )
 
 const (
-	instancesPerAgent   = 50
 	instancesPerService = 100
 	beatsPerTTL         = 3
-	bootAtOnce          = 8
 )
 
 // swarm is three real servers, one real agent to read through, and many simulated agents.
@@ -80,46 +79,19 @@ func (s *swarm) boot(ctx context.Context) error {
 		s.always(func() { s.observe(ctx, name) })
 	}
 
-	// Heartbeats go round the agents, and skip those that have yet to register.
-	booted := make([]atomic.Pointer[agent], s.agentCount)
-	s.background.Go(func() error {
-		return pace(ctx, float64(s.agentCount)*beatsPerTTL/s.ttl.Seconds(), func(n int) error {
-			if a := booted[n%len(booted)].Load(); a != nil {
-				return a.beat()
-			}
-			return nil
-		})
-	})
+	services, err := s.makeAgents(ctx, newNetwork(servers))
+	if err != nil {
+		return err
+	}
+	runtime.GC()
+	all := s.agents
+	s.always(func() { s.logLinks(ctx, all) })
 
-	s.always(func() {
-		for s.logger.Enabled(ctx, slog.LevelDebug) && wake.Wait(ctx, nil, 2*time.Second) {
-			var links, lost, hedges uint64
-			for n := range booted {
-				if a := booted[n].Load(); a != nil {
-					stats := a.client.Stats()
-					links, lost, hedges = links+uint64(len(a.client.Links())), lost+stats.LostLinks, hedges+stats.Hedges
-				}
-			}
-			s.logger.Debug("the agents", "links", links, "lost", lost, "hedges", hedges)
-		}
-	})
-
-	total, started, network := s.agentCount*instancesPerAgent, time.Now(), newNetwork(servers)
-	services := max(total/instancesPerService, 1)
-	for n := range s.agentCount {
-		names := make([]string, instancesPerAgent)
-		for i := range names {
-			names[i] = serviceName((n*instancesPerAgent + i) % services)
-		}
-		a := startAgent(ctx, n, servers, network, s.nodeTTL)
-		s.agents = append(s.agents, a)
-		if err := a.register(ctx, names, s.ttl); err != nil {
-			return err
-		}
-		s.instances = append(s.instances, a.instances...)
-		booted[n].Store(a)
-		if n >= bootAtOnce {
-			if err := s.awaitSync(ctx, s.agents[n-bootAtOnce:][:1], started); err != nil {
+	started := time.Now()
+	for n, a := range s.agents {
+		a.connect(servers)
+		if n >= s.bootAtOnce {
+			if err := s.awaitSync(ctx, s.agents[n-s.bootAtOnce:][:1], started); err != nil {
 				return err
 			}
 		}
@@ -127,12 +99,57 @@ func (s *swarm) boot(ctx context.Context) error {
 	if err := errors.Join(s.awaitSync(ctx, s.agents, started), s.awaitLinks(ctx, s.agents)); err != nil {
 		return err
 	}
-	s.report.note("%d agents with %d instances boot, %d at a time, and are in sync", s.agentCount, total, bootAtOnce).took(time.Since(started))
+	took := time.Since(started)
+	s.report.note("%d agents with %d instances start, %d at a time, and are in sync", s.agentCount, len(s.instances), s.bootAtOnce).
+		took(took).within("it", took, bootBound)
 
 	for n := range min(watchedServices, services) {
 		s.always(func() { s.watch(ctx, serviceName(n)) })
 	}
 	return nil
+}
+
+// makeAgents gives each agent its instances, as if from its disk, and starts their heartbeats.
+func (s *swarm) makeAgents(ctx context.Context, network *network) (services int, err error) {
+	// Heartbeats go round the agents, so that those of one agent are out of step. They skip the agents that are yet to be made.
+	made, beating := make([]atomic.Pointer[agent], s.agentCount), (s.perAgent+ttlEvery-1)/ttlEvery
+	s.background.Go(func() error {
+		return pace(ctx, float64(s.agentCount*beating)*beatsPerTTL/s.ttl.Seconds(), func(n int) error {
+			if a := made[n%len(made)].Load(); a != nil {
+				return a.instances[n/len(made)%beating*ttlEvery].beat()
+			}
+			return nil
+		})
+	})
+
+	services = max(s.agentCount*s.perAgent/instancesPerService, 1)
+	for n := range s.agentCount {
+		names := make([]string, s.perAgent)
+		for i := range names {
+			// Each round of the services is one further on, so that every service has both kinds of check.
+			place := n*s.perAgent + i
+			names[i] = serviceName((place + place/services) % services)
+		}
+		a := newAgent(ctx, n, network, s.nodeTTL)
+		s.agents = append(s.agents, a)
+		if err := a.register(names, s.ttl); err != nil {
+			return 0, err
+		}
+		s.instances = append(s.instances, a.instances...)
+		made[n].Store(a)
+	}
+	return services, nil
+}
+
+func (s *swarm) logLinks(ctx context.Context, agents []*agent) {
+	for s.logger.Enabled(ctx, slog.LevelDebug) && wake.Wait(ctx, nil, 2*time.Second) {
+		var links, lost, hedges uint64
+		for _, a := range agents {
+			stats := a.client.Stats()
+			links, lost, hedges = links+uint64(len(a.client.Links())), lost+stats.LostLinks, hedges+stats.Hedges
+		}
+		s.logger.Debug("the agents", "links", links, "lost", lost, "hedges", hedges)
+	}
 }
 
 func (s *swarm) always(task func()) {

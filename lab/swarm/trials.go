@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,13 +11,13 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/lab/internal/rig"
@@ -27,8 +28,9 @@ import (
 const (
 	changeBound = 100 * time.Millisecond
 	expiryBound = 250 * time.Millisecond
-	resyncBound = 10 * time.Second
-	memoryBound = 400 // MiB
+	bootBound   = time.Minute
+	resyncBound = 20 * time.Second
+	memoryBound = 1228 // MiB, or 1.2 GiB
 )
 
 // churning runs a trial while statuses change.
@@ -126,33 +128,77 @@ func (s *swarm) restartServers(ctx context.Context) error {
 	})
 }
 
-// killAgents ends a tenth of the agents at once. Their nodes fail within node_ttl,
-// which would make any TTL look met. Their instances therefore stop beating one TTL before, all within a
-// second, and the servers must judge every one of those leases with nothing to go on but the time.
-func (s *swarm) killAgents(ctx context.Context) error {
-	const lastBeats, warning = time.Second, 200 * time.Millisecond
-	if err := s.noteFalseVerdicts(ctx); err != nil {
+// backUp saves the catalog while statuses change, and restores it once they have.
+func (s *swarm) backUp(ctx context.Context) error {
+	runtime.GC()
+	var backup []byte
+	s.stopwatch.reset()
+	started := time.Now()
+	err := s.churning(ctx, func() (err error) {
+		backup, err = s.reader.Client.Operator().SaveSnapshot(ctx, api.Query{})
+		return err
+	})
+	if err != nil {
 		return err
 	}
+	s.report.note("a backup of %d MiB is saved", len(backup)>>20).took(time.Since(started))
+	changes, _, _ := s.stopwatch.read(nil)
+	s.report.note("%d changes meanwhile reach a watcher", len(changes)).spread(changes)
 
+	started = time.Now()
+	if err := s.reader.Client.Operator().RestoreSnapshot(ctx, bytes.NewReader(backup)); err != nil {
+		return err
+	}
+	s.report.note("it is restored").took(time.Since(started))
+	if err := s.awaitSync(ctx, s.agents, time.Now()); err != nil {
+		return err
+	}
+	s.report.note("and every agent is in sync again").took(time.Since(started))
+	return nil
+}
+
+// awaitServers waits until each can answer by itself.
+func (s *swarm) awaitServers(ctx context.Context) error {
+	return rig.Await(ctx, "every server to answer", time.Minute, func(ctx context.Context) error {
+		if behind := s.ledger.silent(s.serverNames(), time.Now()); behind != "" {
+			return fmt.Errorf("%s does not", behind)
+		}
+		return nil
+	})
+}
+
+// killAgents ends a tenth of the agents at once. An instance's bound is node_ttl after its agent's last message, or
+// the end of its TTL if that is sooner. The heartbeats stop early, so that about half of the TTLs are sooner.
+func (s *swarm) killAgents(ctx context.Context) error {
+	if err := errors.Join(s.awaitServers(ctx), s.noteFalseVerdicts(ctx)); err != nil {
+		return err
+	}
 	dying := s.agents[:max(len(s.agents)/10, 1)]
 	s.agents = s.agents[len(dying):]
-	started := time.Now()
-	for n, a := range dying {
-		time.Sleep(time.Until(started.Add(lastBeats * time.Duration(n) / time.Duration(len(dying)))))
+	runtime.GC()
+
+	ttlEnds := map[*instance]time.Time{}
+	for _, a := range dying {
+		a.stopSyncing() // from now on, all that it writes renews its node
 		for _, i := range a.instances {
-			at, err := i.beatLast()
-			if err != nil {
-				return err
+			if i.beats {
+				ttlEnds[i] = i.fallSilent().Add(s.ttl)
+				s.ledger.expect(i.id, ttlEnds[i])
 			}
-			s.ledger.expect(i.id, at.Add(s.ttl))
 		}
 	}
-	runtime.GC()
-	wake.Wait(ctx, nil, time.Until(started.Add(s.ttl-warning)))
+	wake.Wait(ctx, nil, max(s.ttl-s.ttl/beatsPerTTL-s.nodeTTL/2, s.nodeTTL/3))
 	kill(dying)
+	for _, a := range dying {
+		nodeEnd := time.Unix(0, a.wrote.Load()).Add(s.nodeTTL)
+		for _, i := range a.instances {
+			if !i.beats || nodeEnd.Before(ttlEnds[i]) {
+				s.ledger.expect(i.id, nodeEnd)
+			}
+		}
+	}
 
-	wake.Wait(ctx, nil, warning+lastBeats+expiryBound)
+	wake.Wait(ctx, nil, s.nodeTTL+expiryBound)
 	var late []time.Duration
 	err := rig.Await(ctx, "the expiries", 30*time.Second, func(context.Context) error {
 		var missing int
@@ -162,17 +208,18 @@ func (s *swarm) killAgents(ctx context.Context) error {
 		}
 		return nil
 	})
-	s.report.note("%d agents die: %d checks are critical on each server, after their TTLs", len(dying), len(dying)*instancesPerAgent).
+	s.report.note("%d agents die: %d instances are critical on each server, after their bounds", len(dying), len(dying)*s.perAgent).
 		spread(late).within("the last", percentile(late, 100), expiryBound)
 	return err
 }
 
 func kill(agents []*agent) {
-	var killing sync.WaitGroup
 	for _, a := range agents {
-		killing.Go(a.kill)
+		a.end()
 	}
-	killing.Wait()
+	for _, a := range agents {
+		a.tasks.Wait()
+	}
 }
 
 // audit stops the servers, and judges the whole run.
