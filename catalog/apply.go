@@ -160,8 +160,10 @@ func (t *Txn) syncService(n *node, service *pb.Service) {
 
 func (t *Txn) syncCheck(n *node, check *pb.Check) {
 	// A new output or name says nothing about the lease that was judged.
-	if old := n.check(check.Id); check.Status != pb.Status_CRITICAL && old.LeaseFloor == check.LeaseFloor {
-		check.Expiry = old.Expiry
+	if check.Status != pb.Status_CRITICAL && n.ailing > 0 {
+		if old := n.check(check.Id); old.LeaseFloor == check.LeaseFloor {
+			check.Expiry = old.Expiry
+		}
 	}
 	t.putCheck(n, check)
 }

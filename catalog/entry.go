@@ -47,7 +47,7 @@ func (e *Entry) AppendTo(to []byte, topic Topic) []byte {
 	if topic.Kind == pb.TopicKind_TOPIC_STATE {
 		var room [256]byte
 		node = encoded(node.appendOnly(room[:0], nodeName, nodeMeta))
-		service = encoded(service.appendOnly(room[:0], itemID, serviceName, serviceTags))
+		service = encoded(service.appendOnly(room[:0], itemID, itemName, serviceTags))
 	}
 	to = appendField(to, entryKey, e.Key)
 	if node != "" {

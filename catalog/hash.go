@@ -22,13 +22,15 @@ func (s *State) Held(agent pb.AgentID) []*pb.Held {
 		return nil
 	}
 	held := []*pb.Held{{Kind: pb.ItemKind_NODE, Hash: HashNode(n.record)}}
+	var serviceRoom pb.Service
 	for stored := range n.allServices() {
-		if service := stored.Decode(); service.Id != ServerServiceName {
+		if service := stored.peek(&serviceRoom); service.Id != ServerServiceName {
 			held = append(held, &pb.Held{Kind: pb.ItemKind_SERVICE, Id: service.Id, Hash: HashService(service)})
 		}
 	}
+	var checkRoom pb.Check
 	for stored := range n.allChecks() {
-		if check := stored.Decode(); check.Id != SerfCheckID {
+		if check := stored.peek(&checkRoom); check.Id != SerfCheckID {
 			held = append(held, &pb.Held{Kind: pb.ItemKind_CHECK, Id: check.Id, Hash: HashCheck(check), Status: check.Status})
 		}
 	}

@@ -113,13 +113,18 @@ func (n *node) setService(s slot, old, service *pb.Service) slot {
 	case service == nil:
 		n.services.remove(old.Id)
 	case old == nil:
-		s = n.services.add(service.Id, encode(&pb.SavedService{Service: service}))
+		return n.addService(encode(&pb.SavedService{Service: service}), service)
 	default:
 		n.services.set(s, encode(&pb.SavedService{Service: service}))
 	}
 	n.countService(old, minus)
 	n.countService(service, plus)
 	return s
+}
+
+func (n *node) addService(saved encoded, service *pb.Service) slot {
+	n.countService(service, plus)
+	return n.services.add(service.Id, saved)
 }
 
 // setCheck is like setService. A check does not change its owner.
@@ -136,19 +141,27 @@ func (n *node) setCheck(of owner, s slot, old *pb.Check, saved *pb.SavedCheck) S
 	}
 
 	record := encode(saved)
-	if old == nil {
-		s = n.checks.add(saved.Check.Id, record)
-		place, _ := slices.BinarySearch(n.byOwner.list, of.with(s))
-		n.byOwner.insert(place, of.with(s))
-	} else {
-		n.checks.set(s, record)
-	}
-	n.countCheck(saved.Check, plus)
 	stored := storedCheck(record)
+	if old == nil {
+		n.addCheck(of, record, saved.Check, stored.ailing())
+		return stored
+	}
+	n.checks.set(s, record)
+	n.countCheck(saved.Check, plus)
 	if stored.ailing() {
 		n.ailing++
 	}
 	return stored
+}
+
+func (n *node) addCheck(of owner, saved encoded, check *pb.Check, ailing bool) {
+	owned := of.with(n.checks.add(check.Id, saved))
+	place, _ := slices.BinarySearch(n.byOwner.list, owned)
+	n.byOwner.insert(place, owned)
+	n.countCheck(check, plus)
+	if ailing {
+		n.ailing++
+	}
 }
 
 // The signs with which a hash enters a sum, which wraps.

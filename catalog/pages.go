@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"iter"
 	"slices"
-	"sort"
 	"strings"
 )
 
@@ -51,7 +50,15 @@ func (it *items) len() int { return len(it.byID.list) }
 
 func (it *items) pageOf(s slot) int {
 	pages := it.pages.list
-	return sort.Search(len(pages), func(i int) bool { return pages[i].first > s }) - 1
+	low, high := 0, len(pages)
+	for high-low > 1 {
+		if middle := (low + high) / 2; pages[middle].first <= s {
+			low = middle
+		} else {
+			high = middle
+		}
+	}
+	return low
 }
 
 // slots is one more than the highest slot that has been used.
@@ -59,7 +66,7 @@ func (it *items) slots() slot { return slot(len(it.byID.list) + len(it.free.list
 
 func (it *items) at(s slot) encoded { return it.pages.list[it.pageOf(s)].record(s) }
 
-func idOf(saved encoded) string { return string(saved.field(savedItem).value.field(itemID).value) }
+func idOf(saved encoded) string { return string(saved.one().one()) }
 
 func (it *items) search(id string) (place int, found bool) {
 	compare := func(s slot, id string) int { return strings.Compare(idOf(it.at(s)), id) }

@@ -62,8 +62,10 @@ func TestCopiesOfItemsLeaveEarlierOnesAsTheyWere(t *testing.T) {
 
 func TestFieldNumbersAreThoseOfTheMessages(t *testing.T) {
 	for message, numbers := range map[proto.Message]map[string]protowire.Number{
-		&pb.Node{}:    {"name": nodeName, "meta": nodeMeta},
-		&pb.Service{}: {"id": itemID, "name": serviceName, "tags": serviceTags, "meta": serviceMeta},
+		&pb.Node{}: {"name": nodeName, "meta": nodeMeta},
+		&pb.Service{}: {
+			"id": itemID, "name": itemName, "tags": serviceTags, "meta": serviceMeta, "tagged_addresses": serviceTaggedAddresses, "agent_tags": serviceAgentTags,
+		},
 		&pb.Check{}: {
 			"id": itemID, "service_id": checkServiceID, "status": checkStatus, "output": checkOutput, "type": checkType,
 			"definition": checkDefinition, "lease_floor": checkLeaseFloor, "expiry": checkExpiry,

@@ -225,9 +225,9 @@ func snapshotOf(t *testing.T, s *State) (records []*pb.SnapshotRecord) {
 }
 
 func restoreFrom(records []*pb.SnapshotRecord) (*State, error) {
-	return Restore(func(yield func(*pb.SnapshotRecord, error) bool) {
+	return Restore(func(yield func([]byte, error) bool) {
 		for _, r := range records {
-			if !yield(r, nil) {
+			if !yield([]byte(encode(r)), nil) {
 				return
 			}
 		}
@@ -257,6 +257,11 @@ func TestRestoredCatalogGoesOnAsTheOriginalDoes(t *testing.T) {
 			same := func(a, b *pb.SnapshotRecord) bool { return proto.Equal(a, b) }
 			if !maps.Equal(entries(h.State), entries(restored.State)) || !slices.EqualFunc(snapshotOf(t, h.State), snapshotOf(t, restored.State), same) {
 				t.Fatalf("seed %d: the catalogs differ at index %d", seed, h.Index)
+			}
+			for agent := range h.Agents() {
+				if h.Digest(agent) != restored.Digest(agent) || h.InventoryDigest(agent) != restored.InventoryDigest(agent) {
+					t.Fatalf("seed %d: the digests of %s differ at index %d", seed, agent, h.Index)
+				}
 			}
 			command := randomCommand(rng, h.State)
 			_, got := restored.apply(proto.CloneOf(command))

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/muster-registry/muster/internal/envelope"
 	"github.com/muster-registry/muster/internal/pb"
 )
 
@@ -77,4 +78,73 @@ func TestSnapshotThatContradictsItselfIsRefused(t *testing.T) {
 			t.Errorf("got %v, want an error that says %q", err, want)
 		}
 	}
+}
+
+func TestPeekGivesTheHashesThatDecodingDoes(t *testing.T) {
+	service := &pb.Service{
+		Id: "a", Name: "b", Tags: []string{"c", ""}, Address: "d", Port: 1, SocketPath: "e", Meta: map[string]string{"f": "g", "h": ""},
+		PassingWeight: 2, WarningWeight: 3, EnableTagOverride: true,
+	}
+	var room pb.Service
+	for _, change := range []func(){
+		func() {}, func() { service.Meta, service.Tags = nil, nil },
+		func() { service.AgentTags = &pb.Strings{Values: []string{"i"}} },
+		func() {
+			service.AgentTags, service.TaggedAddresses = nil, map[string]*pb.ServiceAddress{"j": {Port: 4}}
+		},
+	} {
+		change()
+		if peeked := storedService(encode(&pb.SavedService{Service: service})).peek(&room); !proto.Equal(peeked, service) {
+			t.Errorf("got %v, want %v", peeked, service)
+		}
+	}
+	check := &pb.Check{Id: "a", Name: "b", ServiceId: "c", Notes: "d", Status: pb.Status_WARNING, Output: "e", Type: pb.CheckType_TCP, Interval: 1, Timeout: -2}
+	if peeked := StoreCheck(check).peek(&pb.Check{}); !proto.Equal(peeked, check) {
+		t.Errorf("got %v, want %v", peeked, check)
+	}
+}
+
+// Whatever Restore takes without decoding it must decode later, or the server would stop then.
+func FuzzItemsThatPassAsPlainDecode(f *testing.F) {
+	whole := encode(&pb.SavedItems{
+		Services: []*pb.SavedService{{Service: &pb.Service{Id: "é", Name: "b", Tags: []string{"c"}, Meta: map[string]string{"d": "e"}, Port: 300}}},
+		Checks:   []*pb.SavedCheck{{Check: &pb.Check{Id: "f", ServiceId: "é", Expiry: &pb.Expiry{Server: "g"}}, History: []*pb.Transition{{Time: 1}}}},
+	})
+	if !itemsSchema.plain([]byte(whole)) {
+		f.Fatal("sound items do not pass")
+	}
+	for at := range len(whole) {
+		for _, flip := range []byte{1, 2, 8, 0x80} {
+			damaged := []byte(whole)
+			damaged[at] ^= flip
+			f.Add(damaged)
+		}
+	}
+	f.Fuzz(func(t *testing.T, items []byte) {
+		records := [][]byte{
+			[]byte(encode(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Header{Header: &pb.SnapshotHeader{}}})),
+			[]byte(encode(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Node{Node: &pb.Node{Name: "n", Holder: "n"}}})),
+			appendField(nil, snapshotItems, items),
+			[]byte(encode(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Trailer{Trailer: 3}})),
+		}
+		state, err := Restore(func(yield func([]byte, error) bool) {
+			for _, record := range records {
+				if !yield(record, nil) {
+					return
+				}
+			}
+		})
+		if err != nil {
+			return
+		}
+		if err := envelope.Decode(items, &pb.SavedItems{}); err != nil {
+			t.Fatalf("it took items that do not decode: %v", err)
+		}
+		entries(state)
+		txn := state.Begin()
+		txn.removeNode("n")
+		if counts := txn.Counts(); counts != (Counts{}) || txn.tagCounts.len() > 0 {
+			t.Errorf("without the node it has %+v", counts)
+		}
+	})
 }

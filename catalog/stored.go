@@ -12,17 +12,43 @@ type StoredService struct {
 }
 
 func storedService(saved encoded) StoredService {
-	s := StoredService{encoded: saved.field(savedItem).value}
-	for f := range s.encoded.fields() {
-		if f.number != itemID {
-			if f.number == serviceName {
-				s.Name = string(f.value)
-			}
-			break
-		}
-		s.ID = string(f.value)
+	service := saved.one()
+	return StoredService{ID: string(service.one()), Name: string(service.field(itemName).value), encoded: service}
+}
+
+// peek fills in, at next to no cost, the fields that a service's hashes cover. They are good until into is used again.
+func (s StoredService) peek(into *pb.Service) *pb.Service {
+	if s.encoded == "" {
+		return nil
 	}
-	return s
+	clear(into.Meta)
+	*into = pb.Service{Id: s.ID, Name: s.Name, Tags: into.Tags[:0], Meta: into.Meta}
+	for f := range s.encoded.fields() {
+		switch f.number {
+		case serviceTags:
+			into.Tags = append(into.Tags, string(f.value))
+		case serviceAddress:
+			into.Address = string(f.value)
+		case servicePort:
+			into.Port = uint32(f.varint)
+		case serviceSocketPath:
+			into.SocketPath = string(f.value)
+		case serviceMeta:
+			if into.Meta == nil {
+				into.Meta = map[string]string{}
+			}
+			into.Meta[string(f.value.field(mapKey).value)] = string(f.value.field(mapValue).value)
+		case servicePassingWeight:
+			into.PassingWeight = uint32(f.varint)
+		case serviceWarningWeight:
+			into.WarningWeight = uint32(f.varint)
+		case serviceTagOverride:
+			into.EnableTagOverride = f.varint != 0
+		case serviceTaggedAddresses, serviceAgentTags:
+			return s.Decode()
+		}
+	}
+	return into
 }
 
 // Decode returns nil for no service.
@@ -55,7 +81,7 @@ func StoreCheck(check *pb.Check) StoredCheck {
 	return readCheck(encode(check))
 }
 
-func storedCheck(saved encoded) StoredCheck { return readCheck(saved.field(savedItem).value) }
+func storedCheck(saved encoded) StoredCheck { return readCheck(saved.one()) }
 
 func readCheck(check encoded) StoredCheck {
 	c := StoredCheck{encoded: check}
@@ -87,6 +113,26 @@ func (c StoredCheck) Decode() *pb.Check {
 		return nil
 	}
 	return decode[pb.Check](c.encoded)
+}
+
+// peek is like that of a StoredService.
+func (c StoredCheck) peek(into *pb.Check) *pb.Check {
+	*into = pb.Check{Id: c.ID, ServiceId: c.ServiceID, Status: c.Status, Type: c.Type}
+	for f := range c.encoded.fields() {
+		switch f.number {
+		case itemName:
+			into.Name = string(f.value)
+		case checkNotes:
+			into.Notes = string(f.value)
+		case checkOutput:
+			into.Output = string(f.value)
+		case checkInterval:
+			into.Interval = int64(f.varint)
+		case checkTimeout:
+			into.Timeout = int64(f.varint)
+		}
+	}
+	return into
 }
 
 // Output is the check's, as it is stored.

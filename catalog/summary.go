@@ -101,7 +101,7 @@ func (s *State) Summary(agent pb.AgentID, key ItemKey) Summary {
 	n := s.heldBy(agent)
 	switch key.Kind {
 	case pb.ItemKind_SERVICE:
-		return SummarizeService(n.service(key.ID).Decode())
+		return SummarizeService(n.service(key.ID).peek(&pb.Service{}))
 	case pb.ItemKind_CHECK:
 		return n.check(key.ID).summary()
 	default:
@@ -116,8 +116,9 @@ func (s *State) Summaries(agent pb.AgentID) iter.Seq2[ItemKey, Summary] {
 		if n == noNode || !yield(NodeKey, SummarizeNode(n.record)) {
 			return
 		}
+		var room pb.Service
 		for service := range n.allServices() {
-			if key := ServiceKey(service.ID); !key.builtIn() && !yield(key, SummarizeService(service.Decode())) {
+			if key := ServiceKey(service.ID); !key.builtIn() && !yield(key, SummarizeService(service.peek(&room))) {
 				return
 			}
 		}

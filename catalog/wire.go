@@ -16,12 +16,19 @@ type encoded string
 const (
 	nodeName, nodeMeta protowire.Number = 2, 5
 
-	itemID                                protowire.Number = 1
-	serviceName, serviceTags, serviceMeta protowire.Number = 2, 3, 7
+	itemID, itemName protowire.Number = 1, 2
 
-	checkServiceID, checkStatus, checkOutput, checkType protowire.Number = 3, 5, 6, 7
-	checkDefinition, checkLeaseFloor, checkExpiry       protowire.Number = 10, 11, 12
-	definitionTTL                                       protowire.Number = 2
+	serviceTags, serviceAddress, servicePort, serviceSocketPath    protowire.Number = 3, 4, 5, 6
+	serviceMeta, serviceTaggedAddresses                            protowire.Number = 7, 8
+	servicePassingWeight, serviceWarningWeight, serviceTagOverride protowire.Number = 9, 10, 11
+	serviceAgentTags                                               protowire.Number = 12
+
+	checkServiceID, checkNotes, checkStatus, checkOutput, checkType protowire.Number = 3, 4, 5, 6, 7
+	checkInterval, checkTimeout                                     protowire.Number = 8, 9
+	checkDefinition, checkLeaseFloor, checkExpiry                   protowire.Number = 10, 11, 12
+	definitionTTL                                                   protowire.Number = 2
+
+	mapKey, mapValue protowire.Number = 1, 2
 
 	savedItem, savedLikeLast                      protowire.Number = 1, 2
 	savedServices, savedChecks, snapshotItems     protowire.Number = 1, 2, 4
@@ -30,8 +37,7 @@ const (
 
 // encode gives equal records equal bytes. A record came through a decoder, which checked its text, so this cannot fail.
 func encode(m proto.Message) encoded {
-	var room [512]byte
-	data, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(room[:0], m)
+	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
 	if err != nil {
 		panic(fmt.Sprintf("catalog: encode a %s: %v", proto.MessageName(m), err))
 	}
@@ -61,20 +67,35 @@ type field struct {
 func (e encoded) fields() iter.Seq[field] {
 	return func(yield func(field) bool) {
 		for e != "" {
-			tag, tagSize := e.varint()
-			varint, size := e[tagSize:].varint()
-			number, kind := protowire.DecodeTag(tag)
-			f, end := field{number: number, varint: varint}, tagSize+size
-			if kind == protowire.BytesType {
-				f.value = e[end : end+int(varint)]
-				end += len(f.value)
-			}
-			f.whole, e = e[:end], e[end:]
+			f := e.first()
 			if !yield(f) {
 				return
 			}
+			e = e[len(f.whole):]
 		}
 	}
+}
+
+// first reads the field that a message starts with.
+func (e encoded) first() field {
+	tag, tagSize := e.varint()
+	varint, size := e[tagSize:].varint()
+	number, kind := protowire.DecodeTag(tag)
+	start := tagSize + size
+	if kind != protowire.BytesType {
+		return field{number: number, varint: varint, whole: e[:start]}
+	}
+	return field{number: number, value: e[start : start+int(varint)], whole: e[:start+int(varint)]}
+}
+
+// one returns the value of field 1, which has a length and comes first if it is there. Searches do little else.
+func (e encoded) one() encoded {
+	const tag = 1<<3 | byte(protowire.BytesType)
+	if e == "" || e[0] != tag {
+		return ""
+	}
+	length, size := e[1:].varint()
+	return e[1+size:][:length]
 }
 
 // varint is protowire.ConsumeVarint for a string.

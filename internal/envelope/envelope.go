@@ -63,7 +63,11 @@ func (f Format) Open(key, sealed []byte, m proto.Message) error {
 	if err := f.Check(key, sealed); err != nil {
 		return err
 	}
-	encoded := sealed[Overhead:]
+	return Decode(sealed[Overhead:], m)
+}
+
+// Decode is the rest of Open, for what follows the Overhead of a value that has passed Check.
+func Decode(encoded []byte, m proto.Message) error {
 	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(encoded, m); err != nil {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}

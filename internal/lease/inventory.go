@@ -34,9 +34,11 @@ type item struct {
 
 // agreement is an item to forget, unless it has changed again since.
 type agreement struct {
-	agent *agentState
-	key   catalog.ItemKey
-	at    time.Duration
+	agent     *agentState
+	inventory *inventory
+	key       catalog.ItemKey
+	item      *item
+	at        time.Duration
 }
 
 // after reports whether one batch follows another in the same run of an agent.
@@ -65,18 +67,12 @@ func (t *Table) stated(a *agentState) map[catalog.ItemKey]catalog.Summary {
 func (t *Table) takeInventory(now time.Duration, a *agentState, given *pb.NodeLease) bool {
 	inv := t.inventoryOf(a)
 	if given.Complete {
-		gone := t.stated(a)
+		t.stateAll(now, a, given.Items)
+	} else {
 		for _, m := range given.Items {
-			key, _ := catalog.SummaryFromProto(m)
-			delete(gone, key)
+			key, summary := catalog.SummaryFromProto(m)
+			t.state(now, a, key, summary)
 		}
-		for key := range gone {
-			t.state(now, a, key, catalog.Summary{})
-		}
-	}
-	for _, m := range given.Items {
-		key, summary := catalog.SummaryFromProto(m)
-		t.state(now, a, key, summary)
 	}
 	if inv.digest != given.Digest {
 		return false
@@ -90,10 +86,27 @@ func (t *Table) takeInventory(now time.Duration, a *agentState, given *pb.NodeLe
 	for key, batch := range inv.ahead {
 		if !after(batch, inv.batch) {
 			delete(inv.ahead, key)
-			t.show(now, a, key, inv.items[key].stated, t.catalogOf(a).Summary(a.id, key))
+			it := inv.items[key]
+			t.show(now, a, key, it, it.stated, t.catalogOf(a).Summary(a.id, key))
 		}
 	}
 	return true
+}
+
+// stateAll takes the agent's word on its whole inventory.
+func (t *Table) stateAll(now time.Duration, a *agentState, items []*pb.ItemSummary) {
+	unmentioned := t.stated(a)
+	a.node.inventory.makeRoom(len(items) - len(unmentioned))
+	for _, m := range items {
+		key, summary := catalog.SummaryFromProto(m)
+		if old, found := unmentioned[key]; !found || old != summary {
+			t.state(now, a, key, summary)
+		}
+		delete(unmentioned, key)
+	}
+	for key := range unmentioned {
+		t.state(now, a, key, catalog.Summary{})
+	}
 }
 
 // state takes the agent's word on one item.
@@ -112,7 +125,7 @@ func (t *Table) state(now time.Duration, a *agentState, key catalog.ItemKey, sum
 	if _, superseded := inv.ahead[key]; superseded {
 		summary = it.newest
 	}
-	t.show(now, a, key, summary, held)
+	t.show(now, a, key, it, summary, held)
 }
 
 // catalogChanged keeps the copy as it was, by storing what the catalog no longer holds.
@@ -134,15 +147,14 @@ func (t *Table) catalogChanged(now time.Duration, change catalog.ItemChange) {
 	if after(change.Batch, inv.batch) {
 		newest, inv.ahead[change.Key] = change.Is, change.Batch
 	}
-	t.show(now, a, change.Key, newest, change.Is)
+	t.show(now, a, change.Key, it, newest, change.Is)
 }
 
 // show makes newest the word that answers go by, while the catalog holds held.
-func (t *Table) show(now time.Duration, a *agentState, key catalog.ItemKey, newest, held catalog.Summary) {
+func (t *Table) show(now time.Duration, a *agentState, key catalog.ItemKey, it *item, newest, held catalog.Summary) {
 	inv := a.node.inventory
-	it := inv.items[key]
 	if old := it.newest; old != newest {
-		inv.setNewest(key, newest)
+		inv.setNewest(key, it, newest)
 		t.noteFailing(a, old)
 		t.noteFailing(a, newest)
 	}
@@ -156,7 +168,7 @@ func (t *Table) show(now time.Duration, a *agentState, key catalog.ItemKey, newe
 	it.withdrawn, it.agreedAt = withdrawn, 0
 	if it.stated == held && newest == held {
 		it.agreedAt = now
-		t.agreeing = append(t.agreeing, agreement{a, key, now})
+		t.agreeing = append(t.agreeing, agreement{a, inv, key, it, now})
 	}
 }
 
@@ -187,8 +199,9 @@ func (t *Table) forgetAgreed(now time.Duration) {
 	for work := 0; work < workAtOnce && len(t.agreeing) > 0 && now-t.agreeing[0].at > ViewLife; work++ {
 		first := t.agreeing[0]
 		t.agreeing[0], t.agreeing = agreement{}, t.agreeing[1:]
-		if inv := first.agent.node.inventory; inv != nil && inv.items[first.key] != nil && inv.items[first.key].agreedAt == first.at {
-			inv.remove(first.key)
+		if first.agent.node.inventory == first.inventory && first.item.agreedAt == first.at {
+			first.item.agreedAt = 0
+			first.inventory.remove(first.key, first.item)
 			delete(t.withdrawn, Change{first.agent.id, first.key})
 		}
 	}
@@ -211,18 +224,22 @@ func (t *Table) dropInventory(a *agentState) {
 	a.node.inventory = nil
 }
 
-func (inv *inventory) add(key catalog.ItemKey, summary catalog.Summary) *item {
-	if inv.items == nil {
-		inv.items, inv.ahead, inv.failing = map[catalog.ItemKey]*item{}, map[catalog.ItemKey]uint64{}, map[string]map[string]struct{}{}
+func (inv *inventory) makeRoom(items int) {
+	if inv.items == nil && items > 0 {
+		inv.items, inv.ahead, inv.failing = make(map[catalog.ItemKey]*item, items), map[catalog.ItemKey]uint64{}, map[string]map[string]struct{}{}
 	}
+}
+
+func (inv *inventory) add(key catalog.ItemKey, summary catalog.Summary) *item {
+	inv.makeRoom(1)
 	it := &item{stated: summary}
 	inv.items[key] = it
-	inv.setNewest(key, summary)
+	inv.setNewest(key, it, summary)
 	return it
 }
 
-func (inv *inventory) remove(key catalog.ItemKey) {
-	inv.setNewest(key, catalog.Summary{})
+func (inv *inventory) remove(key catalog.ItemKey, it *item) {
+	inv.setNewest(key, it, catalog.Summary{})
 	delete(inv.items, key)
 	delete(inv.ahead, key)
 	if len(inv.items) == 0 {
@@ -230,8 +247,7 @@ func (inv *inventory) remove(key catalog.ItemKey) {
 	}
 }
 
-func (inv *inventory) setNewest(key catalog.ItemKey, newest catalog.Summary) {
-	it := inv.items[key]
+func (inv *inventory) setNewest(key catalog.ItemKey, it *item, newest catalog.Summary) {
 	if old := it.newest; old.Status > pb.Status_PASSING {
 		delete(inv.failing[old.ServiceID], key.ID)
 		if len(inv.failing[old.ServiceID]) == 0 {

@@ -59,6 +59,9 @@ func (i *Issuer) Drop(check string) {
 // Open starts a link whose server has just sent its clock reading. All leases are due on it at once.
 func (i *Issuer) Open(now, serverClock time.Duration, moved func()) *Outbox {
 	outbox := &Outbox{issuer: i, changed: map[catalog.ItemKey]struct{}{}}
+	for _, key := range i.node.recent {
+		outbox.changed[key] = struct{}{}
+	}
 	outbox.skew.Observe(now, serverClock)
 	outbox.replace(now, i.current)
 	i.outboxes[outbox] = moved

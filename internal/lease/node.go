@@ -14,8 +14,9 @@ type nodeLease struct {
 	// failed says that the catalog records the node's failure.
 	failed    bool
 	inventory *inventory
-	// inventoryVersion is that of the last message whose digest matched.
+	// inventoryVersion is that of the last message whose digest matched, and mismatched says that a later one's did not.
 	inventoryVersion uint64
+	mismatched       bool
 	// awaitedSince is when the agent was first heard without a lease that counts, or 0.
 	awaitedSince time.Duration
 }
@@ -55,6 +56,7 @@ func (t *Table) offerNode(now time.Duration, a *agentState, given *pb.NodeLease)
 		return true
 	}
 	matches = t.takeInventory(now, a, given)
+	n.mismatched = !matches
 	if matches {
 		n.inventoryVersion = given.Version
 	}
@@ -109,10 +111,10 @@ func (t *Table) extendNode(now time.Duration, a *agentState, deadline, ttl time.
 
 // knownInventory tells a peer what it need not send.
 func (t *Table) knownInventory(a *agentState) *pb.KnownInventory {
-	return &pb.KnownInventory{Version: a.node.inventoryVersion, Digest: t.inventoryOf(a).digest}
+	return &pb.KnownInventory{Version: a.node.inventoryVersion, Digest: t.inventoryOf(a).digest, TakesDifferences: !a.node.mismatched}
 }
 
-// reportNode gives a peer a node's lease, with the whole inventory if the peer's copy is older and differs.
+// reportNode gives a peer a node's lease, with the inventory if the peer's copy is older and differs.
 func (t *Table) reportNode(now time.Duration, a *agentState, known *pb.KnownInventory, offset time.Duration) *pb.NodeLease {
 	n := &a.node
 	live := n.live(now, 0)
@@ -127,7 +129,13 @@ func (t *Table) reportNode(now time.Duration, a *agentState, known *pb.KnownInve
 		return report
 	}
 	report.Version, report.Digest, report.Batch = n.inventoryVersion, n.inventory.digest, n.inventory.batch
-	if report.Version >= known.Version && report.Digest != known.Digest {
+	switch {
+	case report.Version < known.Version || report.Digest == known.Digest:
+	case known.TakesDifferences && len(n.inventory.items) > 0:
+		for key, it := range n.inventory.items {
+			report.Items = append(report.Items, it.stated.Proto(key))
+		}
+	default:
 		report.Items, report.Complete = summaries(t.stated(a)), true
 	}
 	return report

@@ -138,11 +138,37 @@ func TestRestartedAgentSendsItsInventoryOnlyIfThatChanged(t *testing.T) {
 	l.pass(time.Second)
 	l.restart()
 	l.issuer.Report(l.now, map[catalog.ItemKey]catalog.Summary{catalog.ServiceKey("web"): {}})
-	l.outbox = l.issuer.Open(l.now, l.now, func() {}) // the removal was before this link
+	l.issuer.node.recent = nil
+	l.outbox = l.issuer.Open(l.now, l.now, func() {}) // the removal was long before this link
 	if !l.talk() {
 		t.Error("the server did not ask for an inventory that changed")
 	}
 	l.wantWithdrawal(l.catalog, Deregistered)
+}
+
+func TestChangeDuringAnOutageNeedsNoWholeInventory(t *testing.T) {
+	l := newLinked(t)
+	l.move(2)
+	restarted := func() *bench {
+		b := newBench()
+		b.now = l.now
+		for _, id := range b.BeginRestore(l.catalog) {
+			b.RestoreAgent(b.now, id)
+		}
+		return b
+	}
+	linkedTo, other := restarted(), restarted()
+	if linkedTo.Receive(l.now, "a", l.issuer.Open(l.now, l.now, func() {}).Take(l.now)) {
+		t.Error("the server that the agent reached asked for the whole inventory")
+	}
+	question := &pb.LeaseQuestion{
+		Clock: int64(l.now), Holders: map[string]uint64{"a": 0}, Inventories: map[string]*pb.KnownInventory{"a": other.knownInventory(other.agent("a"))},
+	}
+	answer := linkedTo.Answer(l.now, question)
+	other.Learn(l.now, l.now, answer)
+	if got := other.Withdrawal(l.catalog.Node("a"), stored(l.catalog, "a", "web")); answer.Reports[0].Node.Complete || got != Moved {
+		t.Errorf("its peer was told %v, and has the withdrawal %v", answer, got)
+	}
 }
 
 func TestLeaseThatIsHeldBackIsWaitedForButNotForEver(t *testing.T) {

@@ -16,12 +16,16 @@ const (
 	inventoryDelay = 50 * time.Millisecond
 	// maxPartBytes bounds the items in one message.
 	maxPartBytes = 256 << 10
+	// A new link starts with the last maxRecent items that changed. Its server's catalog then seldom
+	// lacks any other, so that the whole inventory need not follow, even after an outage.
+	maxRecent = 32
 )
 
 // ownNode is an agent's side of its node's lease.
 type ownNode struct {
 	ttl       time.Duration
 	inventory map[catalog.ItemKey]catalog.Summary
+	recent    []catalog.ItemKey // oldest first
 	digest    uint64
 	batch     uint64
 	// The lease is renewed only before this time.
@@ -41,6 +45,7 @@ func (i *Issuer) Report(now time.Duration, items map[catalog.ItemKey]catalog.Sum
 		if summary == (catalog.Summary{}) {
 			delete(n.inventory, key)
 		}
+		n.recent = append(n.recent[max(len(n.recent)+1-maxRecent, 0):], key)
 		for outbox, moved := range i.outboxes {
 			outbox.changed[key] = struct{}{}
 			if outbox.sendBy(now + inventoryDelay) {

@@ -3046,11 +3046,13 @@ func (x *LeaseQuestion) GetInventories() map[string]*KnownInventory {
 }
 
 type KnownInventory struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	Digest        uint64                 `protobuf:"fixed64,2,opt,name=digest,proto3" json:"digest,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Digest  uint64                 `protobuf:"fixed64,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	// If the copies differ, the peer may try with only the items in which its own differs from its catalog.
+	TakesDifferences bool `protobuf:"varint,3,opt,name=takes_differences,json=takesDifferences,proto3" json:"takes_differences,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *KnownInventory) Reset() {
@@ -3095,6 +3097,13 @@ func (x *KnownInventory) GetDigest() uint64 {
 		return x.Digest
 	}
 	return 0
+}
+
+func (x *KnownInventory) GetTakesDifferences() bool {
+	if x != nil {
+		return x.TakesDifferences
+	}
+	return false
 }
 
 type LeaseAnswer struct {
@@ -3500,10 +3509,11 @@ const file_rpc_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\x1aV\n" +
 	"\x10InventoriesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
-	"\x05value\x18\x02 \x01(\v2\x16.muster.KnownInventoryR\x05value:\x028\x01\"B\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.muster.KnownInventoryR\x05value:\x028\x01\"o\n" +
 	"\x0eKnownInventory\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x16\n" +
-	"\x06digest\x18\x02 \x01(\x06R\x06digest\"w\n" +
+	"\x06digest\x18\x02 \x01(\x06R\x06digest\x12+\n" +
+	"\x11takes_differences\x18\x03 \x01(\bR\x10takesDifferences\"w\n" +
 	"\vLeaseAnswer\x12\x18\n" +
 	"\asettled\x18\x01 \x01(\bR\asettled\x12-\n" +
 	"\areports\x18\x02 \x03(\v2\x13.muster.LeaseReportR\areports\x12\x1f\n" +

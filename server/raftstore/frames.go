@@ -34,7 +34,7 @@ func WriteSnapshot(to io.Writer, state *catalog.State) error {
 
 // ReadSnapshot is the inverse of WriteSnapshot.
 func ReadSnapshot(from io.Reader) (*catalog.State, error) {
-	return (&frames{from: bufio.NewReader(from)}).restore()
+	return (&frames{from: bufio.NewReaderSize(from, 64<<10)}).restore()
 }
 
 type frames struct {
@@ -43,8 +43,8 @@ type frames struct {
 }
 
 func (f *frames) restore() (*catalog.State, error) {
-	state, err := catalog.Restore(func(yield func(*pb.SnapshotRecord, error) bool) {
-		for yield(f.next()) {
+	state, err := catalog.Restore(func(yield func([]byte, error) bool) {
+		for yield(f.nextEncoded()) {
 		}
 	})
 	if err != nil {
@@ -54,6 +54,16 @@ func (f *frames) restore() (*catalog.State, error) {
 }
 
 func (f *frames) next() (*pb.SnapshotRecord, error) {
+	encoded, err := f.nextEncoded()
+	if err != nil {
+		return nil, err
+	}
+	record := &pb.SnapshotRecord{}
+	return record, envelope.Decode(encoded, record)
+}
+
+// nextEncoded gives bytes that are good until the next call.
+func (f *frames) nextEncoded() ([]byte, error) {
 	size, err := binary.ReadUvarint(f.from)
 	if err == nil && size > maxFrameBytes {
 		err = fmt.Errorf("a frame claims to be %d bytes long", size)
@@ -65,6 +75,8 @@ func (f *frames) next() (*pb.SnapshotRecord, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", envelope.ErrDamaged, err)
 	}
-	record := &pb.SnapshotRecord{}
-	return record, Format.Open(nil, f.frame.Bytes(), record)
+	if err := Format.Check(nil, f.frame.Bytes()); err != nil {
+		return nil, err
+	}
+	return f.frame.Bytes()[envelope.Overhead:], nil
 }
