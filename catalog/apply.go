@@ -64,6 +64,7 @@ func (t *Txn) sync(batch *pb.SyncCommand) error {
 	}
 	var highest uint64
 	n := t.edit(batch.Node)
+	t.changes.makeRoom(len(batch.Edits))
 	for _, edit := range batch.Edits {
 		switch edit := edit.Edit.(type) {
 		case *pb.Edit_Node:

@@ -1,6 +1,10 @@
 package catalog
 
-import "github.com/muster-registry/muster/internal/pb"
+import (
+	"slices"
+
+	"github.com/muster-registry/muster/internal/pb"
+)
 
 // Changes is what a Txn did, for those who follow the catalog.
 type Changes struct {
@@ -13,6 +17,10 @@ type Changes struct {
 	Agents []AgentChange
 	// Disturbed lists the agents whose node changed in a way that they did not ask for, or whose drains did.
 	Disturbed []pb.AgentID
+}
+
+func (c *Changes) makeRoom(edits int) {
+	c.Instances, c.Checks, c.Items = slices.Grow(c.Instances, edits/2), slices.Grow(c.Checks, edits/2), slices.Grow(c.Items, edits)
 }
 
 // InstanceRef is a service instance or, with no service, a node with all that is on it.

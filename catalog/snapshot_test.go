@@ -94,7 +94,8 @@ func TestPeekGivesTheHashesThatDecodingDoes(t *testing.T) {
 		},
 	} {
 		change()
-		if peeked := storedService(encode(&pb.SavedService{Service: service})).peek(&room); !proto.Equal(peeked, service) {
+		stored := storedService(encode(&pb.SavedService{Service: service}))
+		if peeked := stored.peek(&room); !proto.Equal(peeked, service) || stored.summary() != SummarizeService(service) {
 			t.Errorf("got %v, want %v", peeked, service)
 		}
 	}

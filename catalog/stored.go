@@ -51,6 +51,27 @@ func (s StoredService) peek(into *pb.Service) *pb.Service {
 	return into
 }
 
+// summary is SummarizeService, which needs neither tags nor meta.
+func (s StoredService) summary() Summary {
+	if s.encoded == "" {
+		return Summary{}
+	}
+	service := pb.Service{Name: s.Name}
+	for f := range s.encoded.fields() {
+		switch f.number {
+		case serviceAddress:
+			service.Address = string(f.value)
+		case servicePort:
+			service.Port = uint32(f.varint)
+		case serviceSocketPath:
+			service.SocketPath = string(f.value)
+		case serviceTaggedAddresses:
+			return SummarizeService(s.Decode())
+		}
+	}
+	return SummarizeService(&service)
+}
+
 // Decode returns nil for no service.
 func (s StoredService) Decode() *pb.Service {
 	if s.encoded == "" {

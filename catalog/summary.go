@@ -101,7 +101,7 @@ func (s *State) Summary(agent pb.AgentID, key ItemKey) Summary {
 	n := s.heldBy(agent)
 	switch key.Kind {
 	case pb.ItemKind_SERVICE:
-		return SummarizeService(n.service(key.ID).peek(&pb.Service{}))
+		return n.service(key.ID).summary()
 	case pb.ItemKind_CHECK:
 		return n.check(key.ID).summary()
 	default:
@@ -116,9 +116,8 @@ func (s *State) Summaries(agent pb.AgentID) iter.Seq2[ItemKey, Summary] {
 		if n == noNode || !yield(NodeKey, SummarizeNode(n.record)) {
 			return
 		}
-		var room pb.Service
 		for service := range n.allServices() {
-			if key := ServiceKey(service.ID); !key.builtIn() && !yield(key, SummarizeService(service.peek(&room))) {
+			if key := ServiceKey(service.ID); !key.builtIn() && !yield(key, service.summary()) {
 				return
 			}
 		}

@@ -88,7 +88,7 @@ func (h *handlers) Sync(batch *pb.Batch, stream pb.Registry_SyncServer) error {
 		return leader.SendBatch(ctx, batch, progress)
 	}
 	result, err := route(stream.Context(), h.router, batch, relay, func(t *term) (*pb.BatchResult, error) {
-		return t.registrar.Sync(stream.Context(), agent, batch, h.links.Allowance().ProgressEvery(), progress)
+		return t.registrar.Sync(stream.Context(), agent, batch, h.links.Allowance(), progress)
 	})
 	if err != nil {
 		return err

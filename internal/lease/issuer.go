@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"slices"
 	"time"
 
 	"github.com/muster-registry/muster/catalog"
@@ -11,7 +12,7 @@ type Issuer struct {
 	version  uint64
 	current  map[string]*issued
 	node     ownNode
-	outboxes map[*Outbox]func() // each with the call that says its Due moved
+	outboxes []*Outbox
 }
 
 // issued is a check's latest lease. Each renewal overwrites it, so an Outbox that holds it needs no other.
@@ -24,7 +25,7 @@ type issued struct {
 // is above every earlier run's versions unless the clock went back, and then Outrank mends it.
 func NewIssuer(start uint64, nodeTTL time.Duration) *Issuer {
 	return &Issuer{
-		version: start, current: map[string]*issued{}, outboxes: map[*Outbox]func(){},
+		version: start, current: map[string]*issued{},
 		node: ownNode{ttl: nodeTTL, inventory: map[catalog.ItemKey]catalog.Summary{}},
 	}
 }
@@ -40,9 +41,9 @@ func (i *Issuer) Renew(now time.Duration, renewal Renewal) uint64 {
 	}
 	previous := lease.Renewal
 	lease.Renewal = renewal
-	for outbox, moved := range i.outboxes {
+	for _, outbox := range i.outboxes {
 		if outbox.add(now, lease, previous) {
-			moved()
+			outbox.moved()
 		}
 	}
 	return renewal.Version
@@ -58,18 +59,20 @@ func (i *Issuer) Drop(check string) {
 
 // Open starts a link whose server has just sent its clock reading. All leases are due on it at once.
 func (i *Issuer) Open(now, serverClock time.Duration, moved func()) *Outbox {
-	outbox := &Outbox{issuer: i, changed: map[catalog.ItemKey]struct{}{}}
+	outbox := &Outbox{issuer: i, moved: moved, changed: map[catalog.ItemKey]struct{}{}}
 	for _, key := range i.node.recent {
 		outbox.changed[key] = struct{}{}
 	}
 	outbox.skew.Observe(now, serverClock)
 	outbox.replace(now, i.current)
-	i.outboxes[outbox] = moved
+	i.outboxes = append(i.outboxes, outbox)
 	return outbox
 }
 
 // Close ends a link.
-func (i *Issuer) Close(outbox *Outbox) { delete(i.outboxes, outbox) }
+func (i *Issuer) Close(outbox *Outbox) {
+	i.outboxes = slices.DeleteFunc(i.outboxes, func(open *Outbox) bool { return open == outbox })
+}
 
 // Observe takes a clock reading from a link's server. After a slow start it can show that the
 // deadlines already sent were much too early. The server may have judged those versions, so all are issued anew.
@@ -94,8 +97,8 @@ func (i *Issuer) reissue(now time.Duration) {
 		i.version++
 		lease.Version = i.version
 	}
-	for outbox, moved := range i.outboxes {
+	for _, outbox := range i.outboxes {
 		outbox.replace(now, i.current)
-		moved()
+		outbox.moved()
 	}
 }

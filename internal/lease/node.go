@@ -79,13 +79,16 @@ func (t *Table) renewNode(now time.Duration, a *agentState, deadline, ttl time.D
 	if ttl == n.ttl && (deadline <= n.deadline || overdue(now, deadline)) {
 		return
 	}
-	plainRenewal := n.live(now, 0) && deadline >= n.deadline
+	plainRenewal, awaited := n.renewedInTime(now, deadline), n.missing && !n.failed
 	n.version, n.status, n.deadline, n.ttl = 1, int8(pb.Status_PASSING), deadline, ttl
 	if !overdue(now, deadline) {
 		n.over, n.awaitedSince = false, 0
 	}
 	t.scheduleNode(now, a)
-	if !plainRenewal {
+	switch {
+	case awaited:
+		t.noteDecided(a)
+	case !plainRenewal:
 		t.noteChange(Change{a.id, catalog.NodeKey}, catalog.ChecksOnly)
 	}
 }

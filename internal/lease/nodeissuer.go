@@ -46,10 +46,16 @@ func (i *Issuer) Report(now time.Duration, items map[catalog.ItemKey]catalog.Sum
 			delete(n.inventory, key)
 		}
 		n.recent = append(n.recent[max(len(n.recent)+1-maxRecent, 0):], key)
-		for outbox, moved := range i.outboxes {
+		// Raft brings good news by itself, and a server that lacks it errs on the safe side.
+		goodNews := summary.Status != 0 && summary.Status < old.Status && summary.ServiceID == old.ServiceID
+		for _, outbox := range i.outboxes {
+			delay := inventoryDelay
+			if goodNews {
+				delay = outbox.allowance.Extend(delay)
+			}
 			outbox.changed[key] = struct{}{}
-			if outbox.sendBy(now + inventoryDelay) {
-				moved()
+			if outbox.sendBy(now + delay) {
+				outbox.moved()
 			}
 		}
 	}
@@ -62,9 +68,9 @@ func (i *Issuer) Batched(id uint64) { i.node.batch = id }
 // A time that has passed holds the lease back.
 func (i *Issuer) Vouch(now, until time.Duration) {
 	i.node.vouchedUntil = until
-	for outbox, moved := range i.outboxes {
+	for _, outbox := range i.outboxes {
 		if outbox.heldBack && now < until && outbox.sendBy(now) {
-			moved()
+			outbox.moved()
 		}
 	}
 }

@@ -39,6 +39,7 @@ type Renewal struct {
 // Outbox gathers the renewals for one link and decides when they leave.
 type Outbox struct {
 	issuer    *Issuer
+	moved     func() // says that Due has
 	skew      Skew
 	waiting   []*issued
 	taken     uint64 // the highest version that has left; a lease above it is waiting
@@ -71,6 +72,10 @@ func (o *Outbox) add(now time.Duration, renewal *issued, previous Renewal) bool 
 	if previous.Version == 0 {
 		due, o.hasNew = max(now, o.nextNew), true
 	} else if renewal.Status == previous.Status && renewal.TTL == previous.TTL {
+		// Should the agent die first, its node's lease would end before the one that the server knows.
+		if previous.Deadline-renewalMargin >= now+o.issuer.node.ttl {
+			return false
+		}
 		due = min(now+renewal.TTL/20, previous.Deadline-renewalMargin)
 	}
 	return o.sendBy(due)

@@ -178,6 +178,9 @@ func (a *simAgent) talk(w *world, s *simServer) {
 			l.unanswered = l.unanswered[1:]
 		}
 		if l.outbox == nil {
+			if w.chance(0.7) {
+				a.issuer.node.recent = nil // as on a node where much else has changed since
+			}
 			l.outbox = a.issuer.Open(now, l.down[0].clock, func() {})
 		}
 		a.issuer.Observe(now, l.outbox, l.down[0].clock)

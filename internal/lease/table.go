@@ -39,6 +39,8 @@ type News struct {
 	Changed map[Change]catalog.Extent
 	// Near lists the leases whose deadline has come close enough to limit an answer.
 	Near []Change
+	// Decided lists the agents for which a missing lease has come and changes nothing, other than that answers need not wait for it.
+	Decided []pb.AgentID
 }
 
 // agentState is all that a Table knows of one agent.
@@ -222,15 +224,29 @@ func (t *Table) offer(now time.Duration, a *agentState, lease *pb.Lease) {
 		return // both copies err towards an earlier time, so the later one is the closer
 	}
 
-	plainRenewal := e.counts(e.floor) && !e.recorded && e.leaseStatus() == lease.Status &&
-		now < e.deadline+askAfter && deadline >= e.deadline
+	plainRenewal := !e.recorded && e.leaseStatus() == lease.Status && e.renewedInTime(now, deadline)
+	awaited := e.missing && !e.recorded && lease.Status == pb.Status_PASSING
 	e.version, e.status, e.over = lease.Version, int8(lease.Status), false
 	e.deadline, e.ttl, e.lastHeartbeat = deadline, time.Duration(lease.Ttl), lease.LastHeartbeat
 	a.entries.setOutput(lease.CheckId, lease.Output)
 	a.highest = max(a.highest, lease.Version)
 	t.schedule(now, a, e)
-	if !plainRenewal && e.needed {
+	switch {
+	case awaited:
+		t.noteDecided(a)
+	case !plainRenewal && e.needed:
 		t.noteChange(a.change(e), catalog.ChecksOnly)
+	}
+}
+
+// renewedInTime reports whether no answer needs to hear of a new deadline. One that comes forward matters only to those that know the old.
+func (e *entry) renewedInTime(now, deadline time.Duration) bool {
+	return e.live(now, e.floor) && (deadline >= e.deadline || !e.near && deadline > now+nearWithin)
+}
+
+func (t *Table) noteDecided(a *agentState) {
+	if decided := t.news.Decided; len(decided) == 0 || decided[len(decided)-1] != a.id {
+		t.news.Decided = append(decided, a.id)
 	}
 }
 

@@ -425,3 +425,18 @@ func TestSweepKeepsEachLeaseWithItsIDAndOutput(t *testing.T) {
 		}
 	}
 }
+
+func TestRenewalWaitsForTheNextMessageOnlyIfTheNodeWouldFailFirst(t *testing.T) {
+	const nodeTTL, ttl = 15 * time.Second, 30 * time.Second
+	for left, want := range map[time.Duration]time.Duration{20 * time.Second: nodeTTL / 3, 15 * time.Second: ttl / 20} {
+		issuer := NewIssuer(1, nodeTTL)
+		outbox := issuer.Open(0, 0, func() {})
+		outbox.Relax(pacing.MaxAllowance)
+		issuer.Renew(0, Renewal{Check: "web", Status: pb.Status_PASSING, TTL: ttl, Deadline: left})
+		outbox.Take(0)
+		issuer.Renew(0, Renewal{Check: "web", Status: pb.Status_PASSING, TTL: ttl, Deadline: ttl})
+		if outbox.Due() != want {
+			t.Errorf("with %v left it is due in %v, want %v", left, outbox.Due(), want)
+		}
+	}
+}

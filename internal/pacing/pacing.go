@@ -1,5 +1,6 @@
 // Package pacing holds every figure that follows the number of agents. Thousands of agents that acted as promptly
-// as a few would hold up Raft's heartbeats, and so bring on an election, and more work. No renewal or bad news waits for these.
+// as a few would hold up Raft's heartbeats, and so bring on an election, and more work. No renewal or bad news waits for these
+// on its way to the leases.
 package pacing
 
 import "time"
@@ -38,9 +39,17 @@ func (a LoadAllowance) HedgeAfter() time.Duration { return MinHedgeAfter + time.
 // MinHedgeAfter is HedgeAfter in a small cluster.
 const MinHedgeAfter = 150 * time.Millisecond
 
+// SyncHedgeAfter is HedgeAfter for batches and digests. All agents send those at once after an outage, and no
+// reader waits for them: the leases carry the bad news. Word of a new leader cuts the wait short.
+func (a LoadAllowance) SyncHedgeAfter() time.Duration { return a.Extend(MinHedgeAfter) }
+
 // ProgressEvery is how often a leader says that it is working on a batch, which holds off the hedge.
-// It stays at two thirds of HedgeAfter, or a leader with thousands of batches waiting would do little but report on them.
-func (a LoadAllowance) ProgressEvery() time.Duration { return a.HedgeAfter() * 2 / 3 }
+// It stays at two thirds of SyncHedgeAfter, or a leader with thousands of batches waiting would do little but report on them.
+func (a LoadAllowance) ProgressEvery() time.Duration { return a.SyncHedgeAfter() * 2 / 3 }
+
+// CommitEvery is the beat to which a leader proposes agents' batches, or 0 for at once. Those of one beat share
+// a write to every server's disk, which costs ten times what a change of status does.
+func (a LoadAllowance) CommitEvery() time.Duration { return time.Duration(a) / 160 }
 
 // DigestStretch is how many times as long as in a small cluster an agent waits between two digests.
 func (a LoadAllowance) DigestStretch() uint32 { return uint32(1 + time.Duration(a)/time.Second) }

@@ -20,8 +20,8 @@ func TestAllowanceGrowsInStepsUpToItsLimit(t *testing.T) {
 func TestFiguresAgreeAtEverySize(t *testing.T) {
 	for agents := 0; agents <= 10*ManyAgents; agents += ManyAgents {
 		a := AllowanceFor(agents)
-		if a.ProgressEvery() >= a.HedgeAfter() {
-			t.Errorf("%d agents hedge after %v, before the progress at %v", agents, a.HedgeAfter(), a.ProgressEvery())
+		if a.ProgressEvery() >= a.SyncHedgeAfter() {
+			t.Errorf("%d agents hedge after %v, before the progress at %v", agents, a.SyncHedgeAfter(), a.ProgressEvery())
 		}
 		if idle := a.Extend(time.Second); a.SilentAfter() < 2*idle {
 			t.Errorf("one of %d agents that speaks every %v is silent after %v", agents, idle, a.SilentAfter())

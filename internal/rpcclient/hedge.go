@@ -28,7 +28,7 @@ type hedged[T any] struct {
 	call func(ctx context.Context, l *Link, progress func()) (T, error)
 	// atOnce asks all servers without waiting for silence.
 	atOnce bool
-	// canWait leaves servers alone until they have caught up.
+	// canWait leaves servers alone until they have caught up, and gives a slow one longer.
 	canWait bool
 	// secondBest, if set, marks an answer to use only if no other comes soon.
 	secondBest func(T) bool
@@ -83,7 +83,7 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 					c.countHedge()
 				}
 				ask(l)
-				wantOneMore, silence = false, l.hedgeAfter()
+				wantOneMore, silence = false, l.hedgeAfter(h.canWait)
 				if fallback == nil {
 					timer.Reset(silence)
 				}
@@ -138,9 +138,12 @@ func (h hedged[T]) run(ctx context.Context, c *Client) (T, error) {
 	}
 }
 
-func (l *Link) hedgeAfter() time.Duration {
+func (l *Link) hedgeAfter(canWait bool) time.Duration {
 	l.client.mu.Lock()
 	defer l.client.mu.Unlock()
+	if canWait {
+		return l.outbox.Allowance().SyncHedgeAfter()
+	}
 	return l.outbox.Allowance().HedgeAfter()
 }
 

@@ -12,11 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/muster-registry/muster/acl"
-	"github.com/muster-registry/muster/agent/convert"
-	"github.com/muster-registry/muster/agent/tokens"
-	"github.com/muster-registry/muster/api"
-	"github.com/muster-registry/muster/checks"
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/rpc"
@@ -24,14 +19,13 @@ import (
 	"github.com/muster-registry/muster/localstate"
 )
 
-var anyone = localstate.Caller{Rights: acl.AllowAll()}
-
-// agent is a real local state, sync loop and RPC client, with no disk, gossip or HTTP.
+// agent is a real RPC client, with its leases, links and hedging, and no disk, gossip or HTTP.
 type agent struct {
 	name      string
-	state     *localstate.State
+	address   netip.Addr
+	clock     clock.Clock
 	client    *rpcclient.Client
-	probes    probes
+	state     state
 	instances []*instance
 	// agreed is when the leader last found its digest right, and wrote when it last sent a server anything, in Unix nanoseconds.
 	agreed, wrote atomic.Int64
@@ -42,43 +36,35 @@ type agent struct {
 	tasks            sync.WaitGroup
 }
 
-// newAgent runs an agent's state, which has yet to reach any server.
-func newAgent(ctx context.Context, number int, network *network, nodeTTL time.Duration) *agent {
-	// Servers limit the connections from one address.
-	address := netip.AddrFrom4([4]byte{127, 10, byte(number / 250), byte(1 + number%250)})
-	a := &agent{name: fmt.Sprintf("node-%05d", number), probes: probes{reports: map[string]func(checks.Result){}}}
-	own, quiet := clock.New(), slog.New(slog.DiscardHandler)
-	dialer := rpc.Dialer{From: address, Wrap: func(conn net.Conn) net.Conn { return timedConn{conn, &a.wrote} }}
-	a.client = rpcclient.New(own, queuedDialer{dialer, network}, nodeTTL, quiet)
-	a.state = localstate.New(localstate.Options{
-		NodeName: a.name, OutputLimit: 4096, OutputDelay: 5 * time.Minute,
-		Clock: own, Logger: quiet, Leases: a.client, Probes: &a.probes, Tokens: &tokens.Store{},
-	}, noDisk{})
-	a.state.Start(&pb.Node{Id: a.state.Identity().NodeId, Name: a.name, Address: address.String()})
-	a.ctx, a.end = context.WithCancel(ctx)
-	a.tasks.Go(func() { a.state.Run(a.ctx) })
-	return a
+// state is what an agent has on its node: a realState or a lightState.
+type state interface {
+	secret() []byte
+	// report gives a heartbeat, or a probe's result.
+	report(i *instance, status pb.Status) error
+	// unsynced counts the items that the catalog is yet to take.
+	unsynced() int
+
+	Sync(context.Context, localstate.Cluster)
+	OnStatus(old, status *pb.ClusterStatus)
+	Recheck()
 }
 
-// register adds a passing instance of each service, all at once, as a node's files would. Every ttlEvery'th has a TTL.
-func (a *agent) register(services []string, ttl time.Duration) error {
-	var definitions []localstate.Service
+// newAgent has a passing instance of each service, no state yet, and no link.
+func newAgent(ctx context.Context, number int, services []string, network *network, nodeTTL time.Duration) *agent {
+	// Servers limit the connections from one address.
+	address := netip.AddrFrom4([4]byte{127, 10, byte(number / 250), byte(1 + number%250)})
+	a := &agent{name: fmt.Sprintf("node-%05d", number), address: address, clock: clock.New()}
+	dialer := rpc.Dialer{From: address, Wrap: func(conn net.Conn) net.Conn { return timedConn{conn, &a.wrote} }}
+	a.client = rpcclient.New(a.clock, queuedDialer{dialer, network}, nodeTTL, slog.New(slog.DiscardHandler))
+	a.ctx, a.end = context.WithCancel(ctx)
+	instances := make([]instance, len(services))
 	for n, service := range services {
-		i := &instance{agent: a, service: service, id: fmt.Sprintf("%s-%s-%d", service, a.name, n), status: pb.Status_PASSING, lastBeat: time.Now()}
-		check := &api.CheckRegistration{Status: api.StatusPassing, TCP: "192.0.2.1:80", Interval: api.Duration(probeInterval)}
-		if n%ttlEvery == 0 {
-			i.beats, check = true, &api.CheckRegistration{Status: api.StatusPassing, TTL: api.Duration(ttl)}
-		}
-		definition, err := convert.Service(&api.ServiceRegistration{
-			Name: service, ID: i.id, Port: 8000 + n, Tags: []string{"v1", "blue"}, Meta: map[string]string{"zone": "a"}, Check: check,
-		}, convert.Source{FromConfig: true})
-		if err != nil {
-			return err
-		}
-		i.check = definition.Checks[0].Definition.Id
-		a.instances, definitions = append(a.instances, i), append(definitions, definition)
+		i := &instances[n]
+		i.agent, i.number, i.service, i.status, i.lastBeat = a, n, service, pb.Status_PASSING, time.Now()
+		i.check = fmt.Sprintf("%s%s-%s-%d", checkPrefix, service, a.name, n)
+		i.id, a.instances = i.check[len(checkPrefix):], append(a.instances, i)
 	}
-	return a.state.Reload(a.ctx, definitions, nil)
+	return a
 }
 
 // connect links it to the servers, and starts its sync.
@@ -88,7 +74,7 @@ func (a *agent) connect(servers []string) {
 	syncing, a.stopSyncing = context.WithCancel(a.ctx)
 	a.tasks.Go(func() { a.state.Sync(syncing, a) })
 	a.tasks.Go(func() {
-		a.client.Run(a.ctx, &pb.Credential{Datacenter: "dc1", Node: a.name, Secret: a.state.Identity().Secret}, a.state.OnStatus)
+		a.client.Run(a.ctx, &pb.Credential{Datacenter: "dc1", Node: a.name, Secret: a.state.secret()}, a.state.OnStatus)
 	})
 }
 
@@ -106,10 +92,7 @@ func (a *agent) Compare(ctx context.Context, sum uint64) (*pb.Comparison, error)
 
 // inSync reports whether it has nothing left to send, and the leader has confirmed its digest since a time.
 func (a *agent) inSync(since time.Time) bool {
-	if !a.client.Connected() {
-		return false
-	}
-	if stats := a.state.Stats(); stats.Pending+stats.Refused > 0 {
+	if !a.client.Connected() || a.state.unsynced() > 0 {
 		return false
 	}
 	confirmed := a.agreed.Load() >= since.UnixNano()
@@ -118,9 +101,3 @@ func (a *agent) inSync(since time.Time) bool {
 	}
 	return confirmed
 }
-
-// noDisk stores nothing.
-type noDisk struct{}
-
-func (noDisk) Commit(localstate.Writes) error { return nil }
-func (noDisk) Close() error                   { return nil }

@@ -3,16 +3,14 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"sync"
 	"time"
 
-	"github.com/muster-registry/muster/checks"
 	"github.com/muster-registry/muster/internal/pb"
 )
 
 const (
+	checkPrefix = "service:"
 	// One instance in ttlEvery has a TTL check, and the rest a probe.
 	ttlEvery = 5
 	// A probe's result that changes nothing never leaves its agent. So only changes are
@@ -20,41 +18,48 @@ const (
 	probeInterval = 24 * time.Hour
 )
 
+// All instances have the same.
+var (
+	tags = []string{"v1", "blue"}
+	meta = map[string]string{"zone": "a"}
+)
+
 // instance is a service with one check.
 type instance struct {
 	agent              *agent
+	number             int // on its agent
 	service, id, check string
-	beats              bool
 
 	mu       sync.Mutex
 	status   pb.Status
-	lastBeat time.Time // taken before the beat, so that an expiry never looks earlier than it was
 	silent   bool      // it has stopped beating for good
+	lastBeat time.Time // taken before the beat, so that an expiry never looks earlier than it was
 }
 
-// impatient has ended, so a beat that is given it takes effect and does not wait for its commit.
-var impatient = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
+func (i *instance) beats() bool { return i.number%ttlEvery == 0 }
+
+func (i *instance) port() int { return 8000 + i.number }
 
 // beat renews the check with the status that it has.
 func (i *instance) beat() error {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	return i.beatLocked()
+	return i.reportLocked()
 }
 
-func (i *instance) beatLocked() error {
+func (i *instance) report(status pb.Status) error {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.status = status
+	return i.reportLocked()
+}
+
+func (i *instance) reportLocked() error {
 	if i.silent {
 		return nil
 	}
 	i.lastBeat = time.Now()
-	if err := i.agent.state.Beat(impatient, anyone, i.check, i.status, ""); !errors.Is(err, context.Canceled) {
-		return err
-	}
-	return nil
+	return i.agent.state.report(i, i.status)
 }
 
 // next is the status to change to: warning for passing, and passing for warning.
@@ -64,45 +69,10 @@ func (i *instance) next() pb.Status {
 	return pb.Status_PASSING + pb.Status_WARNING - i.status
 }
 
-func (i *instance) report(status pb.Status) error {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	i.status = status
-	if i.beats {
-		return i.beatLocked()
-	}
-	i.agent.probes.reporter(i.check)(checks.Result{Status: status})
-	return nil
-}
-
 // fallSilent returns the time of its last beat.
 func (i *instance) fallSilent() time.Time {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	i.silent = true
 	return i.lastBeat
-}
-
-// probes runs none, and keeps the way to report each one's results.
-type probes struct {
-	mu      sync.Mutex
-	reports map[string]func(checks.Result)
-}
-
-func (p *probes) Start(check *pb.LocalCheck, _ checks.Standing, report func(checks.Result)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.reports[check.Id] = report
-}
-
-func (p *probes) Stop(id string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.reports, id)
-}
-
-func (p *probes) reporter(id string) func(checks.Result) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.reports[id]
 }

@@ -22,15 +22,16 @@ import (
 )
 
 type settings struct {
-	agentCount, perAgent, bootAtOnce, changeRate int
-	duration, killEvery, ttl, nodeTTL            time.Duration
+	agentCount, perAgent, realEvery, bootAtOnce, changeRate int
+	duration, killEvery, ttl, nodeTTL                       time.Duration
 }
 
 func main() {
 	var s settings
 	flag.IntVar(&s.agentCount, "agents", 2000, "simulated agents")
 	flag.IntVar(&s.perAgent, "instances", 50, "instances on each agent; a fifth have a TTL, and the rest a probe")
-	flag.IntVar(&s.bootAtOnce, "boot-at-once", 32, "how many agents may be on their way to being in sync at the start")
+	flag.IntVar(&s.realEvery, "real-every", 20, "one agent in so many runs the real local state, and the rest a lighter one")
+	flag.IntVar(&s.bootAtOnce, "boot-at-once", 8, "how many agents may be on their way to being in sync at the start")
 	flag.DurationVar(&s.duration, "duration", 10*time.Minute, "how long statuses change and leaders are killed")
 	flag.IntVar(&s.changeRate, "changes", 300, "status changes a second")
 	flag.DurationVar(&s.killEvery, "kill-every", time.Minute, "the time between two killed leaders")
@@ -38,7 +39,7 @@ func main() {
 	flag.DurationVar(&s.nodeTTL, "node-ttl", lease.DefaultNodeTTL, "the node_ttl of every node, servers included")
 	verbose := flag.Bool("v", false, "log what the swarm does")
 	rig.Main(func(ctx context.Context, dir, binary string) error {
-		if s.agentCount < 2 || s.agentCount > 50_000 || min(s.perAgent, s.bootAtOnce, s.changeRate) < 1 || min(s.duration, s.killEvery, s.ttl, s.nodeTTL) < 2*time.Second {
+		if s.agentCount < 2 || s.agentCount > 50_000 || min(s.perAgent, s.realEvery, s.bootAtOnce, s.changeRate) < 1 || min(s.duration, s.killEvery, s.ttl, s.nodeTTL) < 2*time.Second {
 			return errors.New("give 2 to 50000 agents, other numbers of at least 1, and times of at least 2s")
 		}
 		if *verbose {
@@ -58,7 +59,7 @@ func main() {
 // putOffCollections leaves one before each trial, and others only when memory runs out. A collection holds up
 // all agents at once for a second, as nothing would real ones.
 func putOffCollections(instances int) error {
-	const tenMinutesOfAnInstance, least = 32 << 10, 256 << 20
+	const tenMinutesOfAnInstance, least = 8 << 10, 256 << 20
 	var machine syscall.Sysinfo_t
 	if err := syscall.Sysinfo(&machine); err != nil {
 		return fmt.Errorf("find the size of the memory: %w", err)

@@ -123,16 +123,22 @@ func (s *swarm) makeAgents(ctx context.Context, network *network) (services int,
 	})
 
 	services = max(s.agentCount*s.perAgent/instancesPerService, 1)
+	all := make([]string, services)
+	for n := range all {
+		all[n] = serviceName(n)
+	}
 	for n := range s.agentCount {
 		names := make([]string, s.perAgent)
 		for i := range names {
 			// Each round of the services is one further on, so that every service has both kinds of check.
 			place := n*s.perAgent + i
-			names[i] = serviceName((place + place/services) % services)
+			names[i] = all[(place+place/services)%services]
 		}
-		a := newAgent(ctx, n, network, s.nodeTTL)
+		a := newAgent(ctx, n, names, network, s.nodeTTL)
 		s.agents = append(s.agents, a)
-		if err := a.register(names, s.ttl); err != nil {
+		if n%s.realEvery != 0 {
+			a.state = newLightState(a, s.ttl)
+		} else if a.state, err = newRealState(a, s.ttl); err != nil {
 			return 0, err
 		}
 		s.instances = append(s.instances, a.instances...)
@@ -196,13 +202,15 @@ func (s *swarm) countVerdicts(ctx context.Context, server *rig.Node) error {
 	return errors.Join(marksErr, failuresErr)
 }
 
-// end notes a server's peak memory, and kills it.
-func (s *swarm) end(server *rig.Node) error {
+// measure notes a server's peak memory.
+func (s *swarm) measure(server *rig.Node) error {
 	usage, err := server.Usage()
 	s.peakMiB = max(s.peakMiB, usage.PeakMiB)
 	s.logger.Debug("memory", "server", server.Name, "resident_mib", usage.ResidentMiB, "peak_mib", usage.PeakMiB, "cpu", usage.CPU)
-	return errors.Join(err, server.Kill())
+	return err
 }
+
+func (s *swarm) end(server *rig.Node) error { return errors.Join(s.measure(server), server.Kill()) }
 
 func (s *swarm) crash(ctx context.Context, server *rig.Node) error {
 	return errors.Join(s.countVerdicts(ctx, server), s.end(server))

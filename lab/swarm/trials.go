@@ -145,6 +145,13 @@ func (s *swarm) backUp(ctx context.Context) error {
 	changes, _, _ := s.stopwatch.read(nil)
 	s.report.note("%d changes meanwhile reach a watcher", len(changes)).spread(changes)
 
+	for _, server := range s.cluster.Servers() {
+		if err := s.measure(server); err != nil {
+			return err
+		}
+	}
+	s.notePeak("the most memory that a server has held so far")
+
 	started = time.Now()
 	if err := s.reader.Client.Operator().RestoreSnapshot(ctx, bytes.NewReader(backup)); err != nil {
 		return err
@@ -181,7 +188,7 @@ func (s *swarm) killAgents(ctx context.Context) error {
 	for _, a := range dying {
 		a.stopSyncing() // from now on, all that it writes renews its node
 		for _, i := range a.instances {
-			if i.beats {
+			if i.beats() {
 				ttlEnds[i] = i.fallSilent().Add(s.ttl)
 				s.ledger.expect(i.id, ttlEnds[i])
 			}
@@ -192,7 +199,7 @@ func (s *swarm) killAgents(ctx context.Context) error {
 	for _, a := range dying {
 		nodeEnd := time.Unix(0, a.wrote.Load()).Add(s.nodeTTL)
 		for _, i := range a.instances {
-			if !i.beats || nodeEnd.Before(ttlEnds[i]) {
+			if !i.beats() || nodeEnd.Before(ttlEnds[i]) {
 				s.ledger.expect(i.id, nodeEnd)
 			}
 		}
@@ -230,13 +237,17 @@ func (s *swarm) audit(context.Context) error {
 		}
 	}
 	s.noteFalseExpiries("in all")
-	s.report.note("the most memory that a server ever held").is(fmt.Sprintf("%.0f MiB", s.peakMiB)).unless(s.peakMiB >= memoryBound, fmt.Sprintf("over %d MiB", memoryBound))
+	s.notePeak("the most that one ever held, with two catalogs during the restore")
 
 	batches, err := loggedBatches(s.cluster.Servers()[0])
 	total := len(batches)
 	slices.Sort(batches)
 	s.report.note("batches that are in Raft's log twice, of its last %d", total).count(total - len(slices.Compact(batches)))
 	return err
+}
+
+func (s *swarm) notePeak(what string) {
+	s.report.note("%s", what).is(fmt.Sprintf("%.0f MiB", s.peakMiB)).unless(s.peakMiB >= memoryBound, fmt.Sprintf("over %d MiB", memoryBound))
 }
 
 // noteFalseVerdicts reports what leaders have committed against agents so far, all of which were alive.

@@ -64,6 +64,10 @@ func (f *Feed) Answer(reader Reader) *pb.Answer {
 	}
 	complete := a.list() && a.catchUp(log)
 	if a.undecided > 0 {
+		f.undecided.Store(new(a.firstUndecided))
+		if !a.awaits(a.firstUndecided) {
+			f.wake() // its lease has come since
+		}
 		return nil
 	}
 
@@ -87,10 +91,11 @@ type answering struct {
 	answer *pb.Answer
 	cursor *pb.Cursor
 
-	room      int
-	encoded   []byte
-	sent      map[string]bool // by key, since the listing
-	undecided int
+	room           int
+	encoded        []byte
+	sent           map[string]bool // by key, since the listing
+	undecided      int
+	firstUndecided string
 	// lostHidden says that an entry may have been the last that the reader cannot see.
 	lostHidden bool
 }
@@ -108,11 +113,20 @@ func (a *answering) stillUndecided() bool {
 	if entry != nil && !a.visible(entry) {
 		return false
 	}
-	if _, decided := a.shown(entry); !decided {
+	if entry != nil && a.awaits(*key) {
 		return true
 	}
 	a.feed.undecided.CompareAndSwap(key, nil)
 	return false
+}
+
+// awaits reports whether an entry is undecided. If so, the feed is sure to be woken when that ends.
+func (a *answering) awaits(key string) bool {
+	entry := a.state.Entry(a.topic, key)
+	a.feed.hub.await(a.feed, entry.Node.AgentID())
+	afresh := source{judge: a.judge, topic: a.topic, state: a.state, now: a.now}
+	_, decided := afresh.shown(entry)
+	return !decided
 }
 
 func (a *answering) entries(from catalog.Bookmark) iter.Seq[*catalog.Entry] {
@@ -202,7 +216,7 @@ func (a *answering) add(entry *catalog.Entry) bool {
 	shown, decided := a.shown(entry)
 	if !decided {
 		if a.undecided == 0 {
-			a.feed.undecided.Store(&entry.Key)
+			a.firstUndecided = entry.Key
 		}
 		a.undecided++
 	}

@@ -54,6 +54,12 @@ func newFeed(hub *Hub, topic catalog.Topic) *Feed {
 	}
 }
 
+func (f *Feed) wake() {
+	f.hub.mu.Lock()
+	defer f.hub.mu.Unlock()
+	f.wakeLocked()
+}
+
 func (f *Feed) wakeLocked() {
 	if f.woken {
 		return

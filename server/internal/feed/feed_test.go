@@ -324,3 +324,20 @@ func TestFloodOfNamesEvictsOnlyIdleFeeds(t *testing.T) {
 		}
 	})
 }
+
+func TestMissingLeaseWakesWhoWaitsForItAndIsNoChangeForAnyone(t *testing.T) {
+	w, beat := newWorld(t), servertest.Check("beat", "web", pb.Status_PASSING)
+	beat.GetCheck().Type = pb.CheckType_TTL
+	w.Sync("node", servertest.Node("node"), servertest.Service("web"), beat)
+	waiting, other, who := w.open(pb.TopicKind_TOPIC_SERVICE, "web", true), w.open(pb.TopicKind_TOPIC_NODE, "node", true), feed.Reader{Rights: acl.AllowAll()}
+	for range 2 { // the second looks only at what held up the first
+		if answer := waiting.Answer(who); answer != nil {
+			t.Fatalf("with no lease it answered %v", answer)
+		}
+	}
+	w.renew(time.Hour, time.Hour)
+	dirty := w.watcher.TakeDirty()
+	if _, woken := dirty[waiting]; !woken || len(dirty) > 1 || len(waiting.Answer(who).GetEntries()) != 1 || other.Answer(who).Cursor.Sequence != 0 {
+		t.Errorf("%d feeds woke; the one that waited: %t", len(dirty), woken)
+	}
+}

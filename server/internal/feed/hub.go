@@ -50,14 +50,18 @@ type Hub struct {
 	mu        sync.Mutex
 	feeds     map[catalog.Topic]*Feed
 	ofKind    map[pb.TopicKind]int
-	idle      list.List          // the feeds with no watcher, longest first
-	logging   map[*Feed]struct{} // those whose log is not empty
+	idle      list.List                         // the feeds with no watcher, longest first
+	logging   map[*Feed]struct{}                // those whose log is not empty
+	waiting   map[pb.AgentID]map[*Feed]struct{} // the feeds with an answer that a missing lease of the agent holds up
 	suspended bool
 }
 
 // NewHub starts with an empty catalog.
 func NewHub(clock clock.Clock, judge Judge) *Hub {
-	h := &Hub{clock: clock, judge: judge, feeds: map[catalog.Topic]*Feed{}, ofKind: map[pb.TopicKind]int{}, logging: map[*Feed]struct{}{}}
+	h := &Hub{
+		clock: clock, judge: judge, feeds: map[catalog.Topic]*Feed{}, ofKind: map[pb.TopicKind]int{},
+		logging: map[*Feed]struct{}{}, waiting: map[pb.AgentID]map[*Feed]struct{}{},
+	}
 	h.state.Store(catalog.New())
 	return h
 }
@@ -96,12 +100,33 @@ func (h *Hub) Sweep() {
 	for h.idle.Len() > 0 && now-h.longestIdleLocked().idleSince > idleLife {
 		h.dropLocked(h.longestIdleLocked())
 	}
+	// This forgets the agents whose lease never came. A feed that still waits for one says so again.
+	for agent := range h.waiting {
+		h.decidedLocked(agent)
+	}
 	for f := range h.logging {
 		f.log.forgetBefore(now - changeLife)
 		if len(f.log.changes) == 0 {
 			delete(h.logging, f)
 		}
 	}
+}
+
+// await has a feed woken when a missing lease of an agent comes.
+func (h *Hub) await(f *Feed, agent pb.AgentID) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.waiting[agent] == nil {
+		h.waiting[agent] = map[*Feed]struct{}{}
+	}
+	h.waiting[agent][f] = struct{}{}
+}
+
+func (h *Hub) decidedLocked(agent pb.AgentID) {
+	for f := range h.waiting[agent] {
+		f.wakeLocked()
+	}
+	delete(h.waiting, agent)
 }
 
 func (h *Hub) longestIdleLocked() *Feed { return h.idle.Front().Value.(*Feed) }

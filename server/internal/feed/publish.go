@@ -43,6 +43,9 @@ func (h *Hub) LeasesChanged(news lease.News) {
 	if len(h.feeds) == 0 {
 		return
 	}
+	for _, agent := range news.Decided {
+		h.decidedLocked(agent)
+	}
 	for change, extent := range news.Changed {
 		ref, found := h.State().InstanceOf(change.Agent, change.Item)
 		if !found {

@@ -41,7 +41,7 @@ func (l *Leases) with(use func(now time.Duration, table *lease.Table)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	use(l.clock.Now(), l.table)
-	if news := l.table.TakeNews(); len(news.Changed)+len(news.Near) > 0 {
+	if news := l.table.TakeNews(); len(news.Changed)+len(news.Near)+len(news.Decided) > 0 {
 		l.feeds.LeasesChanged(news)
 	}
 }

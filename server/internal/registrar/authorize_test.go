@@ -84,7 +84,7 @@ func (w *world) next(node string, items ...*pb.Item) *pb.Batch {
 func (w *world) send(batch *pb.Batch) *pb.BatchResult {
 	w.t.Helper()
 	agent := catalog.AgentIDOf(batch.Credential.Node, batch.Credential.Secret)
-	result, err := w.Registrar.Sync(w.t.Context(), agent, batch, time.Second, func() {})
+	result, err := w.Registrar.Sync(w.t.Context(), agent, batch, 0, func() {})
 	must(w.t, err)
 	return result
 }

@@ -37,6 +37,7 @@ type Registrar struct {
 	cluster Cluster
 	propose func(*pb.Command) error
 
+	started  time.Time
 	refusals refusals
 	applying sync.WaitGroup
 
@@ -53,7 +54,7 @@ type pendingBatch struct {
 
 // New returns a Registrar. Close it when the term ends.
 func New(current *catalog.Current, authenticator *auth.Authenticator, cluster Cluster, propose func(*pb.Command) error) *Registrar {
-	return &Registrar{catalog: current, auth: authenticator, cluster: cluster, propose: propose, pending: map[pb.AgentID]*pendingBatch{}}
+	return &Registrar{catalog: current, auth: authenticator, cluster: cluster, propose: propose, started: time.Now(), pending: map[pb.AgentID]*pendingBatch{}}
 }
 
 // Close waits for the batches that are being applied, and refuses any more.
@@ -65,19 +66,19 @@ func (r *Registrar) Close() {
 }
 
 // Sync applies an agent's batch, or joins the work on its duplicate. Until there is a result, it calls progress every so often.
-func (r *Registrar) Sync(ctx context.Context, agent pb.AgentID, batch *pb.Batch, every time.Duration, progress func()) (*pb.BatchResult, error) {
+func (r *Registrar) Sync(ctx context.Context, agent pb.AgentID, batch *pb.Batch, allowance pacing.LoadAllowance, progress func()) (*pb.BatchResult, error) {
 	if len(batch.Items) > maxBatchItems {
 		return nil, errkind.Invalidf("the batch has %d items; the limit is %d", len(batch.Items), maxBatchItems)
 	}
-	ticker := time.NewTicker(every)
+	ticker := time.NewTicker(allowance.ProgressEvery())
 	defer ticker.Stop()
-	for pending := r.add(agent, batch); pending != nil; {
+	for pending := r.add(agent, batch, allowance); pending != nil; {
 		select {
 		case <-pending.done:
 			if pending.id == batch.Id {
 				return pending.result, pending.err
 			}
-			pending = r.add(agent, batch)
+			pending = r.add(agent, batch, allowance)
 		case <-ticker.C:
 			progress()
 		case <-ctx.Done():
@@ -88,7 +89,7 @@ func (r *Registrar) Sync(ctx context.Context, agent pb.AgentID, batch *pb.Batch,
 }
 
 // add returns the agent's pending batch, which is this one if there was none. It returns nil after Close.
-func (r *Registrar) add(agent pb.AgentID, batch *pb.Batch) *pendingBatch {
+func (r *Registrar) add(agent pb.AgentID, batch *pb.Batch, allowance pacing.LoadAllowance) *pendingBatch {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if pending := r.pending[agent]; pending != nil || r.pending == nil {
@@ -97,6 +98,9 @@ func (r *Registrar) add(agent pb.AgentID, batch *pb.Batch) *pendingBatch {
 	pending := &pendingBatch{id: batch.Id, done: make(chan struct{})}
 	r.pending[agent] = pending
 	r.applying.Go(func() {
+		if beat := allowance.CommitEvery(); beat > 0 {
+			time.Sleep(beat - time.Since(r.started)%beat)
+		}
 		pending.result, pending.err = r.apply(agent, batch)
 		r.mu.Lock()
 		defer r.mu.Unlock()

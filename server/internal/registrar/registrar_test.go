@@ -13,6 +13,7 @@ import (
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/internal/member"
+	"github.com/muster-registry/muster/internal/pacing"
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/server/internal/auth"
 	"github.com/muster-registry/muster/server/internal/servertest"
@@ -86,7 +87,7 @@ func TestCloseWaitsForABatchWhoseSenderHasLeft(t *testing.T) {
 		release, reports := w.holdProposals(), 0
 		ctx, cancel := context.WithTimeout(t.Context(), 350*time.Millisecond)
 		defer cancel()
-		_, err := w.Registrar.Sync(ctx, servertest.Agent("n1"), w.next("n1", item("", removeService("web"))), 100*time.Millisecond, func() { reports++ })
+		_, err := w.Registrar.Sync(ctx, servertest.Agent("n1"), w.next("n1", item("", removeService("web"))), 0, func() { reports++ })
 		if !errors.Is(err, context.DeadlineExceeded) || reports != 3 {
 			t.Errorf("got %v after %d reports of progress, want 3", err, reports)
 		}
@@ -95,7 +96,7 @@ func TestCloseWaitsForABatchWhoseSenderHasLeft(t *testing.T) {
 		if w.State().Service("n1", "web") != nil {
 			t.Error("Close returned before the batch was applied")
 		}
-		_, err = w.Registrar.Sync(t.Context(), servertest.Agent("n1"), w.next("n1"), time.Second, nil)
+		_, err = w.Registrar.Sync(t.Context(), servertest.Agent("n1"), w.next("n1"), 0, nil)
 		if !errors.Is(err, errkind.ErrNotLeader) {
 			t.Errorf("a batch after Close gave %v", err)
 		}
@@ -263,4 +264,18 @@ func TestDrainIsUndoneAfterItsInstanceHasGone(t *testing.T) {
 			t.Errorf("got %v, want %v and no drain", err, want)
 		}
 	}
+}
+
+func TestBatchesOfALargeClusterAreProposedTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, started := newWorld(t), time.Now()
+		beat := pacing.MaxAllowance.CommitEvery()
+		for _, wait := range []time.Duration{beat / 5, beat / 2} {
+			time.Sleep(wait)
+			_, err := w.Registrar.Sync(t.Context(), servertest.Agent("n1"), w.next("n1", item("", removeService("web"))), pacing.MaxAllowance, nil)
+			if took := time.Since(started); err != nil || took%beat != 0 {
+				t.Errorf("a batch was applied after %v, off the beat of %v (%v)", took, beat, err)
+			}
+		}
+	})
 }
