@@ -83,13 +83,9 @@ func (h *handlers) receiveArchive(stream pb.Registry_RestoreSnapshotServer) (*ca
 
 // restore goes on when its caller has left, so that the new catalog is not left without its built-in ACL records.
 func (h *handlers) restore(state *catalog.State) error {
-	index := state.Index
-	write := func(to io.Writer) error {
-		// Raft now reads it back, and the server would otherwise hold three catalogs.
-		defer func() { state = nil }()
-		return raftstore.WriteSnapshot(to, state)
-	}
-	if err := h.node.Restore(h.running, index, write); err != nil {
+	// Nothing here may keep state: the server would hold three catalogs while Raft reads the new one back.
+	write := func(to io.Writer) error { return raftstore.WriteSnapshot(to, state) }
+	if err := h.node.Restore(h.running, state.Index, write); err != nil {
 		return err
 	}
 	if err := h.leader.acls.CreateBuiltIns(); err != nil {
