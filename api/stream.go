@@ -53,6 +53,19 @@ type StreamEvent struct {
 	Instances []ServiceEntry `json:",omitempty"` // each replaces any with the same Key
 	Removed   []InstanceKey  `json:",omitempty"`
 	Reason    string         `json:",omitempty"` // of an EventStale
+	Omitted   *Omitted       `json:",omitempty"` // only in a stream with a limit, which Health.Stream does not set
+}
+
+// Omitted counts the instances that a stream with a limit leaves out, by the name of their service and by that of their node.
+// In an EventChanges it has only the counts that have changed.
+type Omitted struct{ Services, Nodes map[string]Tally }
+
+// Tally counts instances by their worst check. One that is in maintenance or drained counts as that alone.
+type Tally struct {
+	Passing     int `json:",omitempty"`
+	Warning     int `json:",omitempty"`
+	Critical    int `json:",omitempty"`
+	Maintenance int `json:",omitempty"`
 }
 
 // Stream follows the instances of some services or, with none, of all, over one connection. Unless

@@ -4,8 +4,10 @@ import (
 	"bufio"
 	"encoding/json"
 	"errors"
+	"math"
 	"net/http"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/muster-registry/muster/agent/views"
@@ -36,6 +38,10 @@ func (c *call) healthStream() error {
 	if err != nil {
 		return err
 	}
+	limit, err := c.streamLimit()
+	if err != nil {
+		return err
+	}
 	if err := c.block(); err != nil {
 		return err
 	}
@@ -46,6 +52,9 @@ func (c *call) healthStream() error {
 	}
 	defer watch.Close()
 	first := awaitGood(watch, rpc.Patience)
+	for first == nil && watch.Err() == nil && watch.Loading() {
+		first = awaitGood(watch, rpc.Patience)
+	}
 	if first == nil {
 		if err := watch.Err(); err != nil {
 			return err
@@ -62,9 +71,21 @@ func (c *call) healthStream() error {
 	if c.r.Method == http.MethodHead {
 		return nil
 	}
-	s := &stream{call: c, watch: watch, out: bufio.NewWriterSize(promptWriter{c.w}, chunkBytes), sent: make([]*views.Snapshot, len(first))}
+	s := &stream{call: c, watch: watch, out: bufio.NewWriterSize(promptWriter{c.w}, chunkBytes), limit: limit, sent: make([]*views.Snapshot, len(first))}
 	c.Logger.Debug("a stream ended", "from", c.r.RemoteAddr, "reason", s.serve(first))
 	return nil
+}
+
+// streamLimit is the most instances that the reader wants to hold.
+func (c *call) streamLimit() (int, error) {
+	if !c.query.Has("limit") {
+		return math.MaxInt, nil
+	}
+	limit, err := strconv.Atoi(c.query.Get("limit"))
+	if err != nil || limit < 0 {
+		return 0, errkind.Invalidf("limit=%.40q is not a number of instances", c.query.Get("limit"))
+	}
+	return limit, nil
 }
 
 func (c *call) streamTopics() ([]catalog.Topic, error) {
@@ -119,6 +140,9 @@ type stream struct {
 	*call
 	watch *views.Watch
 	out   *bufio.Writer
+	limit int
+	// abridger is nil until there have been more instances than limit.
+	abridger *abridger
 
 	sent   []*views.Snapshot // by topic
 	sentAt time.Time
@@ -169,37 +193,69 @@ func (s *stream) send(kind string, data any) error {
 
 // sendInstances writes an api.StreamEvent piece by piece, from the JSON that each instance already has.
 func (s *stream) sendInstances(kind string, current []*views.Snapshot) error {
+	total := 0
+	for _, snapshot := range current {
+		total += snapshot.Len()
+	}
+	if s.abridger == nil && total > s.limit {
+		kind, s.abridger, s.sent = api.EventSnapshot, newAbridger(s.limit), make([]*views.Snapshot, len(current))
+	}
+
 	s.begin(kind)
 	s.text(`{"Instances":[`)
-	removed, separator := []api.InstanceKey{}, ""
+	event := &instancesEvent{removed: []api.InstanceKey{}}
 	for i, snapshot := range current {
 		for was, is := range snapshot.Since(s.sent[i]) {
-			gone, err := goneKeys(was, is)
-			if err != nil {
+			if err := s.sendChange(event, was, is, !snapshot.Large()); err != nil {
 				return err
 			}
-			removed = append(removed, gone...)
-			if is == nil {
-				continue
-			}
-			instance, err := is.JSON(!snapshot.Large(), s.encodeInstance)
-			if err != nil {
-				return err
-			}
-			s.text(separator)
-			if _, err := s.out.Write(instance); err != nil {
-				return err
-			}
-			separator = ","
 		}
 	}
-	keys, err := json.Marshal(removed)
+	s.text("]")
+	if err := s.sendMember("Removed", event.removed); err != nil {
+		return err
+	}
+	if s.abridger != nil {
+		if err := s.sendMember("Omitted", s.abridger.takeChanged()); err != nil {
+			return err
+		}
+	}
+	s.text("}\n")
+	s.sent, s.stale = current, false
+	return s.finish()
+}
+
+// instancesEvent is one that is being written.
+type instancesEvent struct {
+	separator string
+	removed   []api.InstanceKey
+}
+
+func (s *stream) sendChange(event *instancesEvent, was, is *views.Entry, keep bool) (err error) {
+	if s.abridger != nil {
+		if was, is, err = s.abridger.carry(was, is); err != nil {
+			return err
+		}
+	}
+	gone, err := goneKeys(was, is)
+	event.removed = append(event.removed, gone...)
+	if is == nil || err != nil {
+		return err
+	}
+	instance, err := is.JSON(keep, s.encodeInstance)
 	if err != nil {
 		return err
 	}
-	s.text(`],"Removed":` + string(keys) + "}\n")
-	s.sent, s.stale = current, false
-	return s.finish()
+	s.text(event.separator)
+	event.separator = ","
+	_, err = s.out.Write(instance)
+	return err
+}
+
+func (s *stream) sendMember(name string, value any) error {
+	text, err := json.Marshal(value)
+	s.text(`,"` + name + `":` + string(text))
+	return err
 }
 
 // goneKeys lists the key that an instance had, unless it still has it. Either entry may be nil.

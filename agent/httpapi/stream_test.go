@@ -1,7 +1,10 @@
 package httpapi_test
 
 import (
+	"bufio"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -202,4 +205,57 @@ func TestStreamRefusals(t *testing.T) {
 			t.Fatalf("a stream of only passing instances gave %v", err)
 		}
 	}
+}
+
+func TestStreamWithALimitCarriesOnlyTroubleAndCountsTheRest(t *testing.T) {
+	t.Parallel()
+	node := agenttest.Start(t, agenttest.Options{}).Servers[0]
+	agent := node.Client.Agent()
+	add := func(id string) {
+		check := &api.CheckRegistration{TTL: api.Duration(time.Hour), Status: api.StatusPassing}
+		must(t, agent.RegisterService(t.Context(), api.ServiceRegistration{Name: "web", ID: id, Check: check}))
+	}
+	add("a")
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, node.URL+"/v1/health/stream?service=web&limit=1", nil)
+	must(t, err)
+	response, err := (&http.Client{Timeout: time.Minute}).Do(request)
+	must(t, err)
+	defer response.Body.Close()
+
+	lines, kind := bufio.NewScanner(response.Body), ""
+	f, omitted := &follower{t: t, instances: map[api.InstanceKey]api.ServiceEntry{}}, map[string]api.Tally{}
+	f.next = func() (event api.StreamEvent, err error, ok bool) {
+		for lines.Scan() {
+			if data, found := strings.CutPrefix(lines.Text(), "data: "); found {
+				event.Kind, err = kind, json.Unmarshal([]byte(data), &event)
+				break
+			}
+			kind = strings.TrimPrefix(lines.Text(), "event: ")
+		}
+		if kind == api.EventSnapshot {
+			clear(f.instances)
+		}
+		if event.Omitted != nil {
+			maps.Copy(omitted, event.Omitted.Services)
+			maps.Copy(omitted, event.Omitted.Nodes)
+		}
+		return event, errors.Join(err, lines.Err()), true
+	}
+	until := func(carried string, counted api.Tally) {
+		t.Helper()
+		for f.until(carried); omitted["web"] != counted || omitted[node.Config.NodeName] != counted; f.until(carried) {
+			must(t, f.read())
+		}
+	}
+	until("web/a:passing", api.Tally{})
+	add("b")
+	add("c")
+	until("", api.Tally{Passing: 3})
+	must(t, agent.Warn(t.Context(), "service:a", ""))
+	until("web/a:warning", api.Tally{Passing: 2})
+	must(t, agent.Fail(t.Context(), "service:b", ""))
+	until("web/a:warning", api.Tally{Passing: 1, Critical: 1})
+	must(t, agent.Pass(t.Context(), "service:a", ""))
+	must(t, agent.DeregisterService(t.Context(), "b"))
+	until("", api.Tally{Passing: 2})
 }

@@ -4,8 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -47,6 +51,7 @@ func TestPage(t *testing.T) {
 	tab := openBrowser(t)
 	for name, test := range map[string]func(*testing.T, browser){
 		"follows the cluster": followsTheCluster, "takes a token": takesAToken, "stays small": staysSmall,
+		"shows a catalog that is too large to hold": showsALargeCatalog,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, browser{t, tab.ctx}) })
 	}
@@ -190,4 +195,39 @@ func staysSmall(t *testing.T, b browser) {
 	b.lists("id-4242:passing")
 	close(hang)
 	b.lists("id-4242:unknown")
+}
+
+// showsALargeCatalog has the agent abridge its stream from two instances on.
+func showsALargeCatalog(t *testing.T, b browser) {
+	node := agenttest.Start(t, agenttest.Options{}).Servers[0]
+	register(t, node.Client, "cache", "primary")
+	register(t, node.Client, "web")
+	target, err := url.Parse(node.URL)
+	must(t, err)
+	agent := httptest.NewServer(&httputil.ReverseProxy{ErrorLog: log.New(io.Discard, "", 0), Rewrite: func(r *httputil.ProxyRequest) {
+		r.SetURL(target)
+		if r.In.URL.Query().Has("limit") {
+			r.Out.URL.RawQuery = "limit=1"
+		}
+	}})
+	defer agent.Close()
+	defer b.do(chromedp.Navigate("about:blank"))
+
+	b.do(chromedp.Navigate(agent.URL + ui.Prefix))
+	b.shows("#count", "Too many to hold")
+	b.lists("cache:passing", "web:passing")
+	b.shows("#detail .chip", "primary")
+	must(t, node.Client.Agent().Fail(t.Context(), "service:web", "out of memory"))
+	b.lists("web:critical", "cache:passing")
+	b.shows("#detail pre", "out of memory")
+	b.press("2")
+	b.shows("#count", "1 of 3 instances")
+	b.press("3")
+	b.lists("server-1:passing")
+	b.shows(".ratio", "2/3")
+	b.shows("#detail .chip", "primary")
+
+	// A passing instance has an address too.
+	b.do(chromedp.Click(`#detail article:has(.chip[title="primary"]) a.name`))
+	b.shows("#detail h2", "cache")
 }

@@ -113,6 +113,8 @@ func (w *view) fetchLocked(consistency pb.Consistency, limitable bool) error {
 // fetchRest puts together an answer from its first piece on. It gives the content beside the last piece, which then says
 // where the first began. It returns nil if the view has had another answer meanwhile, and should ask from there.
 func (w *view) fetchRest(query *pb.Query, held *content, piece *pb.Answer) (*pb.Answer, *content, error) {
+	w.loading.Add(1)
+	defer w.loading.Add(-1)
 	ctx := w.views.ctx
 	select {
 	case w.topic.transfer <- struct{}{}:

@@ -130,7 +130,17 @@ func (w *view) readStale(ctx context.Context, request Request, patience time.Dur
 }
 
 // fetch asks the servers until the view is as fresh as the mode needs, or patience runs out.
+// A reader with all of rpc.Patience also waits for as long as the pieces of a large answer keep coming.
 func (w *view) fetch(ctx context.Context, mode Mode, patience time.Duration) (Result, error) {
+	for {
+		result, err := w.fetchWithin(ctx, mode, patience)
+		if err == nil || rpc.Final(err) || patience < rpc.Patience || w.loading.Load() == 0 || ctx.Err() != nil || w.views.ctx.Err() != nil {
+			return result, err
+		}
+	}
+}
+
+func (w *view) fetchWithin(ctx context.Context, mode Mode, patience time.Duration) (Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {

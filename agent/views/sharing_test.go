@@ -24,10 +24,11 @@ type piecemeal struct {
 	clock clock.Clock
 	// restarts is how many times it forgets a listing.
 	restarts int
+	delay    time.Duration
 }
 
 func (s *piecemeal) Fetch(_ context.Context, query *pb.Query, _ bool) (*pb.Answer, error) {
-	time.Sleep(time.Millisecond)
+	time.Sleep(s.delay)
 	keys, at := strings.Fields(query.Token), len(query.Cursor.GetBookmark())
 	if at == 2 && s.restarts > 0 {
 		s.restarts, at = s.restarts-1, 0
@@ -48,7 +49,7 @@ func (*piecemeal) Unavailable(error) error { return errkind.ErrUnavailable }
 
 func withPieces(t *testing.T, restarts int, test func(read func(token string) (*Snapshot, error))) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &piecemeal{clock: clock.New(), restarts: restarts}
+		s := &piecemeal{clock: clock.New(), restarts: restarts, delay: time.Millisecond}
 		v := New(s, s.clock, slog.New(slog.DiscardHandler))
 		defer v.Close()
 		test(func(token string) (*Snapshot, error) {
@@ -192,6 +193,22 @@ func TestLongSelectionWaitsForItsTurn(t *testing.T) {
 		<-s.topic.builders
 		if selected, err := s.Select(t.Context(), "evens", e.selector); err != nil || selected.Count != 2*buildAtOnce {
 			t.Errorf("with one free: %v, %v", selected, err)
+		}
+	})
+}
+
+func TestReaderWaitsForAsLongAsPiecesKeepComing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &piecemeal{clock: clock.New(), delay: 500 * time.Millisecond}
+		v := New(s, s.clock, slog.New(slog.DiscardHandler))
+		defer v.Close()
+		var keys []string
+		for n := range 60 {
+			keys = append(keys, fmt.Sprint(n))
+		}
+		result, err := v.Read(t.Context(), Request{Token: strings.Join(keys, " "), Mode: Stale})
+		if err != nil || result.Len() != len(keys) {
+			t.Errorf("an answer that took half a minute gave %v", err)
 		}
 	})
 }

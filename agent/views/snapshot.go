@@ -48,6 +48,9 @@ func (c *content) Entries() iter.Seq[*Entry] {
 	}
 }
 
+// Len is the number of entries.
+func (c *content) Len() int { return c.entries.Len() }
+
 // Large says that its entries should not keep what is decoded or encoded from them.
 func (c *content) Large() bool { return c.bytes > largeBytes }
 

@@ -26,6 +26,7 @@ type view struct {
 	content      atomic.Pointer[content] // the snapshot's, for those without the lock
 	subscription atomic.Uint64           // 0 while it is not followed
 	refused      atomic.Bool             // the last word on its token was that it is no good
+	loading      atomic.Int32            // the answers of several pieces that are on their way
 	changed      wake.All                // its content changed, or it stopped being good
 
 	mu       sync.Mutex

@@ -2,6 +2,7 @@ package views
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/muster-registry/muster/catalog"
@@ -78,6 +79,11 @@ func (watch *Watch) Current() []*Snapshot {
 		snapshots[i] = result.Snapshot
 	}
 	return snapshots
+}
+
+// Loading reports whether the pieces of a large answer are on their way.
+func (watch *Watch) Loading() bool {
+	return slices.ContainsFunc(watch.watched, func(w *view) bool { return w.loading.Load() > 0 })
 }
 
 // Close ends the Watch and waits for its work to stop.

@@ -3,6 +3,10 @@
 const tokenKey = "muster.token";
 /** The agent sends something every second, and waits up to 7 s for a server before it starts. */
 const silenceMs = 3000, startMs = 10_000, retryMs = 1000;
+/** It takes longer to fetch a million instances, and does not start until it has. */
+const loadMs = 30_000;
+/** With more instances than this, the agent sends only those that are not passing, and counts the rest. */
+const maxInstances = 20_000;
 const pollMs = 2000, freshMs = 8000;
 
 export const token = () => sessionStorage.getItem(tokenKey) ?? "";
@@ -64,7 +68,7 @@ async function* events(signal) {
     return promise.finally(() => clearTimeout(watchdog));
   };
   try {
-    const response = await within(startMs, get("health/stream", AbortSignal.any([signal, connection.signal])));
+    const response = await within(loadMs, get(`health/stream?limit=${maxInstances}`, AbortSignal.any([signal, connection.signal])));
     const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
     for (let kind = "", line = ""; reader; ) {
       const { value } = await within(silenceMs, reader.read());

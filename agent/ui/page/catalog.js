@@ -12,25 +12,33 @@ function verdict(checks) {
   return found.includes("maintenance") ? "maintenance" : (statuses.find((status) => found.includes(status)) ?? "passing");
 }
 
-/** A service is critical when nothing serves it, and a warning while only part of it fails. @param {Instance[]} instances @returns {Status} */
-function serviceVerdict(instances) {
-  const { passing, warning, critical } = tally(instances);
+/** A service is critical when nothing serves it, and a warning while only part of it fails. @param {Counts} counts @returns {Status} */
+function serviceVerdict({ passing, warning, critical }) {
   if (passing + warning === 0) return critical ? "critical" : "maintenance";
   return warning + critical ? "warning" : "passing";
 }
 
-/** @param {Item[]} items */
-export function tally(items) {
+/** @param {Item[]} items @param {Iterable<Tally>} omitted @returns {Counts} */
+export function tally(items, omitted = []) {
   const counts = { critical: 0, warning: 0, maintenance: 0, unknown: 0, passing: 0 };
   for (const item of items) counts[item.status]++;
+  for (const { Passing = 0, Warning = 0, Critical = 0, Maintenance = 0 } of omitted) {
+    counts.passing += Passing;
+    counts.warning += Warning;
+    counts.critical += Critical;
+    counts.maintenance += Maintenance;
+  }
   return counts;
 }
+
+/** @param {Counts} counts */
+export const total = (counts) => Object.values(counts).reduce((sum, count) => sum + count);
 
 /** @param {string} name */
 const natural = (name) => name.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(12, "0"));
 
 /** @param {Item} a @param {Item} b */
-const worstFirst = (a, b) => statuses.indexOf(a.status) - statuses.indexOf(b.status) || (a.order < b.order ? -1 : +(a.order > b.order));
+export const worstFirst = (a, b) => statuses.indexOf(a.status) - statuses.indexOf(b.status) || (a.order < b.order ? -1 : +(a.order > b.order));
 
 /** @param {string[]} names */
 export const keyOf = (...names) => JSON.stringify(names);
@@ -45,7 +53,7 @@ export function addressOf({ Node, Service }) {
 }
 
 /** @param {ServiceEntry} entry @returns {Instance} */
-function instanceOf(entry) {
+export function instanceOf(entry) {
   const { Node: { Node }, Service: { Service, ID, Tags, Meta } } = entry;
   return {
     kind: "instance", key: keyOf(Node, Service, ID), name: ID, note: `${Service} on ${Node}`, status: verdict(entry.Checks), entry, instances: [],
@@ -61,32 +69,61 @@ export function matching(items, search) {
   return words.length ? items.filter((item) => matches(item) || item.instances.some(matches)) : items;
 }
 
+/** @param {Map<string, Tally>} held @param {Record<string, Tally>} changed */
+function update(held, changed) {
+  for (const [name, counts] of Object.entries(changed)) {
+    if (Object.keys(counts).length) held.set(name, counts);
+    else held.delete(name);
+  }
+}
+
 export class Catalog {
+  /** The agent leaves out the passing instances, and any that there is no room for. */
+  abridged = false;
   /** @type {Map<string, Instance>} */
   #byKey = new Map();
+  /** What is left out, by name. @type {Map<string, Tally>} */
+  #omittedByService = new Map();
+  /** @type {Map<string, Tally>} */
+  #omittedByNode = new Map();
   /** @type {Instance[] | undefined} */
   #instances;
   /** @type {Item[] | undefined} */
   #services;
 
   /** @param {Changes} changes @param {boolean} whole */
-  apply({ Instances, Removed }, whole) {
-    if (whole) this.#byKey.clear();
+  apply({ Instances, Removed, Omitted }, whole) {
+    if (whole) {
+      for (const held of [this.#byKey, this.#omittedByService, this.#omittedByNode]) held.clear();
+      this.abridged = !!Omitted;
+    }
     for (const { Node, Service, ID } of Removed) this.#byKey.delete(keyOf(Node, Service, ID));
     for (const instance of Instances.map(instanceOf)) this.#byKey.set(instance.key, instance);
+    update(this.#omittedByService, Omitted?.Services ?? {});
+    update(this.#omittedByNode, Omitted?.Nodes ?? {});
     this.#instances = this.#services = undefined;
   }
 
+  /** Those that the page holds. */
   instances() {
     return (this.#instances ??= [...this.#byKey.values()].sort(worstFirst));
   }
 
+  counts() {
+    return tally(this.instances(), this.#omittedByNode.values());
+  }
+
   services() {
-    this.#services ??= [...Map.groupBy(this.instances(), (instance) => instance.entry.Service.Service.toLowerCase())]
-      .map(([key, instances]) => /** @type {Item} */ ({
-        kind: "service", key, name: instances[0].entry.Service.Service, note: "", status: serviceVerdict(instances), order: natural(key), text: key, instances,
-      }))
-      .sort(worstFirst);
+    if (this.#services) return this.#services;
+    const held = Map.groupBy(this.instances(), (instance) => instance.entry.Service.Service.toLowerCase());
+    const omitted = Map.groupBy(this.#omittedByService, ([name]) => name.toLowerCase());
+    this.#services = [...new Set([...held.keys(), ...omitted.keys()])].map((key) => {
+      const instances = held.get(key) ?? [], others = omitted.get(key) ?? [], counts = tally(instances, others.map(([, counts]) => counts));
+      return /** @type {Item} */ ({
+        kind: "service", key, name: instances[0]?.entry.Service.Service ?? others[0][0], note: "", status: serviceVerdict(counts),
+        order: natural(key), text: key, instances, counts,
+      });
+    }).sort(worstFirst);
     return this.#services;
   }
 
@@ -100,10 +137,12 @@ export class Catalog {
     const nodes = new Map(listed.map((node) => [node.Node, node]));
     for (const [name, [{ entry }]] of instancesOn) nodes.set(name, entry.Node);
     return [...nodes.values()].map(({ Node: name, Address, Meta }) => {
-      const instances = instancesOn.get(name) ?? [];
+      const instances = instancesOn.get(name) ?? [], counts = tally(instances, [this.#omittedByNode.get(name) ?? {}]);
       const checks = instances[0]?.entry.Checks.filter((check) => !check.ServiceID) ?? checksOn.get(name) ?? [];
+      // No instance passes unless its node does.
+      const status = counts.passing ? "passing" : checks.length ? verdict(checks) : "unknown";
       return /** @type {Item} */ ({
-        kind: "node", key: name, name, note: Address, status: checks.length ? verdict(checks) : "unknown", instances, checks, labels: pairs(Meta),
+        kind: "node", key: name, name, note: Address, status: this.abridged || checks.length ? status : "unknown", instances, counts, checks, labels: pairs(Meta),
         order: natural(name), text: [name, Address, ...pairs(Meta)].join(" ").toLowerCase(),
       });
     }).sort(worstFirst);

@@ -1,6 +1,6 @@
 // The details of one service, instance or node: its checks, their timelines, and why something is not served.
 
-import { addressOf, keyOf, matching, pairs, statuses, statusOf, tally } from "./catalog.js";
+import { addressOf, keyOf, matching, pairs, statuses, statusOf, tally, total } from "./catalog.js";
 import { h } from "./dom.js";
 import { ago, chips, counted, mark, spanOf, timeline } from "./parts.js";
 import { linkTo } from "./place.js";
@@ -14,8 +14,8 @@ export function detail(item, place, polls, live) {
   const lastPage = Math.max(Math.ceil(instances.length / pageSize) - 1, 0), page = Math.min(place.page, lastPage);
   const shown = instances.slice(page * pageSize, (page + 1) * pageSize);
 
-  const service = item.kind === "node" ? "" : encodeURIComponent(all[0].entry.Service.Service);
-  const node = encodeURIComponent(item.kind === "node" ? item.name : all[0].entry.Node.Node);
+  const service = item.kind === "node" ? "" : encodeURIComponent(item.kind === "service" ? item.name : all[0].entry.Service.Service);
+  const node = encodeURIComponent(item.kind === "instance" ? all[0].entry.Node.Node : item.name);
   /** @type {{value?: CheckHistory[], error?: string}} */
   const history = polls.read(item.kind === "service" ? `health/history/service/${service}` : `health/history/node/${node}`);
   /** @type {{value?: Explanation, error?: string}} */
@@ -33,12 +33,14 @@ export function detail(item, place, polls, live) {
   const draw = (check) => checkRow(check, pastOf(check), span.ms, live);
 
   const listed = new Set(item.kind === "service" ? all.map(({ entry }) => keyOf(entry.Node.Node, entry.Service.ID)) : reasons.keys());
-  const missing = why.value?.Instances.filter(({ Node, ID, Reasons }) => Reasons.length && !listed.has(keyOf(Node, ID))) ?? [];
-  const counts = tally(all), error = history.error ?? why.error;
+  const counts = item.counts ?? tally(all), unshown = total(counts) - all.length;
+  const missing = why.value?.Instances.filter(({ Node, ID, Reasons }) => unshown <= 0 && Reasons.length && !listed.has(keyOf(Node, ID))) ?? [];
+  const error = history.error ?? why.error;
   return [
     h("div.heading", {}, h("h2", {}, mark(live ? item.status : "unknown"), h("span", {}, item.name)), h("span.note", {}, item.note), chips(item.labels ?? [])),
-    h("p.summary", {}, h("span", {}, counted(all.length, "instance")),
+    h("p.summary", {}, h("span", {}, counted(total(counts), "instance")),
       ...statuses.map((status) => live && counts[status] > 0 && h("span", {}, mark(status), `${counts[status].toLocaleString("en")} ${status}`)),
+      unshown > 0 && h("span", {}, `${unshown.toLocaleString("en")} not shown`),
       instances !== all && h("span", {}, `${instances.length} found by the search`),
       h("span.scale", {}, error ? `No history. ${error}` : `Timelines show the last ${span.name}`)),
     !!item.checks?.length && h("article", {}, h("h3", {}, "Checks of the node"), ...item.checks.map(draw)),

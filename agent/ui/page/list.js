@@ -1,6 +1,6 @@
 // The list of results. Only the rows in view exist, so its cost does not grow with the catalog.
 
-import { tally } from "./catalog.js";
+import { total } from "./catalog.js";
 import { byID, h, patch } from "./dom.js";
 import { mark, shares } from "./parts.js";
 
@@ -22,8 +22,8 @@ export function drawList(items, selected, live) {
     id: `row-${first + i}`, role: "option", "data-key": item.key, "aria-selected": item === selected, "aria-posinset": first + i + 1, "aria-setsize": items.length,
   },
   mark(live ? item.status : "unknown"), h("span.name", { title: item.name }, item.name), h("span.note", {}, item.note),
-  ...(item.instances.length ? [
-    h("span.ratio", { title: "passing instances" }, `${live ? tally(item.instances).passing : "?"}/${item.instances.length}`), shares(item.instances, live),
+  ...(item.counts && total(item.counts) ? [
+    h("span.ratio", { title: "passing instances" }, `${live ? item.counts.passing : "?"}/${total(item.counts)}`), shares(item.counts, live),
   ] : []))));
   list.setAttribute("aria-activedescendant", selected && shown.includes(selected) ? `row-${first + shown.indexOf(selected)}` : "");
 }

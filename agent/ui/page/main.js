@@ -1,11 +1,12 @@
 // Holds the page's state, draws it, and takes the visitor's input.
 
 import { follow, Polls, setToken, token } from "./agent.js";
-import { Catalog, matching, tally } from "./catalog.js";
+import { Catalog, matching, tally, total } from "./catalog.js";
 import { cluster, syncOf } from "./cluster.js";
 import { detail } from "./detail.js";
 import { byID, h, patch } from "./dom.js";
 import { drawList, list, reveal, rowsInView } from "./list.js";
+import { completed, omittedInstance } from "./omitted.js";
 import { counted } from "./parts.js";
 import { here, linkTo, tabs } from "./place.js";
 
@@ -58,11 +59,11 @@ function draw() {
 }
 
 function drawHeader() {
-  const services = catalog.services(), instances = catalog.instances();
-  const down = live ? tally(services).critical : 0, failing = live ? tally(instances).critical : 0, refused = syncOf(polls).refused.length;
+  const services = catalog.services(), instances = catalog.counts();
+  const down = live ? tally(services).critical : 0, failing = live ? instances.critical : 0, refused = syncOf(polls).refused.length;
   /** @type {Record<string, [number?, string?]>} */
   const figures = {
-    services: [services.length, down ? `${down} down` : ""], instances: [instances.length, failing ? `${failing} critical` : ""],
+    services: [services.length, down ? `${down} down` : ""], instances: [total(instances), failing ? `${failing} critical` : ""],
     nodes: [], cluster: [undefined, refused ? `${refused} refused` : ""],
   };
   patch(byID("tabs", HTMLElement), ...tabs.map((tab) => {
@@ -83,8 +84,8 @@ function drawHeader() {
 }
 
 function drawResults() {
-  const all = place.tab === "services" ? catalog.services() : place.tab === "instances" ? catalog.instances() : catalog.nodes(
-    polls.read("catalog/nodes?stale").value ?? [], polls.read(`health/state/any?stale&filter=${encodeURIComponent('ServiceID == ""')}`).value);
+  const all = place.tab === "services" ? catalog.services() : place.tab === "instances" ? catalog.instances()
+    : catalog.nodes(polls.read("catalog/nodes?stale").value ?? [], nodeChecks());
   items = matching(all, place.search);
   selected = place.key ? items.find((item) => item.key === place.key) : items[0];
   drawList(items, selected, live);
@@ -92,13 +93,25 @@ function drawResults() {
     mustReveal = false;
     reveal(items.indexOf(selected));
   }
-  patch(byID("count", HTMLElement), (items === all ? "" : `${items.length.toLocaleString("en")} of `) + counted(all.length, place.tab.slice(0, -1)));
-  patch(details, ...(selected ? detail(selected, place, polls, live) : [h("p.empty", {}, emptiness(all))]));
+  const partial = catalog.abridged && place.tab === "instances", outOf = partial ? total(catalog.counts()) : all.length;
+  patch(byID("count", HTMLElement), (items.length === outOf ? "" : `${items.length.toLocaleString("en")} of `) + counted(outOf, place.tab.slice(0, -1)),
+    catalog.abridged && ". Too many to hold: passing instances are not listed or searched, but show under their service or node.");
+  const shown = !catalog.abridged ? selected
+    : selected ? completed(selected, total(selected.counts ?? tally([])), polls) : partial ? omittedInstance(place.key, polls) : undefined;
+  patch(details, ...(shown ? detail(shown, place, polls, live) : [h("p.empty", {}, emptiness(all))]));
+}
+
+/** In a large catalog it has only those that are not passing, since to find the rest the agent would fetch every check. */
+function nodeChecks() {
+  /** @param {string} state @returns {Check[]} */
+  const inState = (state) => polls.read(`health/state/${state}?stale&filter=${encodeURIComponent('ServiceID == ""')}`).value ?? [];
+  return !live ? [] : catalog.abridged ? [...inState("critical"), ...inState("warning")] : inState("any");
 }
 
 /** Says why there is nothing to show. @param {Item[]} all */
 function emptiness(all) {
   if (!live) return doubt ? "Nothing is known." : "Loading…";
+  if (catalog.abridged && place.tab === "instances") return "Only instances that are not passing are listed. Open a service or a node for the rest.";
   if (items.length) return "What was selected is not in the catalog any more.";
   return all.length ? "Nothing matches the search." : `No ${place.tab} to show. If ACLs are on, press t and enter a token that may read them.`;
 }

@@ -1,6 +1,6 @@
 // Small pieces that several views share.
 
-import { statuses, tally } from "./catalog.js";
+import { statuses, total } from "./catalog.js";
 import { h } from "./dom.js";
 
 /** Each status has a shape as well as a colour. @param {Status} status */
@@ -25,12 +25,11 @@ export const chips = (labels) => labels.length > 0 && h("span.chips", {}, ...lab
 const stretch = (from, to, status, title) =>
   h(`rect.${status}`, { x: `${(from * 100).toFixed(2)}%`, width: `${((to - from) * 100).toFixed(2)}%`, height: "100%" }, h("title", {}, title));
 
-/** Shows the share of instances in each status. @param {Instance[]} instances @param {boolean} live */
-export function shares(instances, live) {
-  const counts = tally(instances);
+/** Shows the share of instances in each status. @param {Counts} counts @param {boolean} live */
+export function shares(counts, live) {
   let at = 0;
   return h("svg.shares", { "aria-hidden": true }, ...statuses.toReversed().map((status) =>
-    live && counts[status] > 0 && stretch(at, (at += counts[status] / instances.length), status, `${counts[status]} ${status}`)));
+    live && counts[status] > 0 && stretch(at, (at += counts[status] / total(counts)), status, `${counts[status]} ${status}`)));
 }
 
 /** The lengths that a timeline can have, in seconds. @type {[number, string][]} */

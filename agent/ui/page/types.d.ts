@@ -7,7 +7,10 @@ interface Service { ID: string; Service: string; Address: string; Port: number; 
 interface Check { Node: string; CheckID: string; Name: string; Status: Status; Notes: string; Output: string; ServiceID: string; Type: string }
 interface ServiceEntry { Node: CatalogNode; Service: Service; Checks: Check[] }
 interface InstanceKey { Node: string; Service: string; ID: string }
-interface Changes { Instances: ServiceEntry[]; Removed: InstanceKey[] }
+interface Tally { Passing?: number; Warning?: number; Critical?: number; Maintenance?: number }
+interface Omitted { Services: Record<string, Tally>; Nodes: Record<string, Tally> }
+interface Changes { Instances: ServiceEntry[]; Removed: InstanceKey[]; Omitted?: Omitted }
+interface NodeServices { Node: CatalogNode | null; Services: Service[] | null }
 
 interface Transition { Time: string; Status: Status; Output: string; ExpiredBy?: string }
 interface CheckHistory { Node: string; CheckID: string; LastHeartbeat?: string; Transitions: Transition[] }
@@ -21,6 +24,8 @@ interface AutopilotHealth { FailureTolerance: number; Servers: { Address: string
 
 // The page's own shapes.
 
+type Counts = Record<Status, number>;
+
 /** A row of the list: a service, an instance or a node. */
 interface Item {
   kind: "service" | "instance" | "node";
@@ -33,6 +38,8 @@ interface Item {
   /** What a search looks in, in lower case. */
   text: string;
   instances: Instance[];
+  /** Of a service or a node: its instances by status, with those that the page does not hold. */
+  counts?: Counts;
   /** Of a node: its own checks, and its metadata. */
   checks?: Check[];
   labels?: string[];
