@@ -37,7 +37,7 @@ func Restore(records iter.Seq2[[]byte, error]) (*State, error) {
 // readRecord gives the items of a record beside it, undecoded.
 func readRecord(data []byte) (_ *pb.SnapshotRecord, items encoded, _ error) {
 	if number, wireType, size := protowire.ConsumeTag(data); number == snapshotItems && wireType == protowire.BytesType {
-		if value, valueSize := protowire.ConsumeBytes(data[size:]); size+valueSize == len(data) && itemsSchema.plain(value) {
+		if value, valueSize := protowire.ConsumeBytes(data[size:]); size+valueSize == len(data) && itemsSchema().plain(value) {
 			return &pb.SnapshotRecord{Record: &pb.SnapshotRecord_Items{Items: &pb.SavedItems{}}}, encoded(value), nil
 		}
 	}

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"sync"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -19,7 +20,8 @@ type fieldRule struct {
 	inner           schema
 }
 
-var itemsSchema = schemaOf((&pb.SavedItems{}).ProtoReflect().Descriptor())
+// itemsSchema is made on first use, since only a server needs the descriptors that it loads.
+var itemsSchema = sync.OnceValue(func() schema { return schemaOf((&pb.SavedItems{}).ProtoReflect().Descriptor()) })
 
 func schemaOf(message protoreflect.MessageDescriptor) (s schema) {
 	for i := range message.Fields().Len() {

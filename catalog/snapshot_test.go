@@ -111,7 +111,7 @@ func FuzzItemsThatPassAsPlainDecode(f *testing.F) {
 		Services: []*pb.SavedService{{Service: &pb.Service{Id: "é", Name: "b", Tags: []string{"c"}, Meta: map[string]string{"d": "e"}, Port: 300}}},
 		Checks:   []*pb.SavedCheck{{Check: &pb.Check{Id: "f", ServiceId: "é", Expiry: &pb.Expiry{Server: "g"}}, History: []*pb.Transition{{Time: 1}}}},
 	})
-	if !itemsSchema.plain([]byte(whole)) {
+	if !itemsSchema().plain([]byte(whole)) {
 		f.Fatal("sound items do not pass")
 	}
 	for at := range len(whole) {
