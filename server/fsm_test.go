@@ -62,6 +62,7 @@ func newMachine(tb testing.TB, size shape) *machine {
 	if m.watched, err = m.feeds.NewWatcher().Open(catalog.NewTopic(pb.TopicKind_TOPIC_SERVICE, serviceName(0), true)); err != nil {
 		tb.Fatal(err)
 	}
+	m.hearAll() // a large catalog takes longer to make than a node's lease lasts
 	m.read()
 	return m
 }
@@ -97,6 +98,12 @@ func (m *machine) renew(n int) {
 	m.leases.Receive(pb.AgentID(m.agent(n)), &pb.LinkUp{SentAt: int64(now), Leases: []*pb.Lease{{
 		CheckId: checkID(n), Version: m.version, Status: pb.Status_PASSING, Deadline: int64(now + time.Hour), Ttl: int64(time.Hour),
 	}}})
+}
+
+func (m *machine) hearAll() {
+	for n := 0; n < m.shape.catalog; n += m.node {
+		m.renew(n)
+	}
 }
 
 // sync applies a batch from the node of instance n.
