@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/internal/rpcclient"
+	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/localstate"
 )
 
@@ -65,6 +67,21 @@ func newAgent(ctx context.Context, number int, services []string, network *netwo
 		i.id, a.instances = i.check[len(checkPrefix):], append(a.instances, i)
 	}
 	return a
+}
+
+// heartbeat has each instance with a TTL beat once in every period, a tenth of them at a time, until the agent ends.
+func (a *agent) heartbeat(period time.Duration) error {
+	const turns = 10
+	due := time.Now().Add(rand.N(period / turns))
+	for turn := 0; wake.Wait(a.ctx, nil, time.Until(due)); turn = (turn + 1) % turns {
+		for n := turn * ttlEvery; n < len(a.instances); n += turns * ttlEvery {
+			if err := a.instances[n].beat(); err != nil && a.ctx.Err() == nil {
+				return err
+			}
+		}
+		due = due.Add(period / turns)
+	}
+	return nil
 }
 
 // connect links it to the servers, and starts its sync.

@@ -11,7 +11,7 @@ import (
 	"net/netip"
 	"regexp"
 	"runtime"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -49,6 +49,9 @@ type swarm struct {
 	// The expiries and failed nodes that leaders committed while every instance was beating. An observer can miss a brief one.
 	falseMarks, falseFailures float64
 }
+
+// syncPatience is well past every bound, so that a run that misses one still says by how much.
+const syncPatience = 3 * time.Minute
 
 func serviceName(n int) string { return fmt.Sprintf("service-%04d", n) }
 
@@ -111,17 +114,6 @@ func (s *swarm) boot(ctx context.Context) error {
 
 // makeAgents gives each agent its instances, as if from its disk, and starts their heartbeats.
 func (s *swarm) makeAgents(ctx context.Context, network *network) (services int, err error) {
-	// Heartbeats go round the agents, so that those of one agent are out of step. They skip the agents that are yet to be made.
-	made, beating := make([]atomic.Pointer[agent], s.agentCount), (s.perAgent+ttlEvery-1)/ttlEvery
-	s.background.Go(func() error {
-		return pace(ctx, float64(s.agentCount*beating)*beatsPerTTL/s.ttl.Seconds(), func(n int) error {
-			if a := made[n%len(made)].Load(); a != nil {
-				return a.instances[n/len(made)%beating*ttlEvery].beat()
-			}
-			return nil
-		})
-	})
-
 	services = max(s.agentCount*s.perAgent/instancesPerService, 1)
 	all := make([]string, services)
 	for n := range all {
@@ -142,7 +134,7 @@ func (s *swarm) makeAgents(ctx context.Context, network *network) (services int,
 			return 0, err
 		}
 		s.instances = append(s.instances, a.instances...)
-		made[n].Store(a)
+		s.background.Go(func() error { return a.heartbeat(s.ttl / beatsPerTTL) })
 	}
 	return services, nil
 }
@@ -176,13 +168,22 @@ func (s *swarm) awaitLinks(ctx context.Context, agents []*agent) error {
 	return awaitEach(ctx, "linked to every server", agents, func(a *agent) bool { return len(a.client.Links()) == servers })
 }
 
-func awaitEach(ctx context.Context, state string, behind []*agent, reached func(*agent) bool) error {
-	return rig.Await(ctx, "the agents to be "+state, time.Minute, func(context.Context) error {
-		// Stopping at the first keeps the looking from slowing what it looks at.
-		for ; len(behind) > 0; behind = behind[1:] {
-			if !reached(behind[0]) {
-				return fmt.Errorf("%s is not, and %d more were not looked at", behind[0].name, len(behind)-1)
+// awaitEach waits until each agent has been seen in a state.
+func awaitEach(ctx context.Context, state string, agents []*agent, reached func(*agent) bool) error {
+	// Looking may make an agent send a digest, so one look stops at a few that are behind.
+	const behindAtOnce = 64
+	behind := slices.Clone(agents)
+	return rig.Await(ctx, "the agents to be "+state, syncPatience, func(context.Context) error {
+		found := 0
+		behind = slices.DeleteFunc(behind, func(a *agent) bool {
+			if found < behindAtOnce && reached(a) {
+				return true
 			}
+			found++
+			return false
+		})
+		if len(behind) > 0 {
+			return fmt.Errorf("%s is not, and up to %d more", behind[0].name, len(behind)-1)
 		}
 		return nil
 	})
