@@ -161,7 +161,7 @@ func (t *Txn) syncService(n *node, service *pb.Service) {
 
 func (t *Txn) syncCheck(n *node, check *pb.Check) {
 	// A new output or name says nothing about the lease that was judged.
-	if check.Status != pb.Status_CRITICAL && n.ailing > 0 {
+	if check.Status != pb.Status_CRITICAL && len(n.ailing.list) > 0 {
 		if old := n.check(check.Id); old.LeaseFloor == check.LeaseFloor {
 			check.Expiry = old.Expiry
 		}

@@ -211,14 +211,8 @@ func (s *State) ailingOwners(n *node, doubted []ItemKey) (owners []owner) {
 			owners = append(owners, of)
 		}
 	}
-	left := n.ailing
-	for _, owned := range n.byOwner.list {
-		if left == 0 {
-			break
-		}
-		if storedCheck(n.checks.at(slot(owned))).ailing() {
-			owners, left = append(owners, owner(owned>>32)), left-1
-		}
+	for _, owned := range n.ailing.list {
+		owners = append(owners, owner(owned>>32))
 	}
 	slices.Sort(owners)
 	return slices.Compact(owners)

@@ -19,11 +19,10 @@ type node struct {
 	index   uint64             // of the last change to the node or anything on it
 
 	services, checks items
-	// byOwner holds each check's owner in the upper half of a number, and its slot in the lower.
-	byOwner shared[uint64]
-	// The sums of the hashes that Held and Summaries list, and the number of ailing checks.
+	// byOwner holds each check's owner in the upper half of a number, and its slot in the lower. ailing is the part of it that ails.
+	byOwner, ailing shared[uint64]
+	// The sums of the hashes that Held and Summaries list.
 	digest, inventoryDigest uint64
-	ailing                  int
 
 	generation uint64 // of the Txn that copied it
 }
@@ -130,12 +129,11 @@ func (n *node) addService(saved encoded, service *pb.Service) slot {
 // setCheck is like setService. A check does not change its owner.
 func (n *node) setCheck(of owner, s slot, old *pb.Check, saved *pb.SavedCheck) StoredCheck {
 	if old != nil && storedCheck(n.checks.at(s)).ailing() {
-		n.ailing--
+		deleteSorted(&n.ailing, of.with(s))
 	}
 	n.countCheck(old, minus)
 	if saved == nil {
-		place, _ := slices.BinarySearch(n.byOwner.list, of.with(s))
-		n.byOwner.delete(place)
+		deleteSorted(&n.byOwner, of.with(s))
 		n.checks.remove(old.Id)
 		return StoredCheck{}
 	}
@@ -149,19 +147,28 @@ func (n *node) setCheck(of owner, s slot, old *pb.Check, saved *pb.SavedCheck) S
 	n.checks.set(s, record)
 	n.countCheck(saved.Check, plus)
 	if stored.ailing() {
-		n.ailing++
+		insertSorted(&n.ailing, of.with(s))
 	}
 	return stored
 }
 
 func (n *node) addCheck(of owner, saved encoded, check *pb.Check, ailing bool) {
 	owned := of.with(n.checks.add(check.Id, saved))
-	place, _ := slices.BinarySearch(n.byOwner.list, owned)
-	n.byOwner.insert(place, owned)
+	insertSorted(&n.byOwner, owned)
 	n.countCheck(check, plus)
 	if ailing {
-		n.ailing++
+		insertSorted(&n.ailing, owned)
 	}
+}
+
+func insertSorted(set *shared[uint64], value uint64) {
+	place, _ := slices.BinarySearch(set.list, value)
+	set.insert(place, value)
+}
+
+func deleteSorted(set *shared[uint64], value uint64) {
+	place, _ := slices.BinarySearch(set.list, value)
+	set.delete(place)
 }
 
 // The signs with which a hash enters a sum, which wraps.
@@ -186,4 +193,5 @@ func (n *node) seal() {
 	n.services.seal()
 	n.checks.seal()
 	n.byOwner.seal()
+	n.ailing.seal()
 }
