@@ -102,7 +102,7 @@ func (h *handlers) Compare(ctx context.Context, digest *pb.Digest) (*pb.Comparis
 		return nil, err
 	}
 	return route(ctx, h.router, digest, (*rpcclient.Link).Compare, func(t *term) (*pb.Comparison, error) {
-		return t.registrar.Compare(agent, digest.Sum, h.links.Allowance()), nil
+		return t.registrar.Compare(ctx, agent, digest.Sum, h.links.Allowance())
 	})
 }
 

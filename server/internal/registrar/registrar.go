@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/internal/member"
@@ -40,6 +42,8 @@ type Registrar struct {
 	started  time.Time
 	refusals refusals
 	applying sync.WaitGroup
+	// listing is held while a node's items are hashed. After a restore every agent asks for that, and together they would hold up Raft.
+	listing *semaphore.Weighted
 
 	mu      sync.Mutex
 	pending map[pb.AgentID]*pendingBatch // at most one for each agent; nil once closed
@@ -54,7 +58,10 @@ type pendingBatch struct {
 
 // New returns a Registrar. Close it when the term ends.
 func New(current *catalog.Current, authenticator *auth.Authenticator, cluster Cluster, propose func(*pb.Command) error) *Registrar {
-	return &Registrar{catalog: current, auth: authenticator, cluster: cluster, propose: propose, started: time.Now(), pending: map[pb.AgentID]*pendingBatch{}}
+	return &Registrar{
+		catalog: current, auth: authenticator, cluster: cluster, propose: propose,
+		started: time.Now(), listing: semaphore.NewWeighted(1), pending: map[pb.AgentID]*pendingBatch{},
+	}
 }
 
 // Close waits for the batches that are being applied, and refuses any more.
@@ -140,8 +147,15 @@ func (r *Registrar) apply(agent pb.AgentID, batch *pb.Batch) (*pb.BatchResult, e
 }
 
 // Compare checks an agent's digest, and lists what the catalog holds for it if they differ.
-func (r *Registrar) Compare(agent pb.AgentID, sum uint64, allowance pacing.LoadAllowance) *pb.Comparison {
+func (r *Registrar) Compare(ctx context.Context, agent pb.AgentID, sum uint64, allowance pacing.LoadAllowance) (*pb.Comparison, error) {
 	state := r.catalog.State()
+	if state.Digest(agent) != sum {
+		if err := r.listing.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer r.listing.Release(1)
+		state = r.catalog.State()
+	}
 	synced := state.SyncState(agent)
 	comparison := &pb.Comparison{
 		Epoch: state.Epoch, LastBatch: synced.GetLastBatch(), Failed: synced.GetFailedAt() != 0,
@@ -150,7 +164,7 @@ func (r *Registrar) Compare(agent pb.AgentID, sum uint64, allowance pacing.LoadA
 	if !comparison.Equal {
 		comparison.Held = state.Held(agent)
 	}
-	return comparison
+	return comparison, nil
 }
 
 // RemoveIfSilent takes an agent's node out of the catalog, unless the agent is still heard from.

@@ -116,10 +116,10 @@ func TestLeaveRemovesTheNodeAndMayBeRepeated(t *testing.T) {
 func TestCompareListsWhatIsHeldOnlyIfTheDigestDiffers(t *testing.T) {
 	w, agent := newWorld(t), servertest.Agent("n1")
 	sum := w.State().Digest(agent)
-	if got := w.Compare(agent, sum, 0); !got.Equal || got.Held != nil || got.LastBatch != 1 {
+	if got, err := w.Compare(t.Context(), agent, sum, 0); err != nil || !got.Equal || got.Held != nil || got.LastBatch != 1 {
 		t.Errorf("the right digest gave %v", got)
 	}
-	if got := w.Compare(agent, sum+1, 0); got.Equal || len(got.Held) != 6 {
+	if got, err := w.Compare(t.Context(), agent, sum+1, 0); err != nil || got.Equal || len(got.Held) != 6 {
 		t.Errorf("a wrong digest gave %v", got)
 	}
 }
