@@ -29,8 +29,9 @@ type agent struct {
 	client    *rpcclient.Client
 	state     state
 	instances []*instance
-	// agreed is when the leader last found its digest right, and wrote when it last sent a server anything, in Unix nanoseconds.
-	agreed, wrote atomic.Int64
+	// agreed is when the leader last found its digest right, in Unix nanoseconds.
+	agreed atomic.Int64
+	wire   wire
 
 	ctx context.Context
 	// end cuts its links with no goodbye.
@@ -56,7 +57,7 @@ func newAgent(ctx context.Context, number int, services []string, network *netwo
 	// Servers limit the connections from one address.
 	address := netip.AddrFrom4([4]byte{127, 10, byte(number / 250), byte(1 + number%250)})
 	a := &agent{name: fmt.Sprintf("node-%05d", number), address: address, clock: clock.New()}
-	dialer := rpc.Dialer{From: address, Wrap: func(conn net.Conn) net.Conn { return timedConn{conn, &a.wrote} }}
+	dialer := rpc.Dialer{From: address, Wrap: func(conn net.Conn) net.Conn { return timedConn{conn, &a.wire} }}
 	a.client = rpcclient.New(a.clock, queuedDialer{dialer, network}, nodeTTL, slog.New(slog.DiscardHandler))
 	a.ctx, a.end = context.WithCancel(ctx)
 	instances := make([]instance, len(services))

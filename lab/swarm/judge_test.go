@@ -17,11 +17,11 @@ func TestLedgerTellsFalseLateAndMissingExpiries(t *testing.T) {
 		return []*pb.Entry{{Service: &pb.Service{Id: id}, Checks: []*pb.Check{{Status: pb.Status_CRITICAL}}}}
 	}
 	l := newLedger()
-	l.expect("dead", at(1000))
+	l.expect("dead", span{at(1000), at(1100)})
 	l.note("a", at(1300), critical("dead"))
 	l.note("a", at(1900), critical("dead")) // only the first counts
-	if late, missing := l.lateness([]string{"a", "b"}); !slices.Equal(late, []time.Duration{300 * time.Millisecond}) || missing != 1 {
-		t.Errorf("late by %v with %d missing, want 300ms and one", late, missing)
+	if late, missing := l.lateness([]string{"a", "b"}); !slices.Equal(late, []time.Duration{200 * time.Millisecond}) || missing != 1 {
+		t.Errorf("late by %v with %d missing, want 200ms and one", late, missing)
 	}
 	if falsely, _ := l.falseExpiries(); len(falsely) != 0 {
 		t.Errorf("false expiries %q, want none yet", falsely)

@@ -52,13 +52,24 @@ func (d queuedDialer) DialTCP(ctx context.Context, address string, timeout time.
 	return conn, err
 }
 
+// wire is what the connections of one agent share.
+type wire struct {
+	// wrote is when the agent last sent a server anything, in Unix nanoseconds.
+	wrote atomic.Int64
+	// cut keeps a dying agent from closing its streams, which would count as a message.
+	cut atomic.Bool
+}
+
 // timedConn notes when it is written to.
 type timedConn struct {
 	net.Conn
-	wrote *atomic.Int64
+	*wire
 }
 
 func (c timedConn) Write(data []byte) (int, error) {
+	if c.cut.Load() {
+		return 0, net.ErrClosed
+	}
 	c.wrote.Store(time.Now().UnixNano())
 	return c.Conn.Write(data)
 }

@@ -19,7 +19,7 @@ import (
 type ledger struct {
 	mu sync.Mutex
 	// ends holds the instances that stopped beating. No other may ever be critical.
-	ends     map[string]time.Time
+	ends     map[string]span
 	critical map[sighting]time.Time
 	falsely  []string
 	answered map[string]time.Time // when each server last did
@@ -29,11 +29,11 @@ type ledger struct {
 type sighting struct{ server, instance string }
 
 func newLedger() *ledger {
-	return &ledger{ends: map[string]time.Time{}, critical: map[sighting]time.Time{}, answered: map[string]time.Time{}}
+	return &ledger{ends: map[string]span{}, critical: map[sighting]time.Time{}, answered: map[string]time.Time{}}
 }
 
-// expect says that an instance's TTL ends at a time.
-func (l *ledger) expect(instance string, end time.Time) {
+// expect says from when an instance may be critical, and when its lease ends at the latest.
+func (l *ledger) expect(instance string, end span) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.ends[instance] = end
@@ -51,7 +51,7 @@ func (l *ledger) note(server string, now time.Time, entries []*pb.Entry) {
 			continue // a failed node shows in each of its instances
 		}
 		l.critical[seen] = now
-		if end, stopped := l.ends[seen.instance]; !stopped || now.Before(end) {
+		if end, stopped := l.ends[seen.instance]; !stopped || now.Before(end.from) {
 			l.falsely = append(l.falsely, fmt.Sprintf("%s on %s at %s: %s", seen.instance, server, now.Format(time.TimeOnly+".000"), entry.Checks[0].Output))
 		}
 	}
@@ -76,14 +76,14 @@ func (l *ledger) falseExpiries() (descriptions []string, answers int) {
 	return slices.Clone(l.falsely), l.answers
 }
 
-// lateness gives how long after its TTL each stopped instance was critical on each server, and counts those that are not yet.
+// lateness gives how long after its lease each stopped instance was critical on each server, and counts those that are not yet.
 func (l *ledger) lateness(servers []string) (late []time.Duration, missing int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for instance, end := range l.ends {
 		for _, server := range servers {
 			if at, seen := l.critical[sighting{server, instance}]; seen {
-				late = append(late, at.Sub(end))
+				late = append(late, at.Sub(end.to))
 			} else {
 				missing++
 			}

@@ -190,18 +190,22 @@ func (s *swarm) killAgents(ctx context.Context) error {
 		for _, i := range a.instances {
 			if i.beats() {
 				ttlEnds[i] = i.fallSilent().Add(s.ttl)
-				s.ledger.expect(i.id, ttlEnds[i])
+				s.ledger.expect(i.id, span{ttlEnds[i], ttlEnds[i]})
 			}
 		}
 	}
 	wake.Wait(ctx, nil, max(s.ttl-s.ttl/beatsPerTTL-s.nodeTTL/2, s.nodeTTL/3))
+	// Each link has its own last message. What is promised is that a node outlasts half of its node_ttl.
+	mayFail := time.Now().Add(s.nodeTTL / 2)
 	kill(dying)
 	for _, a := range dying {
-		nodeEnd := time.Unix(0, a.wrote.Load()).Add(s.nodeTTL)
+		nodeEnd := span{mayFail, time.Unix(0, a.wire.wrote.Load()).Add(s.nodeTTL)}
 		for _, i := range a.instances {
-			if !i.beats() || nodeEnd.Before(ttlEnds[i]) {
-				s.ledger.expect(i.id, nodeEnd)
+			end := nodeEnd
+			if i.beats() {
+				end = span{earlier(end.from, ttlEnds[i]), earlier(end.to, ttlEnds[i])}
 			}
+			s.ledger.expect(i.id, end)
 		}
 	}
 
@@ -220,8 +224,16 @@ func (s *swarm) killAgents(ctx context.Context) error {
 	return err
 }
 
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}
+
 func kill(agents []*agent) {
 	for _, a := range agents {
+		a.wire.cut.Store(true)
 		a.end()
 	}
 	for _, a := range agents {
@@ -284,6 +296,10 @@ func loggedBatches(server *rig.Node) (batches []uint64, err error) {
 		var entry raft.Log
 		var command pb.Command
 		err = store.GetLog(index, &entry)
+		if errors.Is(err, raft.ErrLogNotFound) { // a restore leaves a gap
+			err = nil
+			continue
+		}
 		if err == nil && entry.Type == raft.LogCommand {
 			err = raftstore.Format.Open(nil, entry.Data, &command)
 		}
