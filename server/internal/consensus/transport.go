@@ -85,12 +85,29 @@ func (t *transport) passCalls() {
 		if request, ok := call.Command.(*raft.AppendEntriesRequest); ok && t.followsSnapshot(request) {
 			request.PrevLogEntry, request.PrevLogTerm = 0, 0
 		}
-		select {
-		case t.calls <- call:
-		case <-t.ctx.Done():
-			return
+		if _, ok := call.Command.(*raft.TimeoutNowRequest); ok {
+			t.endCandidacy()
 		}
+		t.pass(call)
 	}
+}
+
+func (t *transport) pass(call raft.RPC) {
+	select {
+	case t.calls <- call:
+	case <-t.ctx.Done():
+	}
+}
+
+// endCandidacy readies this server for a handover. One that lost the last election stays a candidate until Raft's slow
+// timer runs out, and would not stand again when it is asked to. Only a later term makes it a follower.
+func (t *transport) endCandidacy() {
+	r := t.raft.Load()
+	if r == nil || r.State() != raft.Candidate {
+		return
+	}
+	heartbeat := &raft.AppendEntriesRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}, Term: r.CurrentTerm() + 1}
+	t.pass(raft.RPC{Command: heartbeat, RespChan: make(chan raft.RPCResponse, 1)})
 }
 
 func (t *transport) followsSnapshot(request *raft.AppendEntriesRequest) bool {
