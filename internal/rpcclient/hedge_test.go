@@ -137,8 +137,8 @@ func TestLargeClusterHedgesLaterAndSparesServersThatAreCatchingUp(t *testing.T) 
 		got, err := hedged[string]{canWait: true, call: func(ctx context.Context, l *Link, progress func()) (string, error) {
 			return map[string]behaviour{"a": hangs, "b": answers("b"), "c": answers("c")}[l.Server.Name](ctx, progress)
 		}}.run(t.Context(), c)
-		if got != "c" || time.Since(started) != 750*time.Millisecond {
-			t.Errorf("got %q, %v after %v, want c after 750ms", got, err, time.Since(started))
+		if got != "c" || time.Since(started) != 4150*time.Millisecond {
+			t.Errorf("got %q, %v after %v, want c after 4.15s", got, err, time.Since(started))
 		}
 	})
 }
