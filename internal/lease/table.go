@@ -246,7 +246,7 @@ func (e *entry) renewedInTime(now, deadline time.Duration) bool {
 
 func (t *Table) noteDecided(a *agentState) {
 	if decided := t.news.Decided; len(decided) == 0 || decided[len(decided)-1] != a.id {
-		t.news.Decided = append(decided, a.id)
+		t.news.Decided = append(t.news.Decided, a.id)
 	}
 }
 

@@ -166,7 +166,7 @@ func (s *swarm) backUp(ctx context.Context) error {
 
 // awaitServers waits until each can answer by itself.
 func (s *swarm) awaitServers(ctx context.Context) error {
-	return rig.Await(ctx, "every server to answer", time.Minute, func(ctx context.Context) error {
+	return rig.Await(ctx, "every server to answer", time.Minute, func(context.Context) error {
 		if behind := s.ledger.silent(s.serverNames(), time.Now()); behind != "" {
 			return fmt.Errorf("%s does not", behind)
 		}
