@@ -98,7 +98,7 @@ func (b *builder) raft() {
 		b.fail("performance.raft_multiplier", "%d is not from 1 to %d", r.Multiplier, maxRaftMultiplier)
 	}
 	setAtLeast(b, "raft_snapshot_interval", &r.SnapshotInterval, new(cmp.Or(k.RaftSnapshotInterval, r.SnapshotInterval)), 5*time.Millisecond)
-	r.SnapshotThreshold = cmp.Or(k.RaftSnapshotThreshold, r.SnapshotThreshold)
+	r.SnapshotThreshold = k.RaftSnapshotThreshold
 	r.TrailingLogs = cmp.Or(k.RaftTrailingLogs, r.TrailingLogs)
 
 	a, given := &b.config.Autopilot, &k.Autopilot

@@ -176,6 +176,7 @@ type Raft struct {
 	// Multiplier, from 1 to 10, scales the timeouts.
 	Multiplier int
 	// Every SnapshotInterval, a server with SnapshotThreshold new entries takes a snapshot, and keeps TrailingLogs entries.
+	// With no threshold, only the size of the log decides.
 	SnapshotInterval                time.Duration
 	SnapshotThreshold, TrailingLogs uint64
 }

@@ -41,7 +41,7 @@ func Default() *Config {
 			RetransmitMult: 4,
 			SuspicionMult:  4,
 		},
-		Raft: Raft{Multiplier: 1, SnapshotInterval: 30 * time.Second, SnapshotThreshold: 8192, TrailingLogs: 10240},
+		Raft: Raft{Multiplier: 1, SnapshotInterval: 30 * time.Second, TrailingLogs: 10240},
 		Autopilot: Autopilot{
 			CleanupDeadServers:      true,
 			LastContactThreshold:    200 * time.Millisecond,

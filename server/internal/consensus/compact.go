@@ -11,6 +11,8 @@ const (
 	// A byte of log takes twice as long to apply as one of a snapshot. So that it adds little to a start,
 	// the log may grow to a quarter of the last snapshot, within these bounds.
 	minLogBytes, maxLogBytes = 4 << 20, 128 << 20
+	// entryBytes is added for each entry, since even an empty one takes as long to apply as that many bytes.
+	entryBytes = 512
 )
 
 // Compact bounds the bytes in the log, where Raft only counts entries. Call it every few seconds, from one goroutine.
@@ -52,7 +54,7 @@ type countingFSM struct {
 
 func (f countingFSM) ApplyBatch(entries []*raft.Log) []any {
 	for _, entry := range entries {
-		f.backlog.add(len(entry.Data))
+		f.backlog.add(entryBytes + len(entry.Data))
 	}
 	return f.BatchingFSM.ApplyBatch(entries)
 }

@@ -2,10 +2,12 @@
 package consensus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -144,7 +146,7 @@ func (n *Node) config() *raft.Config {
 	config.MaxAppendEntries = maxAppendEntries
 
 	config.SnapshotInterval = n.options.SnapshotInterval
-	config.SnapshotThreshold = n.options.SnapshotThreshold
+	config.SnapshotThreshold = cmp.Or(n.options.SnapshotThreshold, math.MaxUint64) // by default Compact decides
 	config.TrailingLogs = n.options.TrailingLogs
 	return config
 }
