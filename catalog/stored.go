@@ -175,5 +175,5 @@ func (c StoredCheck) ailing() bool {
 }
 
 func (c StoredCheck) summary() Summary {
-	return Summary{ServiceID: c.ServiceID, Status: c.Status, Maintenance: c.Type == pb.CheckType_MAINTENANCE}
+	return SummarizeCheck(&pb.Check{ServiceId: c.ServiceID, Status: c.Status, Type: c.Type})
 }

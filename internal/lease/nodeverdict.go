@@ -49,12 +49,15 @@ func (t *Table) Withdrawal(node *pb.Node, service catalog.StoredService) Withdra
 		return NotWithdrawn
 	}
 	own, ofNode := inv.items[catalog.ServiceKey(service.ID)], inv.items[catalog.NodeKey]
+	nodeMoved := ofNode != nil && ofNode.newest != catalog.SummarizeNode(node)
 	switch {
+	case own == nil && !nodeMoved:
+		return NotWithdrawn
 	case own != nil && own.newest == catalog.Summary{}:
 		return Deregistered
-	case own != nil && own.newest != catalog.SummarizeService(service.Decode()):
-		return Moved
-	case ofNode != nil && ofNode.newest != catalog.SummarizeNode(node) && service.Decode().Address == "":
+	}
+	stored := service.Decode()
+	if own != nil && own.newest != catalog.SummarizeService(stored) || nodeMoved && stored.Address == "" {
 		return Moved
 	}
 	return NotWithdrawn

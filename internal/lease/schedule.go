@@ -4,6 +4,7 @@ import (
 	"container/heap"
 	"time"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/pb"
 )
 
@@ -124,8 +125,13 @@ func (t *Table) noteDue(a *agentState) {
 
 // size is the work that a change to an agent's whole node makes for the feeds.
 func (t *Table) size(a *agentState) int {
-	const itemsPerEntry = 16 // they only look up the name of each service
-	return t.catalog.ItemCount(t.catalog.NodeOf(a.id).GetName()) / itemsPerEntry
+	return NodeWork(t.catalog, t.catalog.NodeOf(a.id).GetName())
+}
+
+// NodeWork is the cost of a change to a node's health, in changed items. Only the name of each service is looked up.
+func NodeWork(state *catalog.State, node string) int {
+	const lookupsPerItem = 16
+	return state.ItemCount(node) / lookupsPerItem
 }
 
 // sweep drops what neither the catalog nor the agent has a use for. It reports whether that was the agent itself.

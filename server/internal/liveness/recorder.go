@@ -83,8 +83,6 @@ func (r *Recorder) RecordNodes(ctx context.Context) error {
 
 // nodeChanges gives those that fit in one entry, and reports whether that is all.
 func (r *Recorder) nodeChanges() (_ *pb.NodeStatusChanges, all bool) {
-	// A failure changes only the node's own check, though each of its services is looked up.
-	const failedPerItem = 16
 	now, state := time.Now(), r.Catalog.State()
 	var failed, silent []pb.AgentID
 	r.Leases.with(func(_ time.Duration, table *lease.Table) { failed, silent = table.Failures(), table.AllSilent() })
@@ -94,7 +92,7 @@ func (r *Recorder) nodeChanges() (_ *pb.NodeStatusChanges, all bool) {
 			seen := r.Gossip.Of(node).Status == member.Alive
 			r.Logger.Warn("a node has failed: no server has heard its agent within its node_ttl", "node", node.Name, "gossip_sees_it", seen)
 			changes.Failed = append(changes.Failed, &pb.Owner{Node: node.Name, Holder: string(agent)})
-			room -= 1 + state.ItemCount(node.Name)/failedPerItem
+			room -= 1 + lease.NodeWork(state, node.Name)
 		}
 	}
 	for _, agent := range silent {
