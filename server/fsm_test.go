@@ -216,7 +216,7 @@ func TestCriticalTopicWaitsForEveryLeaseAndThenListsTheExpired(t *testing.T) {
 		expect("no answer")
 		for range 20 {
 			time.Sleep(lease.TickEvery)
-			m.leases.Tick()
+			m.leases.Tick(lease.Load{})
 		}
 		if len(watcher.TakeDirty()) == 0 {
 			t.Error("the judgement did not wake the reader")

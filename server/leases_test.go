@@ -43,7 +43,7 @@ func TestFirstListOfAStatusMissesNoWayToHaveIt(t *testing.T) {
 		}
 		for range time.Second / lease.TickEvery {
 			time.Sleep(lease.TickEvery)
-			m.leases.Tick()
+			m.leases.Tick(lease.Load{})
 		}
 
 		critical := []string{checkID(0), checkID(2), checkID(4), checkID(5), "_drain:" + instanceID(6), catalog.SerfCheckID}

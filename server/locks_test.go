@@ -76,7 +76,7 @@ func BenchmarkLocksAtAMillion(b *testing.B) {
 	})
 	run("all-nodes-die", func(b *testing.B) {
 		for started := time.Now(); time.Since(started) < 2*lease.DefaultNodeTTL; time.Sleep(lease.TickEvery) {
-			m.leases.Tick()
+			m.leases.Tick(lease.Load{})
 		}
 		if m.leases.NodeVerdict(m.clock.Now(), pb.AgentID(m.agent(0))).Status != pb.Status_CRITICAL {
 			b.Fatal("the first node is not failed")

@@ -105,7 +105,7 @@ func Start(o Options) (*Server, error) {
 		func(ctx context.Context) { s.serve(ctx, port.GRPC) },
 		func(ctx context.Context) { s.node.RunTerms(ctx, h.leader) },
 		func(ctx context.Context) { s.node.CatchUp(ctx, func() uint64 { return h.catalog.State().Index }) },
-		func(ctx context.Context) { liveness.Run(ctx, h.leases, h.router.peerLinks, o.Logger) },
+		func(ctx context.Context) { liveness.Run(ctx, h.leases, h.router.peerLinks, h.links.Load, o.Logger) },
 		s.maintain, h.status.keepPublishing, h.links.Broadcast, h.roster.Form, h.applicant.Run,
 	)
 	return s, nil

@@ -29,7 +29,7 @@ func (t *Table) Tick(now time.Duration) *pb.LeaseQuestion {
 	if gap > stall {
 		t.since, t.lastArrival, t.settled = now, now, false
 	}
-	t.settled = t.settled || now-t.lastArrival >= quietPeriod || now-t.since >= maxUnsettled
+	t.settled = t.settled || now-t.lastArrival >= quietPeriod || now-max(t.since, t.lastQueued) >= maxUnsettled
 
 	// Answers that came during a shorter gap get one more tick to be read.
 	listenedUntil := now - max(gap-TickEvery, 0)
@@ -60,7 +60,7 @@ func (t *Table) ask(now time.Duration) *pb.LeaseQuestion {
 		}
 	}
 	if poll {
-		t.nextPoll = now + pollEvery
+		t.nextPoll = now + t.allowance.PollEvery()
 		for _, a := range t.agents {
 			overdue := a.tracked && now-a.heardHere > a.allowance.Extend(KeepAlive)+hiccup
 			if _, asked := r.agents[a]; overdue && !asked && now >= a.fetchAt && !t.isAbsent(a) {
@@ -110,7 +110,7 @@ func (t *Table) conclude(now time.Duration, r *round, listened bool) {
 			if !r.awaits(e) {
 				continue
 			}
-			if certain(a) && !a.onItsWay(r.askedAt, e) && !e.live(r.askedAt, e.floor) {
+			if certain(a) && !t.onItsWay(r.askedAt, a, e) && !e.live(r.askedAt, e.floor) {
 				e.over = true
 				t.noteChange(a.change(e), catalog.ChecksOnly)
 			}
@@ -120,9 +120,9 @@ func (t *Table) conclude(now time.Duration, r *round, listened bool) {
 }
 
 // onItsWay reports whether there is reason to wait for a lease rather than judge it.
-func (a *agentState) onItsWay(now time.Duration, e *entry) bool {
+func (t *Table) onItsWay(now time.Duration, a *agentState, e *entry) bool {
 	// In a rush on a large cluster, a lease can be well behind its status. No deadline is known to have passed, so there is time.
-	behindItsStatus := e.missing && now-e.since < time.Duration(a.allowance)
+	behindItsStatus := e.missing && now-e.since < time.Duration(max(a.allowance, t.allowance))
 	return behindItsStatus || e.isNode && a.awaited(now)
 }
 

@@ -40,7 +40,7 @@ const (
 	stall = time.Second
 	// Its peers' word is not enough until the agents that they do not hear have had time to dial it again.
 	redial = time.Second
-	// It trusts itself once no further agent has reported for quietPeriod, or after maxUnsettled.
+	// It trusts itself once no further agent has reported for quietPeriod, or it has kept none waiting for maxUnsettled.
 	quietPeriod  = 5 * time.Second
 	maxUnsettled = 30 * time.Second
 
@@ -51,8 +51,6 @@ const (
 	// A node whose agent is heard, but whose lease does not count yet, is not judged for this long and its load allowance.
 	// That covers a restarted agent's overdue probes, and the exchange of its inventory.
 	awaitNodeLease = 2 * time.Second
-	// The peers are asked every pollEvery about an agent that has missed its KeepAlive.
-	pollEvery = 500 * time.Millisecond
 
 	// A lease that the catalog has no use for is kept this long, since its check may be on its way.
 	orphanLife = time.Minute

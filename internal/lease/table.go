@@ -31,6 +31,16 @@ type Table struct {
 	// since is when the server started or last stalled, and lastArrival when an agent last reported for the first time after that.
 	since, lastArrival time.Duration
 	settled            bool
+
+	allowance  pacing.LoadAllowance // that the server offers
+	lastQueued time.Duration        // when it last kept an agent waiting to link
+}
+
+// Load is how busy its links keep a server.
+type Load struct {
+	Allowance pacing.LoadAllowance
+	// Queued says that agents are waiting to be let in. They live, but the server cannot tell which they are.
+	Queued bool
 }
 
 // News is what the feeds must hear before they next answer.
@@ -72,6 +82,14 @@ func NewTable(now time.Duration, server string) *Table {
 		server: server, catalog: catalog.New(), agents: map[pb.AgentID]*agentState{}, absent: map[*agentState]struct{}{},
 		withdrawn: map[Change]struct{}{}, disputed: map[*agentState]struct{}{},
 		lastTick: now, since: now, lastArrival: now,
+	}
+}
+
+// SetLoad is to be called before each Tick.
+func (t *Table) SetLoad(now time.Duration, load Load) {
+	t.allowance = load.Allowance
+	if load.Queued {
+		t.lastQueued = now
 	}
 }
 

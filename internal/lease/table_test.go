@@ -121,7 +121,7 @@ func TestSilent(t *testing.T) {
 			t.Fatal("silent though a peer hears it")
 		}
 	}
-	b.pass(silentAfter + pollEvery + ViewGrace)
+	b.pass(silentAfter + pacing.LoadAllowance(0).PollEvery() + ViewGrace)
 	if !b.Silent("a") || b.Silent("unknown") {
 		t.Errorf("silent: the lost agent %t, an unknown one %t", b.Silent("a"), b.Silent("unknown"))
 	}
@@ -217,7 +217,7 @@ func TestAgentWithLoadAllowanceIsSilentLaterAndRenewsNoLater(t *testing.T) {
 	if b.pass(8*time.Second - TickEvery); b.Silent("a") {
 		t.Error("it is silent before its time")
 	}
-	if b.pass(2 * pollEvery); !b.Silent("a") {
+	if b.pass(2 * pacing.LoadAllowance(0).PollEvery()); !b.Silent("a") {
 		t.Error("it is not silent after its time")
 	}
 
@@ -239,6 +239,34 @@ func TestLeaseMayBeBehindItsStatusByTheLoadAllowance(t *testing.T) {
 		b.wantStatus(t, check, pb.Status_STATUS_UNSET)
 	}
 	b.pass(2 * (askAfter + judgeAfter))
+	b.wantStatus(t, check, pb.Status_CRITICAL)
+}
+
+func TestLeaseOfAnAgentThatOnlyPeersHearGetsTheServersLoadAllowance(t *testing.T) {
+	b := newBench()
+	b.pass(quietPeriod)
+	b.SetLoad(b.now, Load{Allowance: pacing.LoadAllowance(time.Second)})
+	check := b.expect("a", "c", 2)
+	b.pass(time.Second)
+	b.wantStatus(t, check, pb.Status_STATUS_UNSET)
+	b.pass(2 * (askAfter + judgeAfter))
+	b.wantStatus(t, check, pb.Status_CRITICAL)
+}
+
+func TestStartedServerJudgesNoUnheardAgentWhileItKeepsSomeWaiting(t *testing.T) {
+	b := newBench()
+	check := b.expect("a", "c", 1)
+	admit := func(d time.Duration, load Load) {
+		for end := b.now + d; b.now < end; b.pass(time.Second) {
+			b.SetLoad(b.now, load)
+			b.hear(fmt.Sprint(b.now))
+		}
+	}
+	admit(3*maxUnsettled, Load{Queued: true})
+	b.wantStatus(t, check, pb.Status_STATUS_UNSET)
+
+	// Agents that trickle in by themselves do not put the judgement off for ever.
+	admit(maxUnsettled+time.Second, Load{})
 	b.wantStatus(t, check, pb.Status_CRITICAL)
 }
 

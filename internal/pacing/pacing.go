@@ -51,6 +51,9 @@ func (a LoadAllowance) ProgressEvery() time.Duration { return a.SyncHedgeAfter()
 // a write to every server's disk, which costs ten times what a change of status does.
 func (a LoadAllowance) CommitEvery() time.Duration { return time.Duration(a) / 160 }
 
+// PollEvery is how often a server asks its peers about the agents that it does not hear. After its start that is all of them.
+func (a LoadAllowance) PollEvery() time.Duration { return 500*time.Millisecond + time.Duration(a)/4 }
+
 // DigestStretch is how many times as long as in a small cluster an agent waits between two digests.
 func (a LoadAllowance) DigestStretch() uint32 { return uint32(1 + time.Duration(a)/time.Second) }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/clock"
+	"github.com/muster-registry/muster/internal/lease"
 	"github.com/muster-registry/muster/internal/member"
 	"github.com/muster-registry/muster/internal/pacing"
 	"github.com/muster-registry/muster/internal/pb"
@@ -76,6 +77,9 @@ func (h *Hub) Allowance() pacing.LoadAllowance {
 	h.mu.Unlock()
 	return pacing.AllowanceFor(linked + h.queued())
 }
+
+// Load is what a server must know of its links to judge leases.
+func (h *Hub) Load() lease.Load { return lease.Load{Allowance: h.Allowance(), Queued: h.queued() > 0} }
 
 // Notify has an agent's links look for a change to its node. It does not block.
 func (h *Hub) Notify(agent pb.AgentID) {

@@ -61,7 +61,8 @@ func start(t *testing.T, name string, peers ...*server) *server {
 	check := servertest.Check("beat", "web", pb.Status_PASSING)
 	check.GetCheck().Type = pb.CheckType_TTL
 	s.Sync("n1", servertest.Node("n1"), servertest.Service("web"), check)
-	t.Cleanup(task.Start(func(ctx context.Context) { Run(ctx, s.Leases, func() []*server { return peers }, discard) }))
+	idle := func() lease.Load { return lease.Load{} }
+	t.Cleanup(task.Start(func(ctx context.Context) { Run(ctx, s.Leases, func() []*server { return peers }, idle, discard) }))
 	return s
 }
 

@@ -22,7 +22,7 @@ type Peer interface {
 }
 
 // Run judges the leases as they fall due, after asking the peers, until ctx ends.
-func Run[P Peer](ctx context.Context, leases *Leases, peers func() []P, logger *slog.Logger) {
+func Run[P Peer](ctx context.Context, leases *Leases, peers func() []P, load func() lease.Load, logger *slog.Logger) {
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	ticker := time.NewTicker(lease.TickEvery)
@@ -33,7 +33,7 @@ func Run[P Peer](ctx context.Context, leases *Leases, peers func() []P, logger *
 		case <-ctx.Done():
 			return
 		}
-		question := leases.Tick()
+		question := leases.Tick(load())
 		if question == nil {
 			continue
 		}
@@ -48,9 +48,12 @@ func Run[P Peer](ctx context.Context, leases *Leases, peers func() []P, logger *
 }
 
 // Tick judges what is due. It returns a question for the peers, or nil.
-func (l *Leases) Tick() (question *pb.LeaseQuestion) {
-	l.Announce()
-	l.with(func(now time.Duration, table *lease.Table) { question = table.Tick(now) })
+func (l *Leases) Tick(load lease.Load) (question *pb.LeaseQuestion) {
+	l.Announce() // a long backlog goes in steps, between which the lock is free
+	l.with(func(now time.Duration, table *lease.Table) {
+		table.SetLoad(now, load)
+		question = table.Tick(now)
+	})
 	return question
 }
 

@@ -61,7 +61,7 @@ func onFollower(t *testing.T, test func(*testing.T, *follower)) {
 		f.AddToken("reader", acl.ManagementRules)
 		f.AddToken("blind", "")
 		f.register("ext", "web")
-		go liveness.Run(t.Context(), leases, func() []liveness.Peer { return nil }, f.Logger)
+		go liveness.Run(t.Context(), leases, func() []liveness.Peer { return nil }, func() lease.Load { return lease.Load{} }, f.Logger)
 		test(t, f)
 	})
 }
