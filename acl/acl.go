@@ -3,7 +3,7 @@ package acl
 
 import "errors"
 
-// The token and the policy that every cluster has.
+// The token and the policies that every cluster has.
 const (
 	// AnonymousAccessorID and AnonymousSecret name the token of a request that carries none.
 	AnonymousAccessorID = "00000000-0000-0000-0000-000000000002"
@@ -12,6 +12,10 @@ const (
 	// ManagementPolicyID and ManagementPolicyName name the policy that holds ManagementRules.
 	ManagementPolicyID   = "00000000-0000-0000-0000-000000000001"
 	ManagementPolicyName = "global-management"
+
+	// ReadOnlyPolicyID and ReadOnlyPolicyName name the policy that holds ReadOnlyRules.
+	ReadOnlyPolicyID   = "00000000-0000-0000-0000-000000000002"
+	ReadOnlyPolicyName = "builtin/global-read-only"
 )
 
 // ManagementRules grants everything.
@@ -22,6 +26,19 @@ agent_prefix "" { policy = "write" }
 node_prefix "" { policy = "write" }
 service_prefix "" { policy = "write" }
 `
+
+// ReadOnlyRules lets everything be read but secrets: reading ACLs hides those of tokens, and the gossip keys are left out.
+const ReadOnlyRules = `acl = "read"
+operator = "read"
+agent_prefix "" { policy = "read" }
+node_prefix "" { policy = "read" }
+service_prefix "" { policy = "read" }
+`
+
+// IsBuiltIn reports whether a policy is one that every cluster has.
+func IsBuiltIn(policyID string) bool {
+	return policyID == ManagementPolicyID || policyID == ReadOnlyPolicyID
+}
 
 // Consul's clients look for these texts in replies, capitals included.
 var (

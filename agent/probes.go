@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/checks"
@@ -108,7 +109,7 @@ func onChange(report func(checks.Result)) func(checks.Result) {
 }
 
 func (p *probes) aliasHere(ctx context.Context, alias *pb.LocalCheck, report func(checks.Result)) {
-	id := alias.Definition.AliasService
+	id := convert.StoredID(alias.Definition.AliasService)
 	for ctx.Err() == nil {
 		changed := p.agent.local.Changed()
 		service, states := p.agent.local.Health(id)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/internal/version"
 )
@@ -18,14 +19,12 @@ func (a *Agent) Members() []api.Member { return a.pool.List() }
 // Self describes the agent. It holds no secret.
 func (a *Agent) Self() api.Self {
 	c := a.config
-	meta := map[string]string{}
-	maps.Copy(meta, a.latest.Load().NodeMeta)
 	return api.Self{
 		Config: api.SelfConfig{
 			Datacenter: c.Datacenter, PrimaryDatacenter: c.Datacenter, NodeName: c.NodeName, NodeID: a.nodeID,
 			Revision: version.Revision(), Server: c.Server, Version: version.ConsulAPI, MusterVersion: version.Muster,
 		},
-		Member: a.pool.Self(), Stats: a.stats(), Meta: meta,
+		Member: a.pool.Self(), Stats: a.stats(), Meta: convert.AgentMeta(a.latest.Load().NodeMeta),
 	}
 }
 

@@ -86,6 +86,11 @@ type CheckDefinition struct {
 	AliasService                   string              `json:",omitempty"`
 	OutputMaxSize                  int                 `json:",omitempty"`
 	SessionName                    string              `json:",omitempty"`
+
+	// Some clients send the durations under these names. Answers leave them out.
+	IntervalDuration                       Duration `json:",omitempty" bexpr:"-"`
+	TimeoutDuration                        Duration `json:",omitempty" bexpr:"-"`
+	DeregisterCriticalServiceAfterDuration Duration `json:",omitempty" bexpr:"-"`
 }
 
 // LocalHealth is an agent's own verdict on one of its instances.

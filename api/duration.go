@@ -7,7 +7,8 @@ import (
 )
 
 // Duration is a time.Duration that is written as text, such as "10s", and read
-// from text or from a number of nanoseconds.
+// from text or from a number of nanoseconds. A number under a second must make
+// whole milliseconds: whoever writes 60 or 30000 means another unit.
 type Duration time.Duration
 
 // String formats d as time.Duration does.
@@ -38,6 +39,9 @@ func (d *Duration) UnmarshalJSON(data []byte) error {
 	}
 	if json.Unmarshal(data, (*int64)(d)) != nil {
 		return fmt.Errorf("%.40q is not a duration; give text such as \"10s\", or whole nanoseconds", data)
+	}
+	if read := time.Duration(*d); read > 0 && read < time.Second && read%time.Millisecond != 0 {
+		return fmt.Errorf("%d has no unit, and would mean %v; give text such as \"%[1]ds\" or \"%[1]dms\"", int64(read), read)
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 const (
 	ManagementPolicyID   = "00000000-0000-0000-0000-000000000001"
 	ManagementPolicyName = "global-management"
+	ReadOnlyPolicyID     = "00000000-0000-0000-0000-000000000002"
+	ReadOnlyPolicyName   = "builtin/global-read-only"
 	AnonymousAccessorID  = "00000000-0000-0000-0000-000000000002"
 	AnonymousSecretID    = "anonymous"
 )
@@ -127,6 +129,9 @@ const (
 	TokenRecovery AgentTokenKind = "agent_recovery"
 	// TokenConfigFileRegistration syncs the services and checks of config files.
 	TokenConfigFileRegistration AgentTokenKind = "config_file_service_registration"
+	// TokenReplication and TokenDNS are accepted, and have no effect.
+	TokenReplication AgentTokenKind = "replication"
+	TokenDNS         AgentTokenKind = "dns"
 )
 
 // AgentTokenRequest sets one of an agent's tokens. An empty Token clears it.

@@ -46,8 +46,8 @@ type CheckRegistration struct {
 	Notes     string `json:",omitempty"`
 
 	TTL      Duration `json:",omitempty"`
-	Interval Duration `json:",omitempty"`
-	Timeout  Duration `json:",omitempty"`
+	Interval Duration `json:",omitempty" alias:"IntervalDuration"`
+	Timeout  Duration `json:",omitempty" alias:"TimeoutDuration"`
 
 	HTTP             string              `json:",omitempty"`
 	Method           string              `json:",omitempty"`
@@ -72,7 +72,7 @@ type CheckRegistration struct {
 	SuccessBeforePassing           int      `json:",omitempty"`
 	FailuresBeforeWarning          int      `json:",omitempty"`
 	FailuresBeforeCritical         int      `json:",omitempty"`
-	DeregisterCriticalServiceAfter Duration `json:",omitempty"`
+	DeregisterCriticalServiceAfter Duration `json:",omitempty" alias:"DeregisterCriticalServiceAfterDuration"`
 	OutputMaxSize                  int      `json:",omitempty"`
 
 	// The rest belongs to Consul features that Muster does not have. The fields

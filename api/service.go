@@ -9,7 +9,7 @@ type Node struct {
 	Address         string
 	Datacenter      string
 	TaggedAddresses map[string]string // null when empty
-	Meta            map[string]string // null when empty
+	Meta            map[string]string // null for an external node that has none
 	CreateIndex     uint64
 	ModifyIndex     uint64
 }

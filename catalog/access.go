@@ -31,7 +31,7 @@ func (t namedTable[R]) fork() namedTable[R] { return namedTable[R]{t.byID.fork()
 
 func (t namedTable[R]) find(ref *pb.Reference) R {
 	if ref.Id != "" {
-		return t.byID.get(ref.Id)
+		return t.byID.get(Fold(ref.Id))
 	}
 	return t.byName.get(Fold(ref.Name))
 }
@@ -60,8 +60,8 @@ func (t namedTable[R]) admit(kind string, record R, replaces uint64) (createInde
 	return old.GetCreateIndex(), nil
 }
 
-// Token finds a token by its accessor ID.
-func (s *State) Token(accessor string) *pb.Token { return s.tokens.get(accessor) }
+// Token finds a token by its accessor ID, in any letter case.
+func (s *State) Token(accessor string) *pb.Token { return s.tokens.get(Fold(accessor)) }
 
 // TokenBySecret finds a token by its secret.
 func (s *State) TokenBySecret(secret string) *pb.Token { return s.tokensBySecret.get(secret) }
@@ -135,7 +135,7 @@ func (t *Txn) changeACL(change *pb.ACLChange) (err error) {
 		}
 	case *pb.ACLChange_DeleteToken:
 		t.tokensBySecret.remove(t.Token(c.DeleteToken).GetSecretId())
-		t.tokens.remove(c.DeleteToken)
+		t.tokens.remove(Fold(c.DeleteToken))
 	case *pb.ACLChange_DeletePolicy:
 		t.policies.remove(c.DeletePolicy)
 	case *pb.ACLChange_DeleteRole:
@@ -167,6 +167,6 @@ func (t *Txn) putToken(token *pb.Token, change *pb.ACLChange) error {
 }
 
 func (t *Txn) storeToken(token *pb.Token) {
-	t.tokens.set(token.AccessorId, token)
+	t.tokens.set(Fold(token.AccessorId), token)
 	t.tokensBySecret.set(token.SecretId, token)
 }

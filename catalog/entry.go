@@ -46,7 +46,7 @@ func (e *Entry) AppendTo(to []byte, topic Topic) []byte {
 	node, service := e.encodedNode, e.Service.encoded
 	if topic.Kind == pb.TopicKind_TOPIC_STATE {
 		var room [256]byte
-		node = encoded(node.appendOnly(room[:0], nodeName, nodeMeta))
+		node = encoded(node.appendOnly(room[:0], nodeName, nodeMeta, nodeHolder))
 		service = encoded(service.appendOnly(room[:0], itemID, itemName, serviceTags))
 	}
 	to = appendField(to, entryKey, e.Key)

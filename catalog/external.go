@@ -9,7 +9,8 @@ import (
 func (s *State) CheckRegistration(r *pb.Registration) error {
 	old := s.Node(r.Node.Name)
 	if old == nil || !r.SkipNodeUpdate {
-		if r.Node.Address == "" {
+		// Every server must decide alike, and the first release wants an address in any case.
+		if r.Node.Address == "" && (!r.SkipNodeUpdate || s.Level < LevelLogins) {
 			return errkind.Invalidf("node %q needs an Address", r.Node.Name)
 		}
 		if other := s.NodeByID(r.Node.Id); other != nil && other != old {

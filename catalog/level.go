@@ -1,6 +1,10 @@
 package catalog
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/muster-registry/muster/internal/pb"
+)
 
 // Level is a cluster's feature level: what every one of its servers understands. It never falls.
 // Nothing may reach Raft that a server of the cluster's level would not know.
@@ -9,6 +13,9 @@ type Level uint32
 const (
 	// LevelAdmission is from when servers prove their secret to each other. The first release is below it.
 	LevelAdmission Level = 1
+	// LevelLogins came with the same release. It adds auth methods, binding rules and templated policies, localities and
+	// named ports, and external nodes without an address.
+	LevelLogins = LevelAdmission
 	// MaxLevel is the highest that this release understands.
 	MaxLevel = LevelAdmission
 )
@@ -26,4 +33,12 @@ func (s *State) AtLevel(level Level) *State {
 	raised := *s
 	raised.Level = max(s.Level, level)
 	return &raised
+}
+
+// LevelOfRegistration is the level that a direct write needs.
+func LevelOfRegistration(state *State, r *pb.Registration) Level {
+	if r.SkipNodeUpdate && r.Node.GetAddress() == "" && state.Node(r.Node.GetName()) == nil {
+		return LevelLogins
+	}
+	return 0
 }

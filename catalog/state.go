@@ -48,7 +48,7 @@ type State struct {
 
 	serviceCount, checkCount int
 
-	tokens         table[*pb.Token] // accessor
+	tokens         table[*pb.Token] // accessor, in lower case
 	tokensBySecret table[*pb.Token]
 	policies       namedTable[*pb.Policy]
 	roles          namedTable[*pb.Role]

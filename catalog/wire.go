@@ -14,7 +14,7 @@ type encoded string
 
 // The numbers of the fields that are read or written without decoding. They are those in the .proto files, which never change.
 const (
-	nodeName, nodeMeta protowire.Number = 2, 5
+	nodeName, nodeMeta, nodeHolder protowire.Number = 2, 5, 7
 
 	itemID, itemName protowire.Number = 1, 2
 

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/rpcclient"
@@ -54,6 +55,9 @@ func (h *handlers) write(ctx context.Context, t *term, request *pb.WriteRequest)
 	reply := &pb.WriteReply{}
 	switch write := request.Write.(type) {
 	case *pb.WriteRequest_Register:
+		if err := t.members.RequireLevel(ctx, catalog.LevelOfRegistration(h.catalog.State(), write.Register)); err != nil {
+			return nil, err
+		}
 		err = t.registrar.Register(who, write.Register)
 	case *pb.WriteRequest_Deregister:
 		err = t.registrar.Deregister(who, write.Deregister)

@@ -23,7 +23,7 @@ func (b *builder) role() {
 		b.fail("bootstrap", "only a server forms a cluster; set server = true or remove it")
 	case c.BootstrapExpect > 0 && !c.Server:
 		b.fail("bootstrap_expect", "only a server forms a cluster; set server = true or remove it")
-	case c.BootstrapExpect > 0 && c.Bootstrap:
+	case c.BootstrapExpect > 1 && c.Bootstrap:
 		b.fail("bootstrap_expect", "contradicts bootstrap, which forms a cluster alone; keep one")
 	case c.BootstrapExpect == 1:
 		c.Bootstrap, c.BootstrapExpect = true, 0

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/internal/document"
 )
 
@@ -35,6 +36,7 @@ func faultAt(n *document.Node, format string, args ...any) error {
 
 func (b *builder) addService(n *document.Node, position Position) error {
 	var checks int
+	service := Service{Position: position}
 	for _, member := range n.Children {
 		if document.FoldKey(member.Key) == "check" {
 			checks += len(blocksOf(member))
@@ -52,6 +54,10 @@ func (b *builder) addService(n *document.Node, position Position) error {
 					return err
 				}
 			}
+		case "weights":
+			if member.Kind != document.Null {
+				service.Registration.Weights = &api.Weights{Passing: 1, Warning: 1} // for the one that is left out
+			}
 		case "connect", "locality":
 			if err := b.unsupported(key, member, Position{position.File, member.Line}); err != nil {
 				return err
@@ -59,7 +65,6 @@ func (b *builder) addService(n *document.Node, position Position) error {
 			member.Kind = document.Null
 		}
 	}
-	service := Service{Position: position}
 	if err := n.Decode(&service.Registration); err != nil {
 		return err
 	}

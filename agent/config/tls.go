@@ -24,6 +24,11 @@ func (b *builder) tls() {
 	rpc, https := &c.RPCTLS, &c.HTTPSTLS
 	b.requireTLS("tls.internal_rpc", rpc, rpc.VerifyOutgoing || c.Server && rpc.VerifyIncoming,
 		c.Server && (rpc.VerifyIncoming || rpc.VerifyOutgoing))
+	// Files that move every port name this one too, and Consul starts with them.
+	if len(c.HTTPSAddrs) > 0 && len(c.HTTPAddrs) > 0 && https.CertFile == "" {
+		b.warn("ports.https", "not opened, since there is no cert_file")
+		c.HTTPSAddrs = nil
+	}
 	if len(c.HTTPSAddrs) > 0 {
 		b.requireTLS("tls.https", https, https.VerifyIncoming, true)
 	}

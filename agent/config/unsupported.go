@@ -72,6 +72,9 @@ var unsupportedTable = []unsupportedKeys{
 	{keys: "disable_coordinates", moot: isOneOf("true"), reason: "nodes are not sorted by round-trip time"},
 	{keys: "license_path reporting acl.tokens.managed_service_provider acl.msp_disable_bootstrap snapshot_agent experiments",
 		reason: "Muster has none of Consul's licensed or experimental features"},
+	{keys: "version version_prerelease version_metadata revision build_date", reason: "Muster reports its own version"},
+	{keys: "ae_interval check_reap_interval check_deregister_interval_min sync_coordinate_interval_min sync_coordinate_rate_target " +
+		"segment_limit segment_name_limit", reason: "it is a setting for Consul's own tests"},
 	{keys: "protocol raft_protocol raft_logstore raft_boltdb raft_prevote_disabled rpc use_streaming_backend cache reap " +
 		"limits.rpc_client_timeout performance.rpc_hold_timeout performance.leave_drain_time " +
 		"acl.disabled_ttl tls_prefer_server_cipher_suites ports.rpc addresses.rpc",

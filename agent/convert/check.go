@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,7 +38,7 @@ func Check(reg *api.CheckRegistration, source Source) (localstate.Check, error) 
 	status, statusErr := optionalStatus(reg.Status)
 	definition, err := checkDefinition(reg)
 	check := localstate.Check{Status: status, Definition: &pb.LocalCheck{
-		Id: id, Name: cmp.Or(reg.Name, id), ServiceId: reg.ServiceID, Notes: reg.Notes,
+		Id: id, Name: cmp.Or(reg.Name, id), ServiceId: StoredID(reg.ServiceID), Notes: reg.Notes,
 		Definition: definition, Token: source.Token, FromConfig: source.FromConfig,
 	}}
 	if err == nil {
@@ -70,10 +71,10 @@ func optionalStatus(word string) (pb.Status, error) {
 // checkDefinition reads a definition of at most one type. An external check may have none.
 func checkDefinition(reg *api.CheckRegistration) (*pb.CheckDefinition, error) {
 	kind, err := checkType(reg)
-	if err := cmp.Or(refuseCheckTypes(reg), err, Scope(reg.Namespace, reg.Partition, ""), withinRanges(reg), withinSizes(reg)); err != nil {
+	if err := cmp.Or(refuseCheckTypes(reg, kind), err, Scope(reg.Namespace, reg.Partition, ""), withinRanges(reg), withinSizes(reg)); err != nil {
 		return nil, err
 	}
-	return &pb.CheckDefinition{
+	definition := &pb.CheckDefinition{
 		Type: kind, Ttl: int64(reg.TTL), Interval: int64(reg.Interval), Timeout: int64(reg.Timeout),
 		Target: cmp.Or(reg.HTTP, reg.TCP, reg.UDP, reg.GRPC),
 		Method: reg.Method, Body: reg.Body, DisableRedirects: reg.DisableRedirects,
@@ -86,11 +87,19 @@ func checkDefinition(reg *api.CheckRegistration) (*pb.CheckDefinition, error) {
 		FailuresBeforeCritical:         narrow(reg.FailuresBeforeCritical),
 		DeregisterCriticalServiceAfter: int64(reg.DeregisterCriticalServiceAfter),
 		OutputMaxSize:                  narrow(reg.OutputMaxSize),
-	}, nil
+	}
+	if kind != pb.CheckType_SCRIPT {
+		definition.Args = nil
+	}
+	if !isProbe(kind) {
+		definition.Interval = 0
+	}
+	return definition, nil
 }
 
+// checkType picks among several probes as Consul does, whose manual had them all in one example that many copied.
 func checkType(reg *api.CheckRegistration) (pb.CheckType, error) {
-	var kind pb.CheckType
+	var kinds []pb.CheckType
 	var fields []string
 	for _, candidate := range []struct {
 		field string
@@ -106,14 +115,16 @@ func checkType(reg *api.CheckRegistration) (pb.CheckType, error) {
 		{"an alias", pb.CheckType_ALIAS, reg.AliasNode != "" || reg.AliasService != ""},
 	} {
 		if candidate.given {
-			kind, fields = candidate.kind, append(fields, candidate.field)
+			kinds, fields = append(kinds, candidate.kind), append(fields, candidate.field)
 		}
 	}
-	if len(fields) > 1 {
+	if len(kinds) > 1 && slices.ContainsFunc(kinds, func(kind pb.CheckType) bool { return !isProbe(kind) }) {
 		return 0, fmt.Errorf("it has %s; give each a check of its own", strings.Join(fields, " and "))
 	}
-	return kind, nil
+	return cmp.Or(kinds...), nil
 }
+
+func isProbe(kind pb.CheckType) bool { return kind != pb.CheckType_TTL && kind != pb.CheckType_ALIAS }
 
 func withinRanges(reg *api.CheckRegistration) error {
 	duration := func(field string, d api.Duration) error {
@@ -162,14 +173,11 @@ func withinSizes(reg *api.CheckRegistration) error {
 
 // runnable refuses a definition that this agent cannot or may not run.
 func runnable(def *pb.CheckDefinition, source Source) error {
-	probe := def.Type != pb.CheckType_TTL && def.Type != pb.CheckType_ALIAS
 	switch {
 	case def.Type == pb.CheckType_CHECK_TYPE_UNSET:
 		return errkind.Invalidf("it needs a TTL above zero, or one of HTTP, TCP, UDP, GRPC, Args, AliasService and AliasNode")
-	case probe && def.Interval == 0:
+	case isProbe(def.Type) && def.Interval == 0:
 		return errkind.Invalidf(`it needs an Interval, such as "10s"`)
-	case !probe && def.Interval != 0:
-		return errkind.Invalidf("a TTL or alias check takes no Interval; leave it out")
 	case def.Type == pb.CheckType_SCRIPT && !source.AllowScripts && source.FromConfig:
 		return errkind.Invalidf("Args: script checks are off; set enable_local_script_checks")
 	case def.Type == pb.CheckType_SCRIPT && !source.AllowScripts:

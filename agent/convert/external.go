@@ -49,8 +49,9 @@ func externalCheck(c *api.HealthCheck, node string) (*pb.Check, error) {
 	}
 	status, statusErr := optionalStatus(c.Status)
 	definition, err := checkDefinition(&api.CheckRegistration{
-		Interval: d.Interval, Timeout: d.Timeout, DeregisterCriticalServiceAfter: d.DeregisterCriticalServiceAfter,
-		HTTP: d.HTTP, Method: d.Method, Header: d.Header, Body: d.Body, DisableRedirects: d.DisableRedirects,
+		Interval: cmp.Or(d.IntervalDuration, d.Interval), Timeout: cmp.Or(d.TimeoutDuration, d.Timeout),
+		DeregisterCriticalServiceAfter: cmp.Or(d.DeregisterCriticalServiceAfterDuration, d.DeregisterCriticalServiceAfter),
+		HTTP:                           d.HTTP, Method: d.Method, Header: d.Header, Body: d.Body, DisableRedirects: d.DisableRedirects,
 		TCP: d.TCP, TCPUseTLS: d.TCPUseTLS, UDP: d.UDP, GRPC: d.GRPC, GRPCUseTLS: d.GRPCUseTLS,
 		TLSServerName: d.TLSServerName, TLSSkipVerify: d.TLSSkipVerify, Args: d.ScriptArgs,
 		AliasNode: d.AliasNode, AliasService: d.AliasService, OutputMaxSize: d.OutputMaxSize,

@@ -1,10 +1,12 @@
 package convert
 
 import (
+	"maps"
 	"time"
 
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/version"
 	"github.com/muster-registry/muster/localstate"
 )
 
@@ -21,9 +23,24 @@ type Renderer struct {
 func (r Renderer) Node(n *pb.Node) api.Node {
 	return api.Node{
 		ID: n.Id, Node: n.Name, Address: n.Address, Datacenter: r.Datacenter,
-		TaggedAddresses: nullIfEmpty(n.TaggedAddresses), Meta: nullIfEmpty(n.Meta),
+		TaggedAddresses: nullIfEmpty(n.TaggedAddresses), Meta: NodeMeta(n),
 		CreateIndex: r.Index(n.CreateIndex), ModifyIndex: r.Index(n.ModifyIndex),
 	}
+}
+
+// NodeMeta is what clients see of a node's meta. It is nil for an external node that has none.
+func NodeMeta(n *pb.Node) map[string]string {
+	if n.GetHolder() == "" {
+		return nullIfEmpty(n.GetMeta())
+	}
+	return AgentMeta(n.Meta)
+}
+
+// AgentMeta adds the keys that each of Consul's agents gives its node, and that templates index without looking.
+func AgentMeta(own map[string]string) map[string]string {
+	meta := map[string]string{"consul-network-segment": "", "consul-version": version.ConsulAPI}
+	maps.Copy(meta, own)
+	return meta
 }
 
 // Service renders an instance of the catalog.
@@ -43,7 +60,7 @@ func (r Renderer) Service(s *pb.Service) api.AgentService {
 // LocalService renders one of the agent's own services.
 func (r Renderer) LocalService(s *pb.Service) api.AgentService {
 	service := r.Service(s)
-	service.Meta, service.Datacenter = object(s.Meta), r.Datacenter
+	service.ID, service.Meta, service.Datacenter = GivenID(s.Id), object(s.Meta), r.Datacenter
 	return service
 }
 
@@ -78,6 +95,7 @@ func (r Renderer) Checks(e *pb.Entry) []api.HealthCheck {
 // LocalCheck renders one of the agent's own checks.
 func (r Renderer) LocalCheck(state localstate.CheckState) api.HealthCheck {
 	check := r.check(r.NodeName, state.Service, state.Check)
+	check.ServiceID = GivenID(check.ServiceID)
 	check.LastHeartbeat, check.ExpiresAt = state.LastHeartbeat.UTC(), state.ExpiresAt.UTC()
 	return check
 }

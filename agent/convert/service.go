@@ -44,7 +44,7 @@ func Service(reg *api.ServiceRegistration, source Source) (localstate.Service, e
 	}
 	weights := cmp.Or(reg.Weights, &defaultWeights)
 	record, err := serviceRecord(&api.AgentService{
-		ID: reg.ID, Service: reg.Name, Tags: reg.Tags, Meta: reg.Meta, Port: reg.Port, Address: reg.Address,
+		ID: StoredID(cmp.Or(reg.ID, reg.Name)), Service: reg.Name, Tags: reg.Tags, Meta: reg.Meta, Port: reg.Port, Address: reg.Address,
 		SocketPath: reg.SocketPath, TaggedAddresses: withIPTags(reg), EnableTagOverride: reg.EnableTagOverride,
 		Kind: reg.Kind, Namespace: reg.Namespace, Partition: reg.Partition,
 		Connect: reg.Connect, Proxy: reg.Proxy, Ports: reg.Ports, AI: reg.AI,
@@ -128,7 +128,7 @@ func serviceChecks(reg *api.ServiceRegistration, service *pb.Service, source Sou
 	}
 	checks := make([]localstate.Check, len(given))
 	for i, check := range given {
-		id := "service:" + service.Id
+		id := "service:" + cmp.Or(reg.ID, reg.Name)
 		if len(given) > 1 {
 			id = fmt.Sprintf("%s:%d", id, i+1)
 		}

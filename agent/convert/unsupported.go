@@ -7,6 +7,7 @@ import (
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/internal/document"
 	"github.com/muster-registry/muster/internal/errkind"
+	"github.com/muster-registry/muster/internal/pb"
 )
 
 // Scope refuses a namespace, partition or peer other than the only one that Muster has.
@@ -63,15 +64,17 @@ func holdsValue(n document.Node) bool {
 	}
 }
 
-func refuseCheckTypes(reg *api.CheckRegistration) error {
+// refuseCheckTypes refuses a check that Consul would run as a type that Muster lacks.
+func refuseCheckTypes(reg *api.CheckRegistration, kind pb.CheckType) error {
 	switch {
+	case kind == pb.CheckType_HTTP, kind == pb.CheckType_TCP, kind == pb.CheckType_UDP, kind == pb.CheckType_GRPC:
 	case reg.DockerContainerID != "":
 		return errkind.Invalidf("DockerContainerID: Muster has no Docker checks; run `docker exec` from Args")
 	case reg.H2PING != "":
 		return errkind.Invalidf("H2PING: Muster has no such check; use HTTP, GRPC or TCP")
 	case reg.OSService != "":
 		return errkind.Invalidf("OSService: Muster has no such check; ask the service manager from Args")
-	case reg.Script != "":
+	case reg.Script != "" && kind != pb.CheckType_SCRIPT:
 		return errkind.Invalidf("Script is no longer read; give the command as a list in Args")
 	}
 	return nil

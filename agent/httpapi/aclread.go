@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/agent/views"
@@ -148,5 +149,5 @@ func (c *call) listRoles() error {
 
 // refersTo reports whether a list holds an ID, or none is asked for.
 func refersTo(references []*pb.Reference, id string) bool {
-	return id == "" || slices.ContainsFunc(references, func(r *pb.Reference) bool { return r.Id == id })
+	return id == "" || slices.ContainsFunc(references, func(r *pb.Reference) bool { return strings.EqualFold(r.Id, id) })
 }

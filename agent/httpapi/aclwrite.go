@@ -3,6 +3,7 @@ package httpapi
 import (
 	"cmp"
 	"errors"
+	"strings"
 
 	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
@@ -24,7 +25,7 @@ func (c *call) writeACL(write *pb.ACLWrite) (*pb.ACLRecords, error) {
 
 // adoptID gives a record that is being updated the ID in the path.
 func (c *call) adoptID(field string, id *string) error {
-	if c.subject != "" && *id != "" && *id != c.subject {
+	if c.subject != "" && *id != "" && !strings.EqualFold(*id, c.subject) {
 		return errkind.Invalidf("%s differs from the one in the path; leave it out", field)
 	}
 	*id = cmp.Or(c.subject, *id)

@@ -85,6 +85,7 @@ var slots = map[string]tokens.Slot{
 	"agent": tokens.Agent, "acl_agent_token": tokens.Agent,
 	"agent_recovery": tokens.Recovery, "agent_master": tokens.Recovery, "acl_agent_master_token": tokens.Recovery,
 	"config_file_service_registration": tokens.ConfigFileRegistration,
+	"replication":                      tokens.Replication, "acl_replication_token": tokens.Replication, "dns": tokens.DNS,
 }
 
 func (c *call) setToken() error {
@@ -92,8 +93,6 @@ func (c *call) setToken() error {
 	switch {
 	case !c.Config.ACL.Enabled:
 		return acl.ErrDisabled
-	case c.subject == "replication" || c.subject == "acl_replication_token" || c.subject == "dns":
-		return statusf(http.StatusNotImplemented, "the %s slot is not implemented: Muster has neither ACL replication nor DNS", c.subject)
 	case !known:
 		return statusf(http.StatusNotFound, "the agent has no such token; name default, agent, agent_recovery or config_file_service_registration")
 	}

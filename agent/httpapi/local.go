@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
@@ -65,7 +66,7 @@ func (c *call) localService() error {
 	defer cancel()
 	for {
 		changed := c.Local.Changed()
-		record := c.Local.Service(c.subject)
+		record := c.Local.Service(convert.StoredID(c.subject))
 		if record == nil {
 			return statusf(http.StatusNotFound, "unknown service ID %q; give the ID that it was registered with, not its name", c.subject)
 		}

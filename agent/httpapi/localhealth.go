@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/muster-registry/muster/acl"
+	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/pb"
@@ -59,7 +60,7 @@ func (s *server) localHealth(id string) (api.LocalHealth, verdict) {
 }
 
 func (c *call) localHealthByID() error {
-	health, worst := c.localHealth(c.subject)
+	health, worst := c.localHealth(convert.StoredID(c.subject))
 	if health.Service == nil {
 		return c.replyHealth(http.StatusNotFound, "ServiceId "+strconv.QuoteToASCII(c.subject)+" not found", health)
 	}

@@ -30,7 +30,9 @@ func (c *call) registerService() error {
 	return c.Local.AddService(c.ctx, c.caller, service, replace)
 }
 
-func (c *call) deregisterService() error { return c.Local.RemoveService(c.ctx, c.caller, c.subject) }
+func (c *call) deregisterService() error {
+	return c.Local.RemoveService(c.ctx, c.caller, convert.StoredID(c.subject))
+}
 
 func (c *call) registerCheck() error {
 	body, err := decode[api.CheckRegistration](c)
@@ -72,5 +74,5 @@ func (c *call) maintenance() error {
 	if err != nil {
 		return err
 	}
-	return c.Local.SetMaintenance(c.ctx, c.caller, c.subject, enable, c.query.Get("reason"))
+	return c.Local.SetMaintenance(c.ctx, c.caller, convert.StoredID(c.subject), enable, c.query.Get("reason"))
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
@@ -104,7 +105,7 @@ func (s selection) hasLabels(entry *pb.Entry) bool {
 	}
 	for _, pair := range s.nodeMeta {
 		key, wanted, _ := strings.Cut(pair, ":")
-		if value, found := entry.Node.GetMeta()[key]; !found || value != wanted {
+		if value, found := convert.NodeMeta(entry.Node)[key]; !found || value != wanted {
 			return false
 		}
 	}

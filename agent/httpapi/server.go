@@ -95,6 +95,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for name, values := range s.headers {
 		header[name] = values
 	}
+	r = withSingleSlashes(r)
 	slot, use := slotOf(r), useOf(r)
 	if err := slot.Use(use); err != nil {
 		writeError(w, err)

@@ -19,6 +19,9 @@ const (
 	Recovery Slot = "agent_recovery"
 	// ConfigFileRegistration registers what is defined in files that name no token.
 	ConfigFileRegistration Slot = "config_file_service_registration"
+	// Replication and DNS are for features that Muster does not have. Scripts that fill every slot set them too.
+	Replication Slot = "replication"
+	DNS         Slot = "dns"
 )
 
 // Store holds the agent's own tokens. The zero value is empty and ready for use.

@@ -78,7 +78,7 @@ func bootstrapACLs(ctx context.Context, cmd *cli.Command, client *api.Client) er
 
 var agentTokenKinds = map[string]api.AgentTokenKind{
 	"default": api.TokenDefault, "agent": api.TokenAgent, "recovery": api.TokenRecovery, "master": api.TokenRecovery,
-	"config_file_service_registration": api.TokenConfigFileRegistration,
+	"config_file_service_registration": api.TokenConfigFileRegistration, "replication": api.TokenReplication, "dns": api.TokenDNS,
 }
 
 func setAgentToken(ctx context.Context, cmd *cli.Command, client *api.Client) (err error) {
@@ -179,7 +179,9 @@ func completeID(start string, list func() ([]api.ACLLink, error)) (string, error
 	if err != nil {
 		return "", err
 	}
-	all = slices.DeleteFunc(all, func(record api.ACLLink) bool { return start == "" || !strings.HasPrefix(record.ID, start) })
+	all = slices.DeleteFunc(all, func(record api.ACLLink) bool {
+		return start == "" || !strings.HasPrefix(strings.ToLower(record.ID), strings.ToLower(start))
+	})
 	if len(all) != 1 {
 		return "", fmt.Errorf("%d IDs start that way; give a whole ID, or a start that only one has", len(all))
 	}

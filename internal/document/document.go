@@ -12,6 +12,7 @@ package document
 import (
 	"bytes"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -79,12 +80,19 @@ func (e *Error) Detail() string {
 	return e.Path + ": " + e.Problem
 }
 
-// Parse reads data as JSON if it starts with a brace, which HCL never does, and otherwise as HCL.
+// Parse reads HCL, or JSON if the data starts with a brace, which HCL never does.
+// As in HCL, a comma may then follow the last item of a list or an object.
 func Parse(data []byte) (*Node, error) {
 	if bytes.HasPrefix(bytes.TrimSpace(bytes.TrimPrefix(data, byteOrderMark)), []byte("{")) {
-		return ParseJSON(data)
+		return ParseJSON(withoutLastCommas(data))
 	}
 	return ParseHCL(data)
+}
+
+var stringOrLastComma = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|,\s*[\]}]`)
+
+func withoutLastCommas(data []byte) []byte {
+	return stringOrLastComma.ReplaceAllFunc(data, func(found []byte) []byte { return bytes.TrimPrefix(found, []byte(",")) })
 }
 
 // FoldKey returns the form in which keys are compared: lower case, with no underscores.

@@ -36,7 +36,7 @@ func (d *decoder) scalar(n *Node, into reflect.Value) error {
 func (d *decoder) number(n *Node, into reflect.Value) error {
 	switch bits := into.Type().Bits(); {
 	case into.CanInt():
-		value, err := strconv.ParseInt(n.Text, 10, bits)
+		value, err := strconv.ParseInt(plainIfWhole(n.Text), 10, bits)
 		if errors.Is(err, strconv.ErrRange) {
 			return d.fail(n, "the number is out of range")
 		} else if err != nil {
@@ -44,7 +44,7 @@ func (d *decoder) number(n *Node, into reflect.Value) error {
 		}
 		into.SetInt(value)
 	case into.CanUint():
-		value, err := strconv.ParseUint(n.Text, 10, bits)
+		value, err := strconv.ParseUint(plainIfWhole(n.Text), 10, bits)
 		if err != nil {
 			return d.fail(n, "expected a whole number from 0 to %d", uint64(math.MaxUint64)>>(64-bits))
 		}
@@ -57,6 +57,18 @@ func (d *decoder) number(n *Node, into reflect.Value) error {
 		into.SetFloat(value)
 	}
 	return nil
+}
+
+// plainIfWhole writes 8080.0 and 8.08e3 as 8080. Programs that hold every number as a float write such forms.
+func plainIfWhole(number string) string {
+	if !strings.ContainsAny(number, ".eE") {
+		return number
+	}
+	value, err := strconv.ParseFloat(number, 64)
+	if err != nil || value != math.Trunc(value) {
+		return number
+	}
+	return strconv.FormatFloat(value, 'f', 0, 64)
 }
 
 func (d *decoder) duration(n *Node, into reflect.Value) error {
@@ -76,6 +88,8 @@ func (d *decoder) custom(n *Node, into reflect.Value) error {
 	switch {
 	case readsText && n.Kind == String:
 		err = text.UnmarshalText([]byte(n.Text))
+	case readsJSON && n.Kind == Number:
+		err = json.Unmarshal([]byte(plainIfWhole(n.Text)), target)
 	case readsJSON || !readsText:
 		var encoded []byte
 		if encoded, err = n.MarshalJSON(); err == nil {

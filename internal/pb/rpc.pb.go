@@ -38,7 +38,7 @@ const (
 	TopicKind_TOPIC_NAMES TopicKind = 4
 	// Every instance of every service.
 	TopicKind_TOPIC_INSTANCES TopicKind = 5
-	// The checks that have the named status, or "any". Of a node it gives only the name and meta, and of a service the ID, name and tags.
+	// The checks that have the named status, or "any". Of a node it gives only the name, meta and holder, and of a service the ID, name and tags.
 	TopicKind_TOPIC_STATE TopicKind = 6
 )
 

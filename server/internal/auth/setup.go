@@ -21,17 +21,20 @@ import (
 // resetFile, in the leader's data directory, allows one more bootstrap if it holds the index that the refusal named.
 const resetFile = "acl-bootstrap-reset"
 
-// CreateBuiltIns makes the management policy, the anonymous token and the initial management token, where they are missing.
+// CreateBuiltIns makes the built-in policies, the anonymous token and the initial management token, where they are missing.
 func (a *Admin) CreateBuiltIns() error {
 	if !a.Auth.Enabled() {
 		return nil
 	}
 	state := a.Catalog.State()
 	var missing []*pb.ACLChange
-	if state.Policy(&pb.Reference{Id: acl.ManagementPolicyID}) == nil {
-		missing = append(missing, &pb.ACLChange{Change: &pb.ACLChange_Policy{Policy: &pb.Policy{
-			Id: acl.ManagementPolicyID, Name: acl.ManagementPolicyName, Description: "Built-in policy that grants everything", Rules: acl.ManagementRules,
-		}}})
+	for _, policy := range []*pb.Policy{
+		{Id: acl.ManagementPolicyID, Name: acl.ManagementPolicyName, Description: "Built-in policy that grants everything", Rules: acl.ManagementRules},
+		{Id: acl.ReadOnlyPolicyID, Name: acl.ReadOnlyPolicyName, Description: "Built-in policy that reads everything but secrets", Rules: acl.ReadOnlyRules},
+	} {
+		if state.Policy(&pb.Reference{Id: policy.Id}) == nil {
+			missing = append(missing, &pb.ACLChange{Change: &pb.ACLChange_Policy{Policy: policy}})
+		}
 	}
 	if state.Token(acl.AnonymousAccessorID) == nil {
 		missing = append(missing, &pb.ACLChange{Change: &pb.ACLChange_Token{Token: &pb.Token{

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -26,7 +27,7 @@ const (
 )
 
 var (
-	aclNamePattern      = regexp.MustCompile(`^[A-Za-z0-9_-]{1,256}$`)
+	aclNamePattern      = regexp.MustCompile(`^[A-Za-z0-9_-][A-Za-z0-9_/-]{0,255}$`)
 	identityNamePattern = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,254}[A-Za-z0-9])?$`)
 )
 
@@ -62,14 +63,17 @@ func (a *Admin) Write(secret string, write *pb.ACLWrite) (*pb.ACLRecords, error)
 	case *pb.ACLChange_Role:
 		write.Change.Replaces, err = prepareRole(state, c.Role, write.Update)
 	case *pb.ACLChange_DeleteToken:
+		c.DeleteToken = cmp.Or(state.Token(c.DeleteToken).GetAccessorId(), catalog.Fold(c.DeleteToken))
 		if c.DeleteToken == acl.AnonymousAccessorID || c.DeleteToken == who.Accessor() {
 			err = errkind.Invalidf("neither the anonymous token nor the one that makes the request can be deleted")
 		}
 	case *pb.ACLChange_DeletePolicy:
-		if c.DeletePolicy == acl.ManagementPolicyID {
-			err = errkind.Invalidf("the built-in policy %s cannot be deleted", acl.ManagementPolicyName)
+		c.DeletePolicy = catalog.Fold(c.DeletePolicy)
+		if acl.IsBuiltIn(c.DeletePolicy) {
+			err = errkind.Invalidf("a built-in policy cannot be deleted")
 		}
 	case *pb.ACLChange_DeleteRole:
+		c.DeleteRole = catalog.Fold(c.DeleteRole)
 	default:
 		err = errkind.Invalidf("this server does not know that kind of ACL change")
 	}
@@ -101,8 +105,11 @@ func preparePolicy(state *catalog.State, policy *pb.Policy, update bool) (uint64
 	if err := prepareNamed("policy", &policy.Id, policy.Name, policy.Description, update, old != nil); err != nil {
 		return 0, err
 	}
-	if policy.Id == acl.ManagementPolicyID && (policy.Rules != old.Rules || len(policy.Datacenters) > 0) {
-		return 0, errkind.Invalidf("the built-in policy %s can only be renamed", acl.ManagementPolicyName)
+	if acl.IsBuiltIn(policy.Id) && (policy.Rules != old.Rules || len(policy.Datacenters) > 0) {
+		return 0, errkind.Invalidf("the built-in policy %s can only be renamed", old.Name)
+	}
+	if !acl.IsBuiltIn(policy.Id) && strings.HasPrefix(catalog.Fold(policy.Name), "builtin/") {
+		return 0, errkind.Invalidf(`names that start with "builtin/" are reserved`)
 	}
 	if len(policy.Datacenters) > maxGrants {
 		return 0, errkind.Invalidf("Datacenters has %d entries; the limit is %d", len(policy.Datacenters), maxGrants)
@@ -128,10 +135,11 @@ func prepareNamed(kind string, id *string, name, description string, update, exi
 	case !update && *id != "":
 		return errkind.Invalidf("a new %s cannot be given an ID", kind)
 	case !aclNamePattern.MatchString(name):
-		return errkind.Invalidf("a %s's Name must be 1 to 256 letters, digits, dashes or underscores", kind)
+		return errkind.Invalidf("a %s's Name must be 1 to 256 letters, digits, dashes, underscores or slashes, and not start with a slash", kind)
 	case !update:
 		*id = uuid.NewString()
 	}
+	*id = catalog.Fold(*id)
 	return validDescription(description)
 }
 
@@ -182,7 +190,7 @@ func keepFixedFields(token, old *pb.Token, write *pb.ACLWrite) error {
 	case write.ExpirationTtl != 0 || token.ExpirationTime != 0 && token.ExpirationTime != old.ExpirationTime:
 		return errkind.Invalidf("a token's expiry cannot be changed")
 	}
-	token.SecretId, token.CreateTime, token.ExpirationTime = old.SecretId, old.CreateTime, old.ExpirationTime
+	token.AccessorId, token.SecretId, token.CreateTime, token.ExpirationTime = old.AccessorId, old.SecretId, old.CreateTime, old.ExpirationTime
 	return nil
 }
 
@@ -190,11 +198,13 @@ func setTokenIDs(state *catalog.State, token *pb.Token) error {
 	token.AccessorId, token.SecretId = cmp.Or(token.AccessorId, uuid.NewString()), cmp.Or(token.SecretId, uuid.NewString())
 	token.CreateTime = time.Now().UnixNano()
 	// An accessor is public, so it must never equal anyone's secret.
-	taken := func(id string) bool { return state.Token(id) != nil || state.TokenBySecret(id) != nil }
+	taken := func(id string) bool {
+		return cmp.Or(state.Token(id), state.TokenBySecret(id), state.TokenBySecret(strings.ToLower(id)), state.TokenBySecret(strings.ToUpper(id))) != nil
+	}
 	switch {
-	case !catalog.IsUUID(token.AccessorId) || !catalog.IsUUID(token.SecretId):
-		return errkind.Invalidf("AccessorID and SecretID must be UUIDs in lower case")
-	case token.AccessorId == token.SecretId || taken(token.AccessorId) || taken(token.SecretId):
+	case !catalog.IsUUID(catalog.Fold(token.AccessorId)) || !catalog.IsUUID(catalog.Fold(token.SecretId)):
+		return errkind.Invalidf("AccessorID and SecretID must be UUIDs")
+	case strings.EqualFold(token.AccessorId, token.SecretId) || taken(token.AccessorId) || taken(token.SecretId):
 		return errkind.Invalidf("AccessorID or SecretID is already in use")
 	}
 	return nil

@@ -56,7 +56,7 @@ func (r *refusals) note(state *catalog.State, batch *pb.Batch, refused []*pb.Ref
 			Node: node, ServiceName: service.Name, ServiceId: service.Id, Reason: reasons[k],
 			AccessorId: auth.LiveToken(state, item.Token).GetAccessorId(), Since: cmp.Or(earlier.GetSince(), now.UnixNano()),
 		}
-		if stuck.AccessorId == "" && catalog.IsUUID(item.AccessorId) {
+		if stuck.AccessorId == "" && catalog.IsUUID(catalog.Fold(item.AccessorId)) {
 			stuck.AccessorId = item.AccessorId
 		}
 		if kind == pb.ItemKind_CHECK {

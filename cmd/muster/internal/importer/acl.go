@@ -36,7 +36,7 @@ func (im *Importer) ACLs(ctx context.Context, consul *api.Client) error {
 	if err := cmp.Or(rolesErr, tokensErr); err != nil {
 		return err
 	}
-	a := aclImport{im, consul.ACL(), map[string]api.ACLLink{api.ManagementPolicyID: {ID: api.ManagementPolicyID}}}
+	a := aclImport{im, consul.ACL(), map[string]api.ACLLink{}}
 	for _, policy := range policies {
 		if err := a.policy(ctx, policy.ID); err != nil {
 			return err
@@ -56,14 +56,14 @@ func (im *Importer) ACLs(ctx context.Context, consul *api.Client) error {
 }
 
 func (a aclImport) policy(ctx context.Context, id string) error {
-	if id == api.ManagementPolicyID {
+	if acl.IsBuiltIn(id) {
+		a.links[id] = api.ACLLink{ID: id}
 		return nil
 	}
 	policy, err := fetch(ctx, "Consul's policy", id, a.consul.Policy)
 	if err != nil {
 		return err
 	}
-	policy.Name = strings.ReplaceAll(policy.Name, "/", "-") // only Consul's built-in ones have a slash
 	obstacle := cmp.Or(errorOf(convert.Policy(&policy)), errorOf(acl.Parse(policy.Rules)))
 	carried, err := a.carry(ctx, Item{Kind: "policy", Name: policy.Name}, obstacle, func(ctx context.Context, item *Item) error {
 		old, _, err := a.muster.ACL().PolicyByName(ctx, policy.Name, api.Query{})
@@ -162,8 +162,8 @@ func (a aclImport) createToken(ctx context.Context, token api.ACLToken, item *It
 
 // creatable foresees the servers' refusals, for a dry run.
 func creatable(token api.ACLToken) error {
-	if token.AccessorID != api.AnonymousAccessorID && !catalog.IsUUID(token.SecretID) {
-		return errors.New("its secret is not a UUID in lower case; give its users a new token")
+	if token.AccessorID != api.AnonymousAccessorID && !catalog.IsUUID(catalog.Fold(token.SecretID)) {
+		return errors.New("its secret is not a UUID; give its users a new token")
 	}
 	if left := time.Until(token.ExpirationTime); !token.ExpirationTime.IsZero() && (left < time.Minute || left > 24*time.Hour) {
 		return fmt.Errorf("it expires in %v, and a new token must do so in 1m to 24h", left.Round(time.Second))
