@@ -60,7 +60,7 @@ linters:
             - pkg: github.com/muster-registry/muster/internal/rpc
         shared:
           list-mode: lax
-          files: ["${base-path}/internal/{lease,member,rpc}/*.go", "${base-path}/checks/*.go", "!$test"]
+          files: ["${base-path}/internal/{filter,lease,member,rpc}/*.go", "${base-path}/checks/*.go", "!$test"]
           deny:
             - pkg: github.com/muster-registry/muster/agent
             - pkg: github.com/muster-registry/muster/checks

@@ -17,6 +17,7 @@ import (
 
 	"github.com/muster-registry/muster/agent/certs"
 	"github.com/muster-registry/muster/agent/config"
+	"github.com/muster-registry/muster/agent/convert"
 	"github.com/muster-registry/muster/agent/internal/gossip"
 	"github.com/muster-registry/muster/agent/internal/join"
 	"github.com/muster-registry/muster/agent/metrics"
@@ -224,6 +225,6 @@ func (a *Agent) startState() error {
 func (a *Agent) node(c *config.Config) *pb.Node {
 	return &pb.Node{
 		Id: a.nodeID, Name: a.config.NodeName, Address: a.config.AdvertiseAddr.String(),
-		TaggedAddresses: a.config.TaggedAddresses, Meta: c.NodeMeta, ServerPort: uint32(a.serverPort),
+		TaggedAddresses: a.config.TaggedAddresses, Meta: c.NodeMeta, Locality: convert.Locality(&c.Locality), ServerPort: uint32(a.serverPort),
 	}
 }

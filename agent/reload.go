@@ -18,7 +18,7 @@ import (
 
 // Validate applies to a configuration's node, services, checks and watches the rules that a starting agent would.
 func Validate(c *config.Config) error {
-	if err := catalog.ValidateNode(&pb.Node{Name: "any", Meta: c.NodeMeta, TaggedAddresses: c.TaggedAddresses}); err != nil {
+	if err := catalog.ValidateNode(&pb.Node{Name: "any", Meta: c.NodeMeta, TaggedAddresses: c.TaggedAddresses, Locality: convert.Locality(&c.Locality)}); err != nil {
 		return err
 	}
 	if c.CheckOutputMaxSize > catalog.MaxOutputBytes {

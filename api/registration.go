@@ -9,6 +9,8 @@ type ServiceRegistration struct {
 	Tags              []string                  `json:",omitempty"`
 	Address           string                    `json:",omitempty"` // empty means the node's address
 	Port              int                       `json:",omitempty"`
+	Ports             []ServicePort             `json:",omitempty"`
+	Locality          *Locality                 `json:",omitempty"`
 	SocketPath        string                    `json:",omitempty"`
 	TaggedAddresses   map[string]ServiceAddress `json:",omitempty"`
 	Meta              map[string]string         `json:",omitempty"`
@@ -27,8 +29,6 @@ type ServiceRegistration struct {
 	Partition string          `json:",omitempty"`
 	Connect   json.RawMessage `json:",omitempty"`
 	Proxy     json.RawMessage `json:",omitempty"`
-	Locality  json.RawMessage `json:",omitempty"`
-	Ports     json.RawMessage `json:",omitempty"`
 	AI        json.RawMessage `json:",omitempty"`
 }
 
@@ -103,6 +103,7 @@ type CatalogRegistration struct {
 	Datacenter      string            `json:",omitempty"`
 	TaggedAddresses map[string]string `json:",omitempty"`
 	NodeMeta        map[string]string `json:",omitempty"`
+	Locality        *Locality         `json:",omitempty"`
 	Service         *AgentService     `json:",omitempty"`
 	Check           *HealthCheck      `json:",omitempty"`
 	Checks          []HealthCheck     `json:",omitempty"`
@@ -112,10 +113,9 @@ type CatalogRegistration struct {
 
 	// These belong to Consul features that Muster does not have.
 
-	Namespace string          `json:",omitempty"`
-	Partition string          `json:",omitempty"`
-	PeerName  string          `json:",omitempty"`
-	Locality  json.RawMessage `json:",omitempty"`
+	Namespace string `json:",omitempty"`
+	Partition string `json:",omitempty"`
+	PeerName  string `json:",omitempty"`
 }
 
 // CatalogDeregistration removes a check, a service with its checks, or, when

@@ -10,6 +10,7 @@ type Node struct {
 	Datacenter      string
 	TaggedAddresses map[string]string // null when empty
 	Meta            map[string]string // null for an external node that has none
+	Locality        *Locality         `json:",omitempty"`
 	CreateIndex     uint64
 	ModifyIndex     uint64
 }
@@ -26,6 +27,19 @@ type ServiceAddress struct {
 	Port    int
 }
 
+// ServicePort is one of a service's named ports.
+type ServicePort struct {
+	Name    string
+	Port    int
+	Default bool // of exactly one, whose number is also the service's Port
+}
+
+// Locality is where a node or an instance runs.
+type Locality struct {
+	Region string
+	Zone   string
+}
+
 // AgentService is one instance of a service, on an agent or in the catalog.
 type AgentService struct {
 	ID                string
@@ -33,15 +47,17 @@ type AgentService struct {
 	Tags              []string          // [] when empty
 	Meta              map[string]string // when empty, {} under /v1/agent and null elsewhere
 	Port              int
+	Ports             []ServicePort `json:",omitempty"`
 	Address           string
 	SocketPath        string                    `json:",omitempty"`
 	TaggedAddresses   map[string]ServiceAddress `json:",omitempty"`
 	Weights           Weights
 	EnableTagOverride bool
-	Datacenter        string `json:",omitempty"` // only under /v1/agent
-	ContentHash       string `json:",omitempty"` // only from /v1/agent/service/ID
-	CreateIndex       uint64 `json:",omitempty"` // only from the catalog
-	ModifyIndex       uint64 `json:",omitempty"` // only from the catalog
+	Locality          *Locality `json:",omitempty"`
+	Datacenter        string    `json:",omitempty"` // only under /v1/agent
+	ContentHash       string    `json:",omitempty"` // only from /v1/agent/service/ID
+	CreateIndex       uint64    `json:",omitempty"` // only from the catalog
+	ModifyIndex       uint64    `json:",omitempty"` // only from the catalog
 
 	// The rest belongs to Consul features that Muster does not have. Clients may
 	// send these fields in a CatalogRegistration; answers leave them out.
@@ -52,8 +68,6 @@ type AgentService struct {
 	PeerName  string          `json:",omitempty"`
 	Connect   json.RawMessage `json:",omitempty" bexpr:"-"`
 	Proxy     json.RawMessage `json:",omitempty" bexpr:"-"`
-	Locality  json.RawMessage `json:",omitempty" bexpr:"-"`
-	Ports     json.RawMessage `json:",omitempty" bexpr:"-"`
 	AI        json.RawMessage `json:",omitempty" bexpr:"-"`
 }
 
@@ -81,6 +95,8 @@ type CatalogService struct {
 	ServiceWeights           Weights
 	ServiceMeta              map[string]string // {} when empty
 	ServicePort              int
+	ServicePorts             []ServicePort `json:",omitempty"`
+	ServiceLocality          *Locality     `json:",omitempty"`
 	ServiceSocketPath        string
 	ServiceEnableTagOverride bool
 	CreateIndex              uint64

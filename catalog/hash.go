@@ -46,7 +46,8 @@ func HashNode(n *pb.Node) uint64 {
 	if n == nil {
 		return 0
 	}
-	return fields("n").text(n.Id).text(n.Name).text(n.Address).pairs(n.TaggedAddresses).pairs(n.Meta).number(uint64(n.ServerPort)).hash()
+	return fields("n").text(n.Id).text(n.Name).text(n.Address).pairs(n.TaggedAddresses).pairs(n.Meta).number(uint64(n.ServerPort)).
+		locality(n.Locality).hash()
 }
 
 // HashService is like HashNode.
@@ -56,7 +57,7 @@ func HashService(s *pb.Service) uint64 {
 	}
 	f := append(make(fields, 0, 256), 's').text(s.Id).text(s.Name).texts(agentTags(s)).text(s.Address).number(uint64(s.Port)).
 		text(s.SocketPath).pairs(s.Meta).number(uint64(s.PassingWeight)).number(uint64(s.WarningWeight)).flag(s.EnableTagOverride)
-	return f.addresses(s.TaggedAddresses).hash()
+	return f.addresses(s.TaggedAddresses).locality(s.Locality).ports(s.Ports).hash()
 }
 
 // HashCheck is like HashNode.
@@ -112,6 +113,22 @@ func (f fields) pairs(m map[string]string) fields {
 func (f fields) addresses(m map[string]*pb.ServiceAddress) fields {
 	for _, name := range sortedKeys(m, make([]string, 0, 8)) {
 		f = f.text(name).text(m[name].GetAddress()).number(uint64(m[name].GetPort()))
+	}
+	return f
+}
+
+// locality and ports add nothing for none, so that a record without them has the hash that the first release gives it.
+// They start with a zero, which the name of no tagged address has as its length.
+func (f fields) locality(l *pb.Locality) fields {
+	if l == nil {
+		return f
+	}
+	return append(f, 0, 'l').text(l.Region).text(l.Zone)
+}
+
+func (f fields) ports(ports []*pb.ServicePort) fields {
+	for _, p := range ports {
+		f = append(f, 0, 'p').text(p.Name).number(uint64(p.Port)).flag(p.Default)
 	}
 	return f
 }

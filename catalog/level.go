@@ -35,10 +35,26 @@ func (s *State) AtLevel(level Level) *State {
 	return &raised
 }
 
+// LevelOfNode is the level that a node's record needs. It takes nil, as LevelOfService does.
+func LevelOfNode(n *pb.Node) Level {
+	if n.GetLocality() != nil {
+		return LevelLogins
+	}
+	return 0
+}
+
+// LevelOfService is the level that a service's record needs.
+func LevelOfService(s *pb.Service) Level {
+	if s.GetLocality() != nil || len(s.GetPorts()) > 0 {
+		return LevelLogins
+	}
+	return 0
+}
+
 // LevelOfRegistration is the level that a direct write needs.
 func LevelOfRegistration(state *State, r *pb.Registration) Level {
 	if r.SkipNodeUpdate && r.Node.GetAddress() == "" && state.Node(r.Node.GetName()) == nil {
 		return LevelLogins
 	}
-	return 0
+	return max(LevelOfNode(r.Node), LevelOfService(r.Service))
 }

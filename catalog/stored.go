@@ -44,7 +44,9 @@ func (s StoredService) peek(into *pb.Service) *pb.Service {
 			into.WarningWeight = uint32(f.varint)
 		case serviceTagOverride:
 			into.EnableTagOverride = f.varint != 0
-		case serviceTaggedAddresses, serviceAgentTags:
+		case serviceLocality:
+			into.Locality = &pb.Locality{Region: string(f.value.field(localityRegion).value), Zone: string(f.value.field(localityZone).value)}
+		case serviceTaggedAddresses, serviceAgentTags, servicePorts:
 			return s.Decode()
 		}
 	}
@@ -65,7 +67,7 @@ func (s StoredService) summary() Summary {
 			service.Port = uint32(f.varint)
 		case serviceSocketPath:
 			service.SocketPath = string(f.value)
-		case serviceTaggedAddresses:
+		case serviceTaggedAddresses, servicePorts:
 			return SummarizeService(s.Decode())
 		}
 	}

@@ -58,7 +58,7 @@ func SummarizeService(s *pb.Service) Summary {
 		return Summary{}
 	}
 	f := make(fields, 0, 256).text(s.Name).text(s.Address).number(uint64(s.Port)).text(s.SocketPath)
-	return Summary{Endpoint: f.addresses(s.TaggedAddresses).hash()}
+	return Summary{Endpoint: f.addresses(s.TaggedAddresses).ports(s.Ports).hash()}
 }
 
 // SummarizeCheck is like SummarizeNode.

@@ -20,6 +20,7 @@ const (
 	MaxMetaKeyBytes     = 128
 	MaxMetaValueBytes   = 512
 	MaxTaggedAddresses  = 32
+	MaxPorts            = 64
 	MaxNotesBytes       = 16 << 10
 	MaxOutputBytes      = 64 << 10
 	MaxChecksPerService = 128
@@ -47,6 +48,9 @@ func ValidateNode(n *pb.Node) error {
 			return err
 		}
 	}
+	if err := validLocality(n.GetLocality()); err != nil {
+		return err
+	}
 	return cmp.Or(validName("Node", n.GetName()), validText("Address", n.GetAddress(), MaxNameBytes), validMeta("NodeMeta", n.GetMeta()))
 }
 
@@ -70,6 +74,12 @@ func ValidateService(s *pb.Service) error {
 			return err
 		}
 	}
+	if err := validPorts(s); err != nil {
+		return err
+	}
+	if err := validLocality(s.Locality); err != nil {
+		return err
+	}
 	return cmp.Or(validName("the service's name", s.Name), validName("the service's ID", s.Id), validAddress(s.Address, s.Port),
 		validText("SocketPath", s.SocketPath, MaxTagBytes), validMeta("Meta", s.Meta))
 }
@@ -90,6 +100,45 @@ func ValidateCheck(c *pb.Check) error {
 	return cmp.Or(validText("the check's ID", c.Id, limit), validText("the check's name", c.Name, limit),
 		validText("ServiceID", c.ServiceId, MaxNameBytes), validText("Notes", c.Notes, MaxNotesBytes),
 		validText("Output", c.Output, MaxOutputBytes))
+}
+
+func validPorts(s *pb.Service) error {
+	if len(s.Ports) == 0 {
+		return nil
+	}
+	if len(s.Ports) > MaxPorts {
+		return errkind.Invalidf("Ports has %d entries; the limit is %d", len(s.Ports), MaxPorts)
+	}
+	names := map[string]bool{}
+	var defaults []uint32
+	for _, p := range s.Ports {
+		if err := validName("a Name in Ports", p.Name); err != nil {
+			return err
+		}
+		switch {
+		case names[p.Name]:
+			return errkind.Invalidf("Ports has the name %.64q twice", p.Name)
+		case p.Port < 1 || p.Port > 65535:
+			return errkind.Invalidf("Ports: the Port of %.64q must be from 1 to 65535", p.Name)
+		case p.Default:
+			defaults = append(defaults, p.Port)
+		}
+		names[p.Name] = true
+	}
+	switch {
+	case len(defaults) != 1:
+		return errkind.Invalidf("Ports must have exactly one Default, and has %d", len(defaults))
+	case defaults[0] != s.Port:
+		return errkind.Invalidf("Port differs from the Default in Ports; leave it out")
+	}
+	return nil
+}
+
+func validLocality(l *pb.Locality) error {
+	if err := validText("Locality.Region", l.GetRegion(), MaxNameBytes); err != nil {
+		return err
+	}
+	return validText("Locality.Zone", l.GetZone(), MaxNameBytes)
 }
 
 func validAddress(address string, port uint32) error {

@@ -22,6 +22,8 @@ const (
 	serviceMeta, serviceTaggedAddresses                            protowire.Number = 7, 8
 	servicePassingWeight, serviceWarningWeight, serviceTagOverride protowire.Number = 9, 10, 11
 	serviceAgentTags                                               protowire.Number = 12
+	serviceLocality, servicePorts                                  protowire.Number = 15, 16
+	localityRegion, localityZone                                   protowire.Number = 1, 2
 
 	checkServiceID, checkNotes, checkStatus, checkOutput, checkType protowire.Number = 3, 4, 5, 6, 7
 	checkInterval, checkTimeout                                     protowire.Number = 8, 9

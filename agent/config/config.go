@@ -25,6 +25,7 @@ type Config struct {
 	// NodeID is a lower-case UUID, or empty for one that the agent makes and keeps in DataDir.
 	NodeID   string
 	NodeMeta map[string]string
+	Locality api.Locality
 	// Datacenter is in lower case.
 	Datacenter string
 	// Domain ends the name in a server's certificate: see ServerCertName.

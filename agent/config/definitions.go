@@ -58,7 +58,7 @@ func (b *builder) addService(n *document.Node, position Position) error {
 			if member.Kind != document.Null {
 				service.Registration.Weights = &api.Weights{Passing: 1, Warning: 1} // for the one that is left out
 			}
-		case "connect", "locality":
+		case "connect":
 			if err := b.unsupported(key, member, Position{position.File, member.Line}); err != nil {
 				return err
 			}

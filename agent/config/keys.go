@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/internal/document"
 )
 
@@ -13,6 +14,7 @@ type keys struct {
 	NodeName          string            `json:"node_name"`
 	NodeID            string            `json:"node_id"`
 	NodeMeta          map[string]string `json:"node_meta"`
+	Locality          api.Locality      `json:"locality"`
 	Datacenter        string            `json:"datacenter"`
 	PrimaryDatacenter string            `json:"primary_datacenter"`
 	Domain            string            `json:"domain"`

@@ -53,7 +53,7 @@ func (b *builder) node() {
 	if c.DataDir == "" && !c.Dev && !b.partial {
 		b.fail("data_dir", "not set; give -data-dir, or -dev for an agent that keeps nothing")
 	}
-	c.PIDFile = k.PIDFile
+	c.PIDFile, c.Locality = k.PIDFile, k.Locality
 	set(&c.EnableDebug, k.EnableDebug)
 	b.nodeMeta()
 }

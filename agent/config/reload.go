@@ -11,7 +11,7 @@ import (
 func (c *Config) Reloaded(read *Config) (next *Config, restartKeys []string) {
 	next = new(*c)
 	next.Services, next.Checks, next.Watches = read.Services, read.Checks, read.Watches
-	next.NodeMeta, next.Log.Level = read.NodeMeta, read.Log.Level
+	next.NodeMeta, next.Locality, next.Log.Level = read.NodeMeta, read.Locality, read.Log.Level
 	next.RPCTLS, next.HTTPSTLS = read.RPCTLS, read.HTTPSTLS
 	next.EnableScriptChecks, next.EnableLocalScriptChecks = read.EnableScriptChecks, read.EnableLocalScriptChecks
 	next.EnableAgentTLSForChecks = read.EnableAgentTLSForChecks

@@ -65,7 +65,6 @@ var unsupportedTable = []unsupportedKeys{
 	{keys: "advertise_reconnect_timeout", reason: "a failed node stays for the servers' reconnect_timeout"},
 	{keys: "server_rejoin_age_max", reason: "a server may rejoin however long it was away"},
 	{keys: "disable_host_node_id", moot: isOneOf("true"), reason: "a new node ID is always random; set node_id for a fixed one"},
-	{keys: "locality", reason: "no region or zone is recorded; use node_meta or a service's meta"},
 	{keys: "acl_enforce_version_8", moot: isOneOf("true"), reason: "node and agent rules are always enforced"},
 	{keys: "disable_remote_exec", moot: isOneOf("true"), reason: "`consul exec` runs nothing here"},
 	{keys: "disable_update_check disable_anonymous_signature", moot: isOneOf("true"), reason: "Muster never checks for updates"},

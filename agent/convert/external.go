@@ -16,6 +16,7 @@ import (
 func Registration(reg *api.CatalogRegistration) (*pb.Registration, error) {
 	r := &pb.Registration{SkipNodeUpdate: reg.SkipNodeUpdate, Node: &pb.Node{
 		Id: strings.ToLower(reg.ID), Name: reg.Node, Address: reg.Address, TaggedAddresses: reg.TaggedAddresses, Meta: reg.NodeMeta,
+		Locality: Locality(reg.Locality),
 	}}
 	err := cmp.Or(Scope(reg.Namespace, reg.Partition, reg.PeerName), catalog.ValidateNode(r.Node))
 	if err == nil && reg.Service != nil {

@@ -23,7 +23,7 @@ type Renderer struct {
 func (r Renderer) Node(n *pb.Node) api.Node {
 	return api.Node{
 		ID: n.Id, Node: n.Name, Address: n.Address, Datacenter: r.Datacenter,
-		TaggedAddresses: nullIfEmpty(n.TaggedAddresses), Meta: NodeMeta(n),
+		TaggedAddresses: nullIfEmpty(n.TaggedAddresses), Meta: NodeMeta(n), Locality: locality(n.Locality),
 		CreateIndex: r.Index(n.CreateIndex), ModifyIndex: r.Index(n.ModifyIndex),
 	}
 }
@@ -51,10 +51,20 @@ func (r Renderer) Service(s *pb.Service) api.AgentService {
 		TaggedAddresses: mapValues(s.TaggedAddresses, func(a *pb.ServiceAddress) api.ServiceAddress {
 			return api.ServiceAddress{Address: a.GetAddress(), Port: int(a.GetPort())}
 		}),
-		Weights:           api.Weights{Passing: int(s.PassingWeight), Warning: int(s.WarningWeight)},
-		EnableTagOverride: s.EnableTagOverride,
-		CreateIndex:       r.Index(s.CreateIndex), ModifyIndex: r.Index(s.ModifyIndex),
+		Weights: api.Weights{Passing: int(s.PassingWeight), Warning: int(s.WarningWeight)},
+		Ports: mapSlice(s.Ports, func(p *pb.ServicePort) api.ServicePort {
+			return api.ServicePort{Name: p.Name, Port: int(p.Port), Default: p.Default}
+		}),
+		EnableTagOverride: s.EnableTagOverride, Locality: locality(s.Locality),
+		CreateIndex: r.Index(s.CreateIndex), ModifyIndex: r.Index(s.ModifyIndex),
 	}
+}
+
+func locality(l *pb.Locality) *api.Locality {
+	if l == nil {
+		return nil
+	}
+	return &api.Locality{Region: l.Region, Zone: l.Zone}
 }
 
 // LocalService renders one of the agent's own services.
@@ -73,6 +83,7 @@ func (r Renderer) CatalogService(e *pb.Entry) api.CatalogService {
 		ServiceID: service.ID, ServiceName: service.Service, ServiceTags: service.Tags,
 		ServiceAddress: service.Address, ServiceTaggedAddresses: service.TaggedAddresses,
 		ServiceWeights: service.Weights, ServiceMeta: object(service.Meta), ServicePort: service.Port,
+		ServicePorts: service.Ports, ServiceLocality: service.Locality,
 		ServiceSocketPath: service.SocketPath, ServiceEnableTagOverride: service.EnableTagOverride,
 		CreateIndex: service.CreateIndex, ModifyIndex: service.ModifyIndex,
 	}

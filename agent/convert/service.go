@@ -47,7 +47,7 @@ func Service(reg *api.ServiceRegistration, source Source) (localstate.Service, e
 		ID: StoredID(cmp.Or(reg.ID, reg.Name)), Service: reg.Name, Tags: reg.Tags, Meta: reg.Meta, Port: reg.Port, Address: reg.Address,
 		SocketPath: reg.SocketPath, TaggedAddresses: withIPTags(reg), EnableTagOverride: reg.EnableTagOverride,
 		Kind: reg.Kind, Namespace: reg.Namespace, Partition: reg.Partition,
-		Connect: reg.Connect, Proxy: reg.Proxy, Ports: reg.Ports, AI: reg.AI,
+		Connect: reg.Connect, Proxy: reg.Proxy, AI: reg.AI, Ports: reg.Ports, Locality: reg.Locality,
 	}, *weights)
 	if err != nil {
 		return localstate.Service{}, err
@@ -79,18 +79,40 @@ func serviceRecord(s *api.AgentService, weights api.Weights) (*pb.Service, error
 			return nil, errkind.Invalidf("Meta key %.64q starts with %q, which is reserved; rename it", key, reservedMetaPrefix)
 		}
 	}
-	if s.SocketPath != "" && (s.Address != "" || s.Port != 0) {
+	if s.SocketPath != "" && (s.Address != "" || s.Port != 0 || len(s.Ports) > 0) {
 		return nil, errkind.Invalidf("SocketPath excludes Address and Port; give one or the other")
 	}
 	record := &pb.Service{
-		Id: cmp.Or(s.ID, s.Service), Name: s.Service, Tags: s.Tags, Address: s.Address, Port: narrow(s.Port),
+		Id: cmp.Or(s.ID, s.Service), Name: s.Service, Tags: s.Tags, Address: s.Address, Port: narrow(cmp.Or(s.Port, defaultPort(s.Ports))),
 		SocketPath: s.SocketPath, Meta: s.Meta, EnableTagOverride: s.EnableTagOverride,
 		PassingWeight: narrow(weights.Passing), WarningWeight: narrow(weights.Warning),
 		TaggedAddresses: mapValues(s.TaggedAddresses, func(a api.ServiceAddress) *pb.ServiceAddress {
 			return &pb.ServiceAddress{Address: a.Address, Port: narrow(a.Port)}
 		}),
+		Ports: mapSlice(s.Ports, func(p api.ServicePort) *pb.ServicePort {
+			return &pb.ServicePort{Name: p.Name, Port: narrow(p.Port), Default: p.Default}
+		}),
+		Locality: Locality(s.Locality),
 	}
 	return record, catalog.ValidateService(record)
+}
+
+// defaultPort lets a client that knows only Port reach a service with several.
+func defaultPort(ports []api.ServicePort) int {
+	for _, port := range ports {
+		if port.Default {
+			return port.Port
+		}
+	}
+	return 0
+}
+
+// Locality gives nil for one that says nothing.
+func Locality(l *api.Locality) *pb.Locality {
+	if l == nil || *l == (api.Locality{}) {
+		return nil
+	}
+	return &pb.Locality{Region: l.Region, Zone: l.Zone}
 }
 
 // narrow keeps a number that is out of range out of range, for validation to find.
@@ -111,7 +133,7 @@ func withIPTags(reg *api.ServiceRegistration) map[string]api.ServiceAddress {
 	if ip.Unmap().Is4() {
 		family = "_ipv4"
 	}
-	own := api.ServiceAddress{Address: reg.Address, Port: reg.Port}
+	own := api.ServiceAddress{Address: reg.Address, Port: cmp.Or(reg.Port, defaultPort(reg.Ports))}
 	tagged := map[string]api.ServiceAddress{"lan" + family: own, "wan" + family: own}
 	maps.Copy(tagged, reg.TaggedAddresses)
 	return tagged

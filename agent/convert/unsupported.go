@@ -31,8 +31,6 @@ func refuseMesh(s *api.AgentService) error {
 		return errkind.Invalidf("Connect belongs to the service mesh, which Muster does not have; leave it out")
 	case says(s.Proxy):
 		return errkind.Invalidf("Proxy belongs to the service mesh, which Muster does not have; leave it out")
-	case says(s.Ports):
-		return errkind.Invalidf("Ports is not supported; register one service for each Port")
 	case says(s.AI):
 		return errkind.Invalidf("AI is not supported; leave it out")
 	}

@@ -7,9 +7,9 @@ import (
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/agent/convert"
-	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/internal/filter"
 	"github.com/muster-registry/muster/internal/version"
 )
 

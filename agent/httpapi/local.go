@@ -8,9 +8,9 @@ import (
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/agent/convert"
-	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/filter"
 	"github.com/muster-registry/muster/internal/wake"
 )
 

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/muster-registry/muster/agent/convert"
-	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/filter"
 	"github.com/muster-registry/muster/internal/pb"
 )
 

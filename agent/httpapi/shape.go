@@ -7,8 +7,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/muster-registry/muster/agent/internal/filter"
 	"github.com/muster-registry/muster/agent/views"
+	"github.com/muster-registry/muster/internal/filter"
 	"github.com/muster-registry/muster/internal/pb"
 )
 

@@ -207,9 +207,10 @@ type Node struct {
 	// The RPC port, if the node is a server.
 	ServerPort uint32 `protobuf:"varint,6,opt,name=server_port,json=serverPort,proto3" json:"server_port,omitempty"`
 	// Names the agent that owns the node, by a hash of its secret. Empty on an external node.
-	Holder        string `protobuf:"bytes,7,opt,name=holder,proto3" json:"holder,omitempty"`
-	CreateIndex   uint64 `protobuf:"varint,8,opt,name=create_index,json=createIndex,proto3" json:"create_index,omitempty"`
-	ModifyIndex   uint64 `protobuf:"varint,9,opt,name=modify_index,json=modifyIndex,proto3" json:"modify_index,omitempty"`
+	Holder        string    `protobuf:"bytes,7,opt,name=holder,proto3" json:"holder,omitempty"`
+	CreateIndex   uint64    `protobuf:"varint,8,opt,name=create_index,json=createIndex,proto3" json:"create_index,omitempty"`
+	ModifyIndex   uint64    `protobuf:"varint,9,opt,name=modify_index,json=modifyIndex,proto3" json:"modify_index,omitempty"`
+	Locality      *Locality `protobuf:"bytes,10,opt,name=locality,proto3" json:"locality,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -307,6 +308,65 @@ func (x *Node) GetModifyIndex() uint64 {
 	return 0
 }
 
+func (x *Node) GetLocality() *Locality {
+	if x != nil {
+		return x.Locality
+	}
+	return nil
+}
+
+type Locality struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Region        string                 `protobuf:"bytes,1,opt,name=region,proto3" json:"region,omitempty"`
+	Zone          string                 `protobuf:"bytes,2,opt,name=zone,proto3" json:"zone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Locality) Reset() {
+	*x = Locality{}
+	mi := &file_records_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Locality) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Locality) ProtoMessage() {}
+
+func (x *Locality) ProtoReflect() protoreflect.Message {
+	mi := &file_records_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Locality.ProtoReflect.Descriptor instead.
+func (*Locality) Descriptor() ([]byte, []int) {
+	return file_records_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Locality) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Locality) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
 type Service struct {
 	state             protoimpl.MessageState     `protogen:"open.v1"`
 	Id                string                     `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -321,16 +381,19 @@ type Service struct {
 	WarningWeight     uint32                     `protobuf:"varint,10,opt,name=warning_weight,json=warningWeight,proto3" json:"warning_weight,omitempty"`
 	EnableTagOverride bool                       `protobuf:"varint,11,opt,name=enable_tag_override,json=enableTagOverride,proto3" json:"enable_tag_override,omitempty"`
 	// What the owning agent registered, while the catalog's tags override it.
-	AgentTags     *Strings `protobuf:"bytes,12,opt,name=agent_tags,json=agentTags,proto3" json:"agent_tags,omitempty"`
-	CreateIndex   uint64   `protobuf:"varint,13,opt,name=create_index,json=createIndex,proto3" json:"create_index,omitempty"`
-	ModifyIndex   uint64   `protobuf:"varint,14,opt,name=modify_index,json=modifyIndex,proto3" json:"modify_index,omitempty"`
+	AgentTags   *Strings  `protobuf:"bytes,12,opt,name=agent_tags,json=agentTags,proto3" json:"agent_tags,omitempty"`
+	CreateIndex uint64    `protobuf:"varint,13,opt,name=create_index,json=createIndex,proto3" json:"create_index,omitempty"`
+	ModifyIndex uint64    `protobuf:"varint,14,opt,name=modify_index,json=modifyIndex,proto3" json:"modify_index,omitempty"`
+	Locality    *Locality `protobuf:"bytes,15,opt,name=locality,proto3" json:"locality,omitempty"`
+	// If there are any, port repeats the default one.
+	Ports         []*ServicePort `protobuf:"bytes,16,rep,name=ports,proto3" json:"ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_records_proto_msgTypes[1]
+	mi := &file_records_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -342,7 +405,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[1]
+	mi := &file_records_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -355,7 +418,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{1}
+	return file_records_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Service) GetId() string {
@@ -456,6 +519,80 @@ func (x *Service) GetModifyIndex() uint64 {
 	return 0
 }
 
+func (x *Service) GetLocality() *Locality {
+	if x != nil {
+		return x.Locality
+	}
+	return nil
+}
+
+func (x *Service) GetPorts() []*ServicePort {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+type ServicePort struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Port          uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	Default       bool                   `protobuf:"varint,3,opt,name=default,proto3" json:"default,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServicePort) Reset() {
+	*x = ServicePort{}
+	mi := &file_records_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServicePort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServicePort) ProtoMessage() {}
+
+func (x *ServicePort) ProtoReflect() protoreflect.Message {
+	mi := &file_records_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServicePort.ProtoReflect.Descriptor instead.
+func (*ServicePort) Descriptor() ([]byte, []int) {
+	return file_records_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ServicePort) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ServicePort) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *ServicePort) GetDefault() bool {
+	if x != nil {
+		return x.Default
+	}
+	return false
+}
+
 type ServiceAddress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
@@ -466,7 +603,7 @@ type ServiceAddress struct {
 
 func (x *ServiceAddress) Reset() {
 	*x = ServiceAddress{}
-	mi := &file_records_proto_msgTypes[2]
+	mi := &file_records_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -478,7 +615,7 @@ func (x *ServiceAddress) String() string {
 func (*ServiceAddress) ProtoMessage() {}
 
 func (x *ServiceAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[2]
+	mi := &file_records_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -491,7 +628,7 @@ func (x *ServiceAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServiceAddress.ProtoReflect.Descriptor instead.
 func (*ServiceAddress) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{2}
+	return file_records_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ServiceAddress) GetAddress() string {
@@ -517,7 +654,7 @@ type Strings struct {
 
 func (x *Strings) Reset() {
 	*x = Strings{}
-	mi := &file_records_proto_msgTypes[3]
+	mi := &file_records_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +666,7 @@ func (x *Strings) String() string {
 func (*Strings) ProtoMessage() {}
 
 func (x *Strings) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[3]
+	mi := &file_records_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +679,7 @@ func (x *Strings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Strings.ProtoReflect.Descriptor instead.
 func (*Strings) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{3}
+	return file_records_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Strings) GetValues() []string {
@@ -578,7 +715,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_records_proto_msgTypes[4]
+	mi := &file_records_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -590,7 +727,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[4]
+	mi := &file_records_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -603,7 +740,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{4}
+	return file_records_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Check) GetId() string {
@@ -717,7 +854,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_records_proto_msgTypes[5]
+	mi := &file_records_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +866,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[5]
+	mi := &file_records_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +879,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{5}
+	return file_records_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Expiry) GetVersion() uint64 {
@@ -799,7 +936,7 @@ type CheckDefinition struct {
 
 func (x *CheckDefinition) Reset() {
 	*x = CheckDefinition{}
-	mi := &file_records_proto_msgTypes[6]
+	mi := &file_records_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +948,7 @@ func (x *CheckDefinition) String() string {
 func (*CheckDefinition) ProtoMessage() {}
 
 func (x *CheckDefinition) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[6]
+	mi := &file_records_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +961,7 @@ func (x *CheckDefinition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckDefinition.ProtoReflect.Descriptor instead.
 func (*CheckDefinition) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{6}
+	return file_records_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CheckDefinition) GetType() CheckType {
@@ -982,7 +1119,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_records_proto_msgTypes[7]
+	mi := &file_records_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1131,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[7]
+	mi := &file_records_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1144,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{7}
+	return file_records_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Refusal) GetKind() ItemKind {
@@ -1063,7 +1200,7 @@ type AgentSyncState struct {
 
 func (x *AgentSyncState) Reset() {
 	*x = AgentSyncState{}
-	mi := &file_records_proto_msgTypes[8]
+	mi := &file_records_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1212,7 @@ func (x *AgentSyncState) String() string {
 func (*AgentSyncState) ProtoMessage() {}
 
 func (x *AgentSyncState) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[8]
+	mi := &file_records_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1225,7 @@ func (x *AgentSyncState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentSyncState.ProtoReflect.Descriptor instead.
 func (*AgentSyncState) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{8}
+	return file_records_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AgentSyncState) GetLastBatch() uint64 {
@@ -1142,7 +1279,7 @@ type Transition struct {
 
 func (x *Transition) Reset() {
 	*x = Transition{}
-	mi := &file_records_proto_msgTypes[9]
+	mi := &file_records_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1154,7 +1291,7 @@ func (x *Transition) String() string {
 func (*Transition) ProtoMessage() {}
 
 func (x *Transition) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[9]
+	mi := &file_records_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1167,7 +1304,7 @@ func (x *Transition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transition.ProtoReflect.Descriptor instead.
 func (*Transition) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{9}
+	return file_records_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Transition) GetTime() int64 {
@@ -1214,7 +1351,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_records_proto_msgTypes[10]
+	mi := &file_records_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1363,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_records_proto_msgTypes[10]
+	mi := &file_records_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1376,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_records_proto_rawDescGZIP(), []int{10}
+	return file_records_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Drain) GetNode() string {
@@ -1295,7 +1432,7 @@ var File_records_proto protoreflect.FileDescriptor
 
 const file_records_proto_rawDesc = "" +
 	"\n" +
-	"\rrecords.proto\x12\x06muster\"\xba\x03\n" +
+	"\rrecords.proto\x12\x06muster\"\xe8\x03\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -1306,13 +1443,18 @@ const file_records_proto_rawDesc = "" +
 	"serverPort\x12\x16\n" +
 	"\x06holder\x18\a \x01(\tR\x06holder\x12!\n" +
 	"\fcreate_index\x18\b \x01(\x04R\vcreateIndex\x12!\n" +
-	"\fmodify_index\x18\t \x01(\x04R\vmodifyIndex\x1aB\n" +
+	"\fmodify_index\x18\t \x01(\x04R\vmodifyIndex\x12,\n" +
+	"\blocality\x18\n" +
+	" \x01(\v2\x10.muster.LocalityR\blocality\x1aB\n" +
 	"\x14TaggedAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"6\n" +
+	"\bLocality\x12\x16\n" +
+	"\x06region\x18\x01 \x01(\tR\x06region\x12\x12\n" +
+	"\x04zone\x18\x02 \x01(\tR\x04zone\"\xf2\x05\n" +
 	"\aService\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1330,13 +1472,19 @@ const file_records_proto_rawDesc = "" +
 	"\n" +
 	"agent_tags\x18\f \x01(\v2\x0f.muster.StringsR\tagentTags\x12!\n" +
 	"\fcreate_index\x18\r \x01(\x04R\vcreateIndex\x12!\n" +
-	"\fmodify_index\x18\x0e \x01(\x04R\vmodifyIndex\x1a7\n" +
+	"\fmodify_index\x18\x0e \x01(\x04R\vmodifyIndex\x12,\n" +
+	"\blocality\x18\x0f \x01(\v2\x10.muster.LocalityR\blocality\x12)\n" +
+	"\x05ports\x18\x10 \x03(\v2\x13.muster.ServicePortR\x05ports\x1a7\n" +
 	"\tMetaEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aZ\n" +
 	"\x14TaggedAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
-	"\x05value\x18\x02 \x01(\v2\x16.muster.ServiceAddressR\x05value:\x028\x01\">\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.muster.ServiceAddressR\x05value:\x028\x01\"O\n" +
+	"\vServicePort\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x18\n" +
+	"\adefault\x18\x03 \x01(\bR\adefault\">\n" +
 	"\x0eServiceAddress\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\"!\n" +
@@ -1458,51 +1606,56 @@ func file_records_proto_rawDescGZIP() []byte {
 }
 
 var file_records_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_records_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_records_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_records_proto_goTypes = []any{
 	(Status)(0),             // 0: muster.Status
 	(CheckType)(0),          // 1: muster.CheckType
 	(ItemKind)(0),           // 2: muster.ItemKind
 	(*Node)(nil),            // 3: muster.Node
-	(*Service)(nil),         // 4: muster.Service
-	(*ServiceAddress)(nil),  // 5: muster.ServiceAddress
-	(*Strings)(nil),         // 6: muster.Strings
-	(*Check)(nil),           // 7: muster.Check
-	(*Expiry)(nil),          // 8: muster.Expiry
-	(*CheckDefinition)(nil), // 9: muster.CheckDefinition
-	(*Refusal)(nil),         // 10: muster.Refusal
-	(*AgentSyncState)(nil),  // 11: muster.AgentSyncState
-	(*Transition)(nil),      // 12: muster.Transition
-	(*Drain)(nil),           // 13: muster.Drain
-	nil,                     // 14: muster.Node.TaggedAddressesEntry
-	nil,                     // 15: muster.Node.MetaEntry
-	nil,                     // 16: muster.Service.MetaEntry
-	nil,                     // 17: muster.Service.TaggedAddressesEntry
-	nil,                     // 18: muster.CheckDefinition.HeaderEntry
+	(*Locality)(nil),        // 4: muster.Locality
+	(*Service)(nil),         // 5: muster.Service
+	(*ServicePort)(nil),     // 6: muster.ServicePort
+	(*ServiceAddress)(nil),  // 7: muster.ServiceAddress
+	(*Strings)(nil),         // 8: muster.Strings
+	(*Check)(nil),           // 9: muster.Check
+	(*Expiry)(nil),          // 10: muster.Expiry
+	(*CheckDefinition)(nil), // 11: muster.CheckDefinition
+	(*Refusal)(nil),         // 12: muster.Refusal
+	(*AgentSyncState)(nil),  // 13: muster.AgentSyncState
+	(*Transition)(nil),      // 14: muster.Transition
+	(*Drain)(nil),           // 15: muster.Drain
+	nil,                     // 16: muster.Node.TaggedAddressesEntry
+	nil,                     // 17: muster.Node.MetaEntry
+	nil,                     // 18: muster.Service.MetaEntry
+	nil,                     // 19: muster.Service.TaggedAddressesEntry
+	nil,                     // 20: muster.CheckDefinition.HeaderEntry
 }
 var file_records_proto_depIdxs = []int32{
-	14, // 0: muster.Node.tagged_addresses:type_name -> muster.Node.TaggedAddressesEntry
-	15, // 1: muster.Node.meta:type_name -> muster.Node.MetaEntry
-	16, // 2: muster.Service.meta:type_name -> muster.Service.MetaEntry
-	17, // 3: muster.Service.tagged_addresses:type_name -> muster.Service.TaggedAddressesEntry
-	6,  // 4: muster.Service.agent_tags:type_name -> muster.Strings
-	0,  // 5: muster.Check.status:type_name -> muster.Status
-	1,  // 6: muster.Check.type:type_name -> muster.CheckType
-	9,  // 7: muster.Check.definition:type_name -> muster.CheckDefinition
-	8,  // 8: muster.Check.expiry:type_name -> muster.Expiry
-	1,  // 9: muster.CheckDefinition.type:type_name -> muster.CheckType
-	18, // 10: muster.CheckDefinition.header:type_name -> muster.CheckDefinition.HeaderEntry
-	2,  // 11: muster.Refusal.kind:type_name -> muster.ItemKind
-	0,  // 12: muster.Refusal.held_status:type_name -> muster.Status
-	10, // 13: muster.AgentSyncState.refusals:type_name -> muster.Refusal
-	0,  // 14: muster.Transition.status:type_name -> muster.Status
-	5,  // 15: muster.Service.TaggedAddressesEntry.value:type_name -> muster.ServiceAddress
-	6,  // 16: muster.CheckDefinition.HeaderEntry.value:type_name -> muster.Strings
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	16, // 0: muster.Node.tagged_addresses:type_name -> muster.Node.TaggedAddressesEntry
+	17, // 1: muster.Node.meta:type_name -> muster.Node.MetaEntry
+	4,  // 2: muster.Node.locality:type_name -> muster.Locality
+	18, // 3: muster.Service.meta:type_name -> muster.Service.MetaEntry
+	19, // 4: muster.Service.tagged_addresses:type_name -> muster.Service.TaggedAddressesEntry
+	8,  // 5: muster.Service.agent_tags:type_name -> muster.Strings
+	4,  // 6: muster.Service.locality:type_name -> muster.Locality
+	6,  // 7: muster.Service.ports:type_name -> muster.ServicePort
+	0,  // 8: muster.Check.status:type_name -> muster.Status
+	1,  // 9: muster.Check.type:type_name -> muster.CheckType
+	11, // 10: muster.Check.definition:type_name -> muster.CheckDefinition
+	10, // 11: muster.Check.expiry:type_name -> muster.Expiry
+	1,  // 12: muster.CheckDefinition.type:type_name -> muster.CheckType
+	20, // 13: muster.CheckDefinition.header:type_name -> muster.CheckDefinition.HeaderEntry
+	2,  // 14: muster.Refusal.kind:type_name -> muster.ItemKind
+	0,  // 15: muster.Refusal.held_status:type_name -> muster.Status
+	12, // 16: muster.AgentSyncState.refusals:type_name -> muster.Refusal
+	0,  // 17: muster.Transition.status:type_name -> muster.Status
+	7,  // 18: muster.Service.TaggedAddressesEntry.value:type_name -> muster.ServiceAddress
+	8,  // 19: muster.CheckDefinition.HeaderEntry.value:type_name -> muster.Strings
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_records_proto_init() }
@@ -1516,7 +1669,7 @@ func file_records_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_records_proto_rawDesc), len(file_records_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

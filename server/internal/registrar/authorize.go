@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/server/internal/auth"
 )
@@ -107,6 +108,10 @@ func (a *authorization) check(id string) *pb.Check {
 
 func (a *authorization) authorizeService(item *pb.Item, service *pb.Service) {
 	service.AgentTags = nil // they would stand in for the tags in its hash, and hide a change to those
+	tooNew := catalog.LevelOfService(service) > a.state.Level
+	if tooNew {
+		service.Locality, service.Ports = nil, nil // an upgrade must not keep it out of service
+	}
 	old := a.service(service.Id)
 	unchanged := catalog.HashService(old) == catalog.HashService(service)
 	err := catalog.ValidateService(service)
@@ -147,6 +152,9 @@ func (a *authorization) authorizeService(item *pb.Item, service *pb.Service) {
 		a.services[service.Id] = service
 		a.room--
 		a.accept(item.Edit)
+		if tooNew {
+			a.refuse(pb.ItemKind_SERVICE, service.Id, catalog.HashService(service), fmt.Errorf("its Locality and Ports are %w", errkind.ErrLevel))
+		}
 	} else {
 		a.refuse(pb.ItemKind_SERVICE, service.Id, catalog.HashService(old), err)
 		verdicts = authorizeChecks(old)

@@ -89,7 +89,7 @@ func mayRegister(state *catalog.State, who *auth.Caller, r *pb.Registration) err
 func changesNode(old, given *pb.Node) bool {
 	return catalog.HashNode(old) != catalog.HashNode(&pb.Node{
 		Id: cmp.Or(given.Id, old.Id), Name: given.Name, Address: given.Address,
-		TaggedAddresses: given.TaggedAddresses, Meta: given.Meta, ServerPort: old.ServerPort,
+		TaggedAddresses: given.TaggedAddresses, Meta: given.Meta, Locality: given.Locality, ServerPort: old.ServerPort,
 	})
 }
 

@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
+	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/internal/member"
 	"github.com/muster-registry/muster/internal/pb"
 )
@@ -14,6 +17,10 @@ import (
 func (a *authorization) authorizeNode(item *pb.Item, held *pb.Node, secret []byte) {
 	node := item.Edit.GetNode()
 	enters, err := a.permittedNode(item.Token, node, held)
+	if catalog.LevelOfNode(enters) > a.state.Level {
+		enters, err = proto.CloneOf(enters), fmt.Errorf("its locality is %w", errkind.ErrLevel)
+		enters.Locality = nil
+	}
 	if enters != nil {
 		if conflict := a.replaceConflicting(item.Token, node, secret); conflict != nil {
 			enters, err, a.command.Replaces = nil, conflict, nil
@@ -54,7 +61,7 @@ func (a *authorization) permittedNode(token string, node, held *pb.Node) (*pb.No
 	// Gossip vouches for the name and the address, which is all that the node's services need.
 	return &pb.Node{
 		Id: node.Id, Name: node.Name, Address: node.Address, ServerPort: node.ServerPort,
-		TaggedAddresses: held.GetTaggedAddresses(), Meta: held.GetMeta(),
+		TaggedAddresses: held.GetTaggedAddresses(), Meta: held.GetMeta(), Locality: held.GetLocality(),
 	}, err
 }
 

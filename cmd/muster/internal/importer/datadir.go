@@ -119,7 +119,7 @@ func (s savedService) registration() api.ServiceRegistration {
 	service := api.ServiceRegistration{
 		ID: v.ID, Name: v.Service, Tags: v.Tags, Address: v.Address, Port: v.Port, SocketPath: v.SocketPath,
 		TaggedAddresses: v.TaggedAddresses, Meta: v.Meta, EnableTagOverride: v.EnableTagOverride,
-		Kind: v.Kind, Namespace: v.Namespace, Partition: v.Partition, Connect: v.Connect, Proxy: v.Proxy, Ports: v.Ports,
+		Kind: v.Kind, Namespace: v.Namespace, Partition: v.Partition, Connect: v.Connect, Proxy: v.Proxy, Ports: v.Ports, Locality: v.Locality,
 	}
 	if v.Weights != (api.Weights{}) {
 		service.Weights = &v.Weights

@@ -1,8 +1,7 @@
-// Package filter evaluates the expressions of ?filter= on the API's JSON shapes.
+// Package filter evaluates the expressions of ?filter= on the API's JSON shapes, and the selectors of binding rules on claims.
 package filter
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -39,20 +38,23 @@ func Compile[T any](filter string) (func(T) bool, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := compiler{subject: reflect.TypeFor[T](), groups: map[string]predicate{}}
-	var matches predicate
+	c := compiler{groups: map[string]grammar.Expression{}}
+	var whole grammar.Expression
 	for i, group := range groups {
 		tree, err := grammar.Parse("", []byte(group), grammar.MaxExpressions(maxFilterSteps))
 		if err != nil {
 			_, problem, _ := strings.Cut(err.Error(), "): ") // the position before it is not in the caller's text
 			return nil, errkind.Invalidf("filter does not parse: %.300s", problem)
 		}
-		if matches, err = c.compile(tree.(grammar.Expression)); err != nil {
-			return nil, errkind.Invalidf("filter: %.300v", err)
-		}
-		c.groups[strconv.Itoa(i)] = matches
+		whole = tree.(grammar.Expression)
+		c.groups[strconv.Itoa(i)] = whole
 	}
-	return func(item T) bool { return matches(reflect.ValueOf(item)) }, nil
+	delete(c.groups, strconv.Itoa(len(groups)-1))
+	matches, err := c.compile(whole, []variable{{kind: reflect.TypeFor[T]()}})
+	if err != nil {
+		return nil, errkind.Invalidf("filter: %.300v", err)
+	}
+	return func(item T) bool { return matches([]reflect.Value{reflect.ValueOf(item)}) }, nil
 }
 
 // CheckLimits refuses a filter that is too long or too deep, at little cost.
@@ -84,8 +86,6 @@ func split(filter string) (groups []string, err error) {
 			}
 		case char == '"' || char == '`':
 			quote = char
-		case char == '{':
-			return nil, errkind.Invalidf("filter: %v", errCollection)
 		case char == '(' && len(opened) == maxFilterDepth:
 			return nil, errkind.Invalidf("filter nests brackets more than %d deep, which is the limit", maxFilterDepth)
 		case char == '(':
@@ -105,41 +105,4 @@ func split(filter string) (groups []string, err error) {
 		return nil, errkind.Invalidf("filter leaves a bracket or a quotation open")
 	}
 	return append(groups, string(text)), nil
-}
-
-var errCollection = errors.New("any and all are not supported; a selector through a list matches if any element does")
-
-// compiler turns the parsed groups of one filter into predicates.
-type compiler struct {
-	subject reflect.Type
-	groups  map[string]predicate // those compiled so far, by number
-}
-
-func (c compiler) compile(expression grammar.Expression) (predicate, error) {
-	switch e := expression.(type) {
-	case *grammar.UnaryExpression:
-		operand, err := c.compile(e.Operand)
-		return not(operand), err
-	case *grammar.BinaryExpression:
-		left, err := c.compile(e.Left)
-		if err != nil {
-			return nil, err
-		}
-		right, err := c.compile(e.Right)
-		if e.Operator == grammar.BinaryOpAnd {
-			return func(v reflect.Value) bool { return left(v) && right(v) }, err
-		}
-		return func(v reflect.Value) bool { return left(v) || right(v) }, err
-	case *grammar.MatchExpression:
-		if group := c.groups[e.Selector.String()]; group != nil {
-			return group, nil
-		}
-		matches, err := compileSelector(e, e.Selector.Path, c.subject)
-		if err != nil {
-			return nil, fmt.Errorf("selector %.80q: %w", e.Selector, err)
-		}
-		return matches, nil
-	default:
-		return nil, errCollection
-	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/go-bexpr/grammar"
 )
 
-// A predicate is a filter, or a part of one, compiled for one type.
+// A predicate is an operator with its operand, compiled for one type.
 //
 // bexpr parses filters but does not evaluate them. Its evaluator no longer has Consul's meaning, in which
 // a selector that passes through a list matches if any element does, and it finds a misspelt field only
@@ -19,34 +19,6 @@ import (
 type predicate func(reflect.Value) bool
 
 func not(p predicate) predicate { return func(v reflect.Value) bool { return !p(v) } }
-
-func compileSelector(match *grammar.MatchExpression, path []string, t reflect.Type) (predicate, error) {
-	if len(path) == 0 {
-		return compileOperator(match.Operator, match.Value, t)
-	}
-	switch t.Kind() {
-	case reflect.Struct:
-		field, found := t.FieldByName(path[0])
-		if !found || field.Tag.Get("bexpr") == "-" {
-			break
-		}
-		rest, err := compileSelector(match, path[1:], field.Type)
-		return func(v reflect.Value) bool { return rest(v.FieldByIndex(field.Index)) }, err
-	case reflect.Map:
-		key := reflect.ValueOf(path[0])
-		rest, err := compileSelector(match, path[1:], t.Elem())
-		return func(v reflect.Value) bool {
-			if value := v.MapIndex(key); value.IsValid() {
-				return rest(value)
-			}
-			return match.Operator.NotPresentDisposition()
-		}, err
-	case reflect.Slice:
-		element, err := compileSelector(match, path, t.Elem())
-		return anyElement(element), err
-	}
-	return nil, fmt.Errorf("there is no field %.64q; names are spelt as in the answer's JSON", path[0])
-}
 
 func anyElement(matches predicate) predicate {
 	return func(list reflect.Value) bool {
@@ -61,7 +33,7 @@ func anyElement(matches predicate) predicate {
 
 var negations = map[grammar.MatchOperator]grammar.MatchOperator{
 	grammar.MatchNotEqual: grammar.MatchEqual, grammar.MatchNotIn: grammar.MatchIn, grammar.MatchNotContains: grammar.MatchContains,
-	grammar.MatchIsNotEmpty: grammar.MatchIsEmpty, grammar.MatchNotMatches: grammar.MatchMatches,
+	grammar.MatchIsNotEmpty: grammar.MatchIsEmpty, grammar.MatchNotMatches: grammar.MatchMatches, grammar.MatchIsNotNil: grammar.MatchIsNil,
 }
 
 func compileOperator(operator grammar.MatchOperator, operand *grammar.MatchValue, t reflect.Type) (predicate, error) {
@@ -75,6 +47,8 @@ func compileOperator(operator grammar.MatchOperator, operand *grammar.MatchValue
 		return compileEqual(operand.Raw, t)
 	case operator == grammar.MatchIsEmpty && (kind == reflect.String || kind == reflect.Slice || kind == reflect.Map):
 		return func(v reflect.Value) bool { return v.Len() == 0 }, nil
+	case operator == grammar.MatchIsNil && kind == reflect.Pointer:
+		return reflect.Value.IsNil, nil
 	case operator == grammar.MatchMatches && kind == reflect.String:
 		pattern, err := regexp.Compile(operand.Raw)
 		return func(v reflect.Value) bool { return pattern.MatchString(v.String()) }, err
