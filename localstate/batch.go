@@ -45,6 +45,9 @@ func (s *State) sortFresh() {
 // worthGathering reports whether a batch has room for services that are on their way to disk, and nothing urgent.
 func (s *State) worthGathering() bool {
 	s.sortFresh()
+	if s.tracker.unsynced.readers > 0 {
+		return false
+	}
 	ready := &s.tracker.sorted
 	return s.saving+len(s.pending.services) > 0 && ready[theNode].Len()+ready[badNews].Len() == 0 && ready[definitions].Len() < maxBatchItems
 }
@@ -107,12 +110,14 @@ func (s *State) add(now time.Time, f *pendingBatch, it *item) bool {
 		entry.Edit, wanted = &pb.Edit{Edit: &pb.Edit_RemoveCheck{RemoveCheck: c.Id}}, nil
 		if it.held == 0 {
 			s.tracker.unqueue(it)
+			s.tracker.unsynced.drop(it)
 			it.waitingSince = time.Time{}
 			return true
 		}
 	}
 	if wanted.GetHash() == it.held && !it.forced {
 		s.tracker.unqueue(it)
+		s.tracker.unsynced.drop(it)
 		s.synced(now, it)
 		return true
 	}
@@ -132,6 +137,7 @@ func (s *State) add(now time.Time, f *pendingBatch, it *item) bool {
 	f.batch.Items, f.bytes = append(f.batch.Items, entry), f.bytes+size
 	for added, held := range sent {
 		s.tracker.unqueue(added)
+		s.tracker.unsynced.send(added)
 		f.sent[added], added.inFlight = held, true
 	}
 	return true
@@ -182,6 +188,7 @@ func (s *State) applyResult(now time.Time, f *pendingBatch, result *pb.BatchResu
 		it.inFlight = false
 		switch refusal := refusals[it.key]; {
 		case refusal != nil:
+			t.unsynced.settle(it)
 			s.refused(now, it, refusal)
 			if f.aclChanges != t.aclChanges {
 				t.dirty(it.key)
@@ -189,6 +196,7 @@ func (s *State) applyResult(now time.Time, f *pendingBatch, result *pb.BatchResu
 		case void:
 			t.dirty(it.key)
 		default:
+			t.unsynced.settle(it)
 			it.held, it.heldStatus, it.lastAttempt = wanted.GetHash(), wanted.GetStatus(), now
 			it.forced = it.forced && it.queued()
 			it.doubted = it.doubted && it.forced

@@ -14,6 +14,11 @@ import (
 
 // publishService makes a service live, or removes it if it is nil. Do so before its checks.
 func (s *State) publishService(id string, service *pb.LocalService) {
+	for _, version := range []*pb.LocalService{s.live.services[id], service} {
+		if version != nil {
+			s.noteUnsynced(catalog.ServiceKey(id), version)
+		}
+	}
 	s.live.setService(id, service)
 	s.dirty(catalog.ServiceKey(id))
 	s.changed.Wake()
@@ -62,6 +67,7 @@ func (s *State) publishCheck(now time.Time, id string, c *check) {
 	}
 	switch {
 	case old == nil || c == nil || old.LocalCheck != c.LocalCheck || old.result.status != c.result.status:
+		s.noteCheckUnsynced(cmp.Or(c, old))
 		s.dirty(key)
 	case old.result.output == c.result.output:
 		return

@@ -165,6 +165,7 @@ func (s *State) SetNode(node *pb.Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.node = node
+	s.noteUnsynced(catalog.NodeKey, nil)
 	s.dirty(catalog.NodeKey)
 	s.report()
 }

@@ -36,6 +36,7 @@ type item struct {
 	doubted      bool      // its token seems to have lost its right, and the servers are to check that
 	due          time.Time // its place in tracker.later, if not zero
 	removalToken string
+	unsynced     []unsyncedChange
 	waitingSince time.Time // since when it has been ready or in flight, if not zero
 
 	refusal                 string
@@ -52,6 +53,8 @@ type tracker struct {
 	fresh  list.List
 	sorted [urgencies]list.List
 	later  *btree.BTreeG[*item]
+
+	unsynced unsynced
 
 	epoch, lastBatch uint64
 	lastMade         uint64 // the ID of the last batch made. A run counts up from a random one, so a server can tell their order.

@@ -36,6 +36,9 @@ func (c *call) serveTopic(topic catalog.Topic, reads parameters, form shape) err
 	} else {
 		c.ctx = rpc.Limitable(c.ctx)
 	}
+	if request.Mode == views.Default || request.Mode == views.Consistent {
+		c.Local.AwaitOwnWrites(c.ctx, topic)
+	}
 	pretty := c.query.Has("pretty")
 	variant := form.name + " " + strconv.FormatBool(pretty) + " " + picked.key()
 	result, selected, err := c.read(request, variant, func() (views.Selector, error) { return picked.selector(form, pretty) })
