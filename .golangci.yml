@@ -86,7 +86,9 @@ linters:
         # These parts know of no other.
         server-leaves:
           list-mode: lax
-          files: ["${base-path}/server/raftstore/*.go", "${base-path}/server/internal/{auth,election,feed,links,listener,liveness}/*.go", "!$test"]
+          files: ["${base-path}/server/raftstore/*.go", "${base-path}/server/internal/{auth,election,enroll,feed,links,listener,liveness,login}/*.go", "!$test"]
+          allow:
+            - github.com/muster-registry/muster/server/internal/login
           deny:
             - pkg: github.com/muster-registry/muster/server/internal
             - pkg: github.com/muster-registry/muster/internal/rpcclient

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/url"
 )
 
 // ACL holds the routes under /v1/acl.
@@ -120,4 +121,27 @@ func (a ACL) RoleByName(ctx context.Context, name string, q Query) (ACLRole, Que
 // Roles lists the roles.
 func (a ACL) Roles(ctx context.Context, q Query) ([]ACLRole, QueryMeta, error) {
 	return read[[]ACLRole](ctx, a.c, "acl/roles", q)
+}
+
+// ExpandedToken reads a token with its policies and roles.
+func (a ACL) ExpandedToken(ctx context.Context, accessorID string, q Query) (ACLExpandedToken, QueryMeta, error) {
+	return call[ACLExpandedToken](ctx, a.c, request{
+		method: http.MethodGet, path: route("acl/token", accessorID), params: url.Values{"expanded": {"true"}}, query: q,
+	})
+}
+
+// Templates lists the templated policies, by name.
+func (a ACL) Templates(ctx context.Context, q Query) (map[string]ACLTemplate, error) {
+	return get[map[string]ACLTemplate](ctx, a.c, "acl/templated-policies", q)
+}
+
+// Template reads a templated policy.
+func (a ACL) Template(ctx context.Context, name string, q Query) (ACLTemplate, error) {
+	return get[ACLTemplate](ctx, a.c, route("acl/templated-policy/name", name), q)
+}
+
+// PreviewTemplate gives the policy that a template stands for with some variables. It stores nothing.
+func (a ACL) PreviewTemplate(ctx context.Context, name string, variables ACLTemplateVariables) (ACLPolicy, error) {
+	policy, _, err := call[ACLPolicy](ctx, a.c, request{method: http.MethodPost, path: route("acl/templated-policy/preview", name), body: variables})
+	return policy, err
 }

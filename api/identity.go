@@ -1,7 +1,6 @@
 package api
 
 import (
-	"encoding/json"
 	"time"
 )
 
@@ -36,6 +35,37 @@ type ACLNodeIdentity struct {
 	Datacenter string
 }
 
+// ACLTemplatedPolicy grants the rules of a built-in template, such as "builtin/service".
+type ACLTemplatedPolicy struct {
+	TemplateName      string
+	TemplateVariables *ACLTemplateVariables `json:",omitempty"`
+	Datacenters       []string              `json:",omitempty"` // empty means all
+	TemplateID        string                `json:",omitempty"` // Consul's answers have it; it has no effect
+}
+
+// ACLTemplateVariables fill a template in.
+type ACLTemplateVariables struct {
+	Name string // of a service or a node
+}
+
+// ACLTemplate describes a built-in template.
+type ACLTemplate struct {
+	TemplateName string
+	Description  string
+	Schema       string // of its variables, in JSON Schema; empty if it has none
+	Template     string
+}
+
+// ACLExpandedToken is a token with the policies and roles that it has, directly or through a role.
+type ACLExpandedToken struct {
+	ACLToken
+	ExpandedPolicies      []ACLPolicy // [] when empty
+	ExpandedRoles         []ACLRole   // [] when empty
+	AgentACLDefaultPolicy string
+	AgentACLDownPolicy    string
+	ResolvedByAgent       string
+}
+
 // ACLToken is a secret with the permissions that it carries.
 type ACLToken struct {
 	AccessorID        string
@@ -45,6 +75,8 @@ type ACLToken struct {
 	Roles             []ACLLink            `json:",omitempty"`
 	ServiceIdentities []ACLServiceIdentity `json:",omitempty"`
 	NodeIdentities    []ACLNodeIdentity    `json:",omitempty"`
+	TemplatedPolicies []ACLTemplatedPolicy `json:",omitempty"`
+	AuthMethod        string               `json:",omitempty"` // if a login made it
 	Local             bool
 	ExpirationTTL     Duration  `json:",omitempty"` // in a request, in place of ExpirationTime
 	ExpirationTime    time.Time `json:",omitzero"`
@@ -56,12 +88,10 @@ type ACLToken struct {
 	// The rest belongs to Consul features that Muster does not have. The fields
 	// exist so that the agent can refuse or ignore each by name.
 
-	Name              string          `json:",omitempty"`
-	Rules             string          `json:",omitempty"`
-	AuthMethod        string          `json:",omitempty"`
-	Namespace         string          `json:",omitempty"`
-	Partition         string          `json:",omitempty"`
-	TemplatedPolicies json.RawMessage `json:",omitempty"`
+	Name      string `json:",omitempty"`
+	Rules     string `json:",omitempty"`
+	Namespace string `json:",omitempty"`
+	Partition string `json:",omitempty"`
 }
 
 // ACLPolicy is a named set of rules.
@@ -100,15 +130,15 @@ type ACLRole struct {
 	Policies          []ACLLink            `json:",omitempty"`
 	ServiceIdentities []ACLServiceIdentity `json:",omitempty"`
 	NodeIdentities    []ACLNodeIdentity    `json:",omitempty"`
+	TemplatedPolicies []ACLTemplatedPolicy `json:",omitempty"`
 	Hash              []byte               `json:",omitempty"`
 	CreateIndex       uint64
 	ModifyIndex       uint64
 
 	// These belong to Consul features that Muster does not have.
 
-	Namespace         string          `json:",omitempty"`
-	Partition         string          `json:",omitempty"`
-	TemplatedPolicies json.RawMessage `json:",omitempty"`
+	Namespace string `json:",omitempty"`
+	Partition string `json:",omitempty"`
 }
 
 // ACLBootstrapRequest may choose the secret of the first management token.

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/internal/pb"
 )
@@ -101,6 +102,11 @@ func (s *State) Rights(token *pb.Token, datacenter string) *pb.Rights {
 				rights.Rules = append(rights.Rules, policy.Rules)
 			}
 		}
+		for _, templated := range grants.GetTemplated() {
+			if template, found := acl.FindTemplate(templated.Template); found && here(templated.Datacenters) {
+				rights.Rules = append(rights.Rules, template.Rules(templated.Name))
+			}
+		}
 		rights.ServiceIdentities = append(rights.ServiceIdentities, names(grants.GetServices())...)
 		rights.NodeIdentities = append(rights.NodeIdentities, names(grants.GetNodes())...)
 	}
@@ -134,12 +140,20 @@ func (t *Txn) changeACL(change *pb.ACLChange) (err error) {
 			t.roles.set(c.Role)
 		}
 	case *pb.ACLChange_DeleteToken:
-		t.tokensBySecret.remove(t.Token(c.DeleteToken).GetSecretId())
-		t.tokens.remove(Fold(c.DeleteToken))
+		t.removeToken(t.Token(c.DeleteToken))
 	case *pb.ACLChange_DeletePolicy:
 		t.policies.remove(c.DeletePolicy)
 	case *pb.ACLChange_DeleteRole:
 		t.roles.remove(c.DeleteRole)
+	case *pb.ACLChange_AuthMethod:
+		err = t.putAuthMethod(c.AuthMethod, change.Replaces)
+	case *pb.ACLChange_BindingRule:
+		err = t.putBindingRule(c.BindingRule, change.Replaces)
+	case *pb.ACLChange_DeleteAuthMethod:
+		t.removeAuthMethod(c.DeleteAuthMethod)
+		return nil
+	case *pb.ACLChange_DeleteBindingRule:
+		t.bindingRules.remove(c.DeleteBindingRule)
 	default:
 		err = ErrUnknownCommand
 	}
@@ -152,6 +166,9 @@ func (t *Txn) changeACL(change *pb.ACLChange) (err error) {
 func (t *Txn) putToken(token *pb.Token, change *pb.ACLChange) error {
 	old := t.Token(token.AccessorId)
 	if old.GetModifyIndex() != change.Replaces || t.TokenBySecret(token.SecretId) != old {
+		return ErrOutOfTurn
+	}
+	if token.AuthMethod != "" && t.AuthMethod(token.AuthMethod) == nil {
 		return ErrOutOfTurn
 	}
 	if change.Bootstrap != nil {
@@ -169,4 +186,9 @@ func (t *Txn) putToken(token *pb.Token, change *pb.ACLChange) error {
 func (t *Txn) storeToken(token *pb.Token) {
 	t.tokens.set(Fold(token.AccessorId), token)
 	t.tokensBySecret.set(token.SecretId, token)
+}
+
+func (t *Txn) removeToken(token *pb.Token) {
+	t.tokens.remove(Fold(token.GetAccessorId()))
+	t.tokensBySecret.remove(token.GetSecretId())
 }

@@ -58,3 +58,15 @@ func LevelOfRegistration(state *State, r *pb.Registration) Level {
 	}
 	return max(LevelOfNode(r.Node), LevelOfService(r.Service))
 }
+
+// LevelOfACLChange is the level that a change to an ACL record needs.
+func LevelOfACLChange(change *pb.ACLChange) Level {
+	switch change.GetChange().(type) {
+	case *pb.ACLChange_AuthMethod, *pb.ACLChange_BindingRule, *pb.ACLChange_DeleteAuthMethod, *pb.ACLChange_DeleteBindingRule:
+		return LevelLogins
+	}
+	if len(change.GetToken().GetGrants().GetTemplated())+len(change.GetRole().GetGrants().GetTemplated()) > 0 {
+		return LevelLogins
+	}
+	return 0
+}

@@ -99,6 +99,10 @@ func (r *restorer) add(record *pb.SnapshotRecord, items encoded) error {
 		r.policies.set(record.Policy)
 	case *pb.SnapshotRecord_Role:
 		r.roles.set(record.Role)
+	case *pb.SnapshotRecord_AuthMethod:
+		r.authMethods.set(Fold(record.AuthMethod.Name), record.AuthMethod)
+	case *pb.SnapshotRecord_BindingRule:
+		r.bindingRules.set(record.BindingRule.Id, record.BindingRule)
 	case *pb.SnapshotRecord_Token:
 		r.storeToken(record.Token)
 	default:

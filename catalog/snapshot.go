@@ -33,6 +33,12 @@ func (s *State) Snapshot(write func([]byte) error) error {
 	for role := range s.Roles() {
 		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Role{Role: role}})
 	}
+	for method := range s.AuthMethods() {
+		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_AuthMethod{AuthMethod: method}})
+	}
+	for rule := range s.BindingRules() {
+		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_BindingRule{BindingRule: rule}})
+	}
 	for token := range s.Tokens() {
 		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Token{Token: token}})
 	}
@@ -121,12 +127,12 @@ func (s *State) WithEpoch(epoch, index uint64) *State {
 }
 
 // Counts counts the records of each kind.
-type Counts struct{ Nodes, Agents, Services, Checks, Drains, Tokens, Policies, Roles int }
+type Counts struct{ Nodes, Agents, Services, Checks, Drains, Tokens, Policies, Roles, BindingRules int }
 
 // Counts takes no longer for a large catalog than for a small one.
 func (s *State) Counts() Counts {
 	return Counts{
 		Nodes: s.nodes.Len(), Agents: s.nodesByAgent.len(), Services: s.serviceCount, Checks: s.checkCount, Drains: s.drains.len(),
-		Tokens: s.tokens.len(), Policies: s.policies.byID.len(), Roles: s.roles.byID.len(),
+		Tokens: s.tokens.len(), Policies: s.policies.byID.len(), Roles: s.roles.byID.len(), BindingRules: s.bindingRules.len(),
 	}
 }

@@ -23,7 +23,7 @@ type State struct {
 	Index uint64
 	// Epoch tells this catalog's history from any other's. It is 0 until the first leader sets it.
 	Epoch uint64
-	// ACLIndex is that of the last change to a token, role or policy.
+	// ACLIndex is that of the last change to any ACL record.
 	ACLIndex uint64
 	// BootstrapIndex is that of the entry that made the first management token.
 	BootstrapIndex uint64
@@ -52,7 +52,9 @@ type State struct {
 	tokensBySecret table[*pb.Token]
 	policies       namedTable[*pb.Policy]
 	roles          namedTable[*pb.Role]
-	aclChanges     []aclChange // oldest first; not in snapshots
+	authMethods    table[*pb.AuthMethod]  // folded name
+	bindingRules   table[*pb.BindingRule] // ID
+	aclChanges     []aclChange            // oldest first; not in snapshots
 }
 
 // New returns an empty catalog.
@@ -62,6 +64,7 @@ func New() *State {
 		names: newTable[nameRow](), nameCounts: newTable[int](), tagCounts: newTable[int](), drains: newTable[*pb.Drain](),
 		tokens: newTable[*pb.Token](), tokensBySecret: newTable[*pb.Token](),
 		policies: newNamedTable[*pb.Policy](), roles: newNamedTable[*pb.Role](),
+		authMethods: newTable[*pb.AuthMethod](), bindingRules: newTable[*pb.BindingRule](),
 	}
 }
 
@@ -72,6 +75,7 @@ func (s *State) fork() State {
 	next.names, next.nameCounts, next.tagCounts, next.drains = s.names.fork(), s.nameCounts.fork(), s.tagCounts.fork(), s.drains.fork()
 	next.tokens, next.tokensBySecret = s.tokens.fork(), s.tokensBySecret.fork()
 	next.policies, next.roles = s.policies.fork(), s.roles.fork()
+	next.authMethods, next.bindingRules = s.authMethods.fork(), s.bindingRules.fork()
 	return next
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/muster-registry/muster/server/internal/auth"
 	"github.com/muster-registry/muster/server/internal/consensus"
 	"github.com/muster-registry/muster/server/internal/liveness"
+	"github.com/muster-registry/muster/server/internal/login"
 	"github.com/muster-registry/muster/server/internal/membership"
 	"github.com/muster-registry/muster/server/internal/query"
 	"github.com/muster-registry/muster/server/internal/registrar"
@@ -25,7 +26,7 @@ func newHandlers(o Options, machine *fsm, node *consensus.Node, secret *serverau
 
 	h.leader = &leader{
 		node: node, catalog: h.catalog, granter: granter, logger: o.Logger,
-		acls: &auth.Admin{Auth: h.auth, Catalog: h.catalog, Propose: node.Propose, Dir: o.Dir, Logger: o.Logger},
+		acls: &auth.Admin{Auth: h.auth, Catalog: h.catalog, Propose: node.Propose, Verifier: login.NewVerifier(o.Logger), Dir: o.Dir, Logger: o.Logger},
 		recorder: &liveness.Recorder{
 			Leases: h.leases, Catalog: h.catalog, Gossip: o.Gossip, Propose: node.Propose, ReconnectTimeout: o.ReconnectTimeout, Logger: o.Logger,
 		},

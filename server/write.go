@@ -44,9 +44,18 @@ func (h *handlers) finishWrites(ctx context.Context) {
 }
 
 func (h *handlers) write(ctx context.Context, t *term, request *pb.WriteRequest) (*pb.WriteReply, error) {
-	if write := request.GetAcl(); write != nil {
-		records, err := h.leader.acls.Write(request.Token, write)
+	switch write := request.Write.(type) {
+	case *pb.WriteRequest_Acl:
+		if err := t.members.RequireLevel(ctx, catalog.LevelOfACLChange(write.Acl.Change)); err != nil {
+			return nil, err
+		}
+		records, err := h.leader.acls.Write(request.Token, write.Acl)
 		return &pb.WriteReply{Records: records}, err
+	case *pb.WriteRequest_Login:
+		records, err := h.leader.acls.Login(ctx, write.Login)
+		return &pb.WriteReply{Records: records}, err
+	case *pb.WriteRequest_Logout:
+		return &pb.WriteReply{}, h.leader.acls.Logout(request.Token)
 	}
 	who, err := h.auth.Authenticate(h.catalog.State(), request.Token)
 	if err != nil {

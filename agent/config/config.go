@@ -207,6 +207,14 @@ type ACL struct {
 	Tokens                 Tokens
 }
 
+// DefaultPolicy is DefaultAllow as acl.default_policy has it.
+func (a ACL) DefaultPolicy() string {
+	if a.DefaultAllow {
+		return "allow"
+	}
+	return "deny"
+}
+
 // DownPolicy says what a token may do while no server can resolve it.
 type DownPolicy string
 

@@ -13,7 +13,7 @@ import (
 
 // Token returns a token to create or update. The servers validate it and resolve its references.
 func Token(t *api.ACLToken) (*pb.Token, error) {
-	grants, err := grantsOf(t.Policies, t.ServiceIdentities, t.NodeIdentities, says(t.TemplatedPolicies))
+	grants, err := grantsOf(t.Policies, t.ServiceIdentities, t.NodeIdentities, t.TemplatedPolicies)
 	if err := cmp.Or(err, Scope(t.Namespace, t.Partition, "")); err != nil {
 		return nil, err
 	}
@@ -21,8 +21,6 @@ func Token(t *api.ACLToken) (*pb.Token, error) {
 	switch {
 	case t.Rules != "":
 		return nil, errkind.Invalidf("Rules: a token holds no rules of its own; put them in a policy and name it in Policies")
-	case t.AuthMethod != "":
-		return nil, errkind.Invalidf("AuthMethod: Muster has no auth methods; leave it out")
 	case t.ExpirationTTL < 0 || time.Duration(t.ExpirationTTL) > MaxDuration:
 		return nil, errkind.Invalidf("ExpirationTTL is %v; it must be positive, and at most ten years", t.ExpirationTTL)
 	case expires && t.ExpirationTTL != 0:
@@ -32,7 +30,7 @@ func Token(t *api.ACLToken) (*pb.Token, error) {
 	}
 	token := &pb.Token{
 		AccessorId: t.AccessorID, SecretId: t.SecretID, Description: t.Description,
-		Grants: grants, Roles: mapSlice(t.Roles, reference), Local: t.Local,
+		Grants: grants, Roles: mapSlice(t.Roles, reference), Local: t.Local, AuthMethod: t.AuthMethod,
 	}
 	if expires {
 		token.ExpirationTime = t.ExpirationTime.UnixNano()
@@ -53,17 +51,14 @@ func Policy(p *api.ACLPolicy) (*pb.Policy, error) {
 
 // Role is like Token.
 func Role(r *api.ACLRole) (*pb.Role, error) {
-	grants, err := grantsOf(r.Policies, r.ServiceIdentities, r.NodeIdentities, says(r.TemplatedPolicies))
+	grants, err := grantsOf(r.Policies, r.ServiceIdentities, r.NodeIdentities, r.TemplatedPolicies)
 	if err := cmp.Or(err, Scope(r.Namespace, r.Partition, "")); err != nil {
 		return nil, err
 	}
 	return &pb.Role{Id: r.ID, Name: r.Name, Description: r.Description, Grants: grants}, nil
 }
 
-func grantsOf(policies []api.ACLLink, services []api.ACLServiceIdentity, nodes []api.ACLNodeIdentity, templated bool) (*pb.Grants, error) {
-	if templated {
-		return nil, errkind.Invalidf("TemplatedPolicies is not supported; use ServiceIdentities, NodeIdentities or a policy")
-	}
+func grantsOf(policies []api.ACLLink, services []api.ACLServiceIdentity, nodes []api.ACLNodeIdentity, templated []api.ACLTemplatedPolicy) (*pb.Grants, error) {
 	for _, node := range nodes {
 		if node.Datacenter == "" {
 			return nil, errkind.Invalidf("the node identity %.64q needs a Datacenter", node.NodeName)
@@ -77,6 +72,9 @@ func grantsOf(policies []api.ACLLink, services []api.ACLServiceIdentity, nodes [
 		Nodes: mapSlice(nodes, func(n api.ACLNodeIdentity) *pb.Identity {
 			return &pb.Identity{Name: n.NodeName, Datacenters: []string{n.Datacenter}}
 		}),
+		Templated: mapSlice(templated, func(t api.ACLTemplatedPolicy) *pb.TemplatedPolicy {
+			return &pb.TemplatedPolicy{Template: t.TemplateName, Name: nameIn(t.TemplateVariables), Datacenters: t.Datacenters}
+		}),
 	}, nil
 }
 
@@ -89,10 +87,12 @@ func (r Renderer) Token(t *pb.Token) api.ACLToken {
 		Policies: mapSlice(t.Grants.GetPolicies(), link), Roles: mapSlice(t.Roles, link),
 		ServiceIdentities: mapSlice(t.Grants.GetServices(), serviceIdentity),
 		NodeIdentities:    mapSlice(t.Grants.GetNodes(), nodeIdentity),
-		CreateTime:        moment(t.CreateTime), ExpirationTime: moment(t.ExpirationTime),
+		TemplatedPolicies: mapSlice(t.Grants.GetTemplated(), templatedPolicy), AuthMethod: t.AuthMethod,
+		CreateTime: moment(t.CreateTime), ExpirationTime: moment(t.ExpirationTime),
 		CreateIndex: r.Index(t.CreateIndex), ModifyIndex: r.Index(t.ModifyIndex),
 	}
-	token.Hash = digest("%q %t %q %q %q %q", token.Description, token.Local, token.Policies, token.Roles, token.ServiceIdentities, token.NodeIdentities)
+	token.Hash = digest("%q %t %q %q %q %q%s", token.Description, token.Local, token.Policies, token.Roles,
+		token.ServiceIdentities, token.NodeIdentities, templatedText(t.Grants))
 	return token
 }
 
@@ -121,9 +121,10 @@ func (r Renderer) Role(record *pb.Role) api.ACLRole {
 		Policies:          mapSlice(record.Grants.GetPolicies(), link),
 		ServiceIdentities: mapSlice(record.Grants.GetServices(), serviceIdentity),
 		NodeIdentities:    mapSlice(record.Grants.GetNodes(), nodeIdentity),
+		TemplatedPolicies: mapSlice(record.Grants.GetTemplated(), templatedPolicy),
 		CreateIndex:       r.Index(record.CreateIndex), ModifyIndex: r.Index(record.ModifyIndex),
 	}
-	role.Hash = digest("%q %q %q %q %q", role.Name, role.Description, role.Policies, role.ServiceIdentities, role.NodeIdentities)
+	role.Hash = digest("%q %q %q %q %q%s", role.Name, role.Description, role.Policies, role.ServiceIdentities, role.NodeIdentities, templatedText(record.Grants))
 	return role
 }
 
@@ -135,6 +136,31 @@ func serviceIdentity(i *pb.Identity) api.ACLServiceIdentity {
 
 func nodeIdentity(i *pb.Identity) api.ACLNodeIdentity {
 	return api.ACLNodeIdentity{NodeName: i.Name, Datacenter: cmp.Or(i.Datacenters...)}
+}
+
+func templatedPolicy(t *pb.TemplatedPolicy) api.ACLTemplatedPolicy {
+	return api.ACLTemplatedPolicy{TemplateName: t.Template, TemplateVariables: variablesOf(t.Name), Datacenters: t.Datacenters}
+}
+
+func templatedText(grants *pb.Grants) (text string) {
+	for _, t := range grants.GetTemplated() {
+		text += fmt.Sprintf(" %q %q %q", t.Template, t.Name, t.Datacenters)
+	}
+	return text
+}
+
+func nameIn(variables *api.ACLTemplateVariables) string {
+	if variables == nil {
+		return ""
+	}
+	return variables.Name
+}
+
+func variablesOf(name string) *api.ACLTemplateVariables {
+	if name == "" {
+		return nil
+	}
+	return &api.ACLTemplateVariables{Name: name}
 }
 
 // digest is the Hash of an ACL record, which changes with its content. It must cover no secret.

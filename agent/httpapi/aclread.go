@@ -62,14 +62,42 @@ func (c *call) serveToken(query *pb.ACLQuery) error {
 	if err != nil {
 		return err
 	}
-	if expanded {
-		return statusf(http.StatusNotImplemented, "expanded is not implemented; read the token's policies and roles by their IDs")
-	}
 	records, err := c.readACL(query)
 	if err != nil {
 		return err
 	}
+	if expanded && len(records.Tokens) > 0 {
+		return c.serveExpanded(records.Tokens[0])
+	}
 	return replyFirst(c, records.Tokens, c.render.Token, errNoToken)
+}
+
+func (c *call) serveExpanded(token *pb.Token) error {
+	roles, err := c.Servers.ReadACL(c.ctx, &pb.ACLQuery{Token: c.token(), Kind: pb.ACLKind_ROLES})
+	if err != nil {
+		return err
+	}
+	policies, err := c.Servers.ReadACL(c.ctx, &pb.ACLQuery{Token: c.token(), Kind: pb.ACLKind_POLICIES})
+	if err != nil {
+		return err
+	}
+	expanded := api.ACLExpandedToken{
+		ACLToken: c.render.Token(token), ExpandedPolicies: []api.ACLPolicy{}, ExpandedRoles: []api.ACLRole{},
+		AgentACLDefaultPolicy: c.Config.ACL.DefaultPolicy(), AgentACLDownPolicy: string(c.Config.ACL.DownPolicy), ResolvedByAgent: c.Config.NodeName,
+	}
+	held := token.Grants.GetPolicies()
+	for _, role := range roles.Roles {
+		if refersTo(token.Roles, role.Id) {
+			expanded.ExpandedRoles = append(expanded.ExpandedRoles, c.render.Role(role))
+			held = append(held, role.Grants.GetPolicies()...)
+		}
+	}
+	for _, policy := range policies.Policies {
+		if refersTo(held, policy.Id) {
+			expanded.ExpandedPolicies = append(expanded.ExpandedPolicies, c.render.Policy(policy))
+		}
+	}
+	return c.reply(expanded)
 }
 
 func (c *call) readPolicy() error       { return c.servePolicy(c.subject, "") }
@@ -114,7 +142,7 @@ func (c *call) listTokens() error {
 	for _, token := range records.Tokens {
 		if refersTo(token.Grants.GetPolicies(), c.query.Get("policy")) && refersTo(token.Roles, c.query.Get("role")) &&
 			(service == "" || slices.ContainsFunc(token.Grants.GetServices(), func(i *pb.Identity) bool { return i.Name == service })) &&
-			c.query.Get("authmethod") == "" { // no token comes from one
+			c.wantsMethod(token.AuthMethod) {
 			list = append(list, c.render.Token(token))
 		}
 	}

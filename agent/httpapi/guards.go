@@ -37,6 +37,14 @@ func byServersACL(c *call) error {
 	return byServers(c)
 }
 
+// readsACLs is for what the agent itself knows of ACLs.
+func readsACLs(c *call) error {
+	if err := byServersACL(c); err != nil {
+		return err
+	}
+	return needs(acl.ACL, acl.Read)(c)
+}
+
 func (c *call) inDatacenter(name string) error {
 	if name == "" || strings.EqualFold(name, c.Config.Datacenter) {
 		return nil

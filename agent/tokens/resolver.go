@@ -112,6 +112,13 @@ func (r *Resolver) Invalidate() {
 	r.changes.addAll()
 }
 
+// Forget drops the rules of a token that is known to be gone.
+func (r *Resolver) Forget(secret string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.known.Remove(secret)
+}
+
 // InvalidateRecords makes stale the rules that depend on some tokens, policies and roles, as the servers name them.
 func (r *Resolver) InvalidateRecords(records []uint64) {
 	r.mu.Lock()

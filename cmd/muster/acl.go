@@ -19,11 +19,13 @@ const maxInputBytes = 1 << 20
 func aclCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "acl",
-		Usage: "Manage tokens, policies and roles",
+		Usage: "Manage tokens, policies, roles and logins",
 		Description: `Examples:
   muster acl bootstrap
   muster acl token create -description=web -service-identity=web`,
 		Commands: []*cli.Command{
+			aclAuthMethodCommand(),
+			aclBindingRuleCommand(),
 			{
 				Name:      "bootstrap",
 				Usage:     "Create the first management token",
@@ -45,6 +47,7 @@ a restart only with acl.enable_token_persistence.`,
 				Flags:  clientFlags(),
 				Action: withClient(setAgentToken),
 			},
+			aclTemplateCommand(),
 			aclTokenCommand(),
 		},
 	}
@@ -117,7 +120,16 @@ func readInput(cmd *cli.Command, path string) (string, error) {
 	return strings.TrimPrefix(string(text), "\ufeff"), err
 }
 
-// aclAction makes a subcommand of policy, role or token. Its errors start with what it was to do.
+// readValue gives a flag's value, or else the content of the file in @FILE, or of standard input for "-".
+func readValue(cmd *cli.Command, flag string) (string, error) {
+	value := cmd.String(flag)
+	if value == "-" || strings.HasPrefix(value, "@") {
+		return readInput(cmd, strings.TrimPrefix(value, "@"))
+	}
+	return value, nil
+}
+
+// aclAction makes a subcommand for one kind of ACL record. Its errors start with what it was to do.
 func aclAction(name, usage string, action func(context.Context, *cli.Command, api.ACL) error, flags ...cli.Flag) *cli.Command {
 	if name != "delete" {
 		flags = append(flags, formatFlag(), &cli.BoolFlag{Name: "meta", Usage: "show hashes and Raft indexes too"})

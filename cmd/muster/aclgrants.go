@@ -16,6 +16,15 @@ type grants struct {
 	policies, roles []api.ACLLink
 	services        []api.ACLServiceIdentity
 	nodes           []api.ACLNodeIdentity
+	templated       []api.ACLTemplatedPolicy
+}
+
+func grantsOfToken(t api.ACLToken) grants {
+	return grants{t.Policies, t.Roles, t.ServiceIdentities, t.NodeIdentities, t.TemplatedPolicies}
+}
+
+func grantsOfRole(r api.ACLRole) grants {
+	return grants{r.Policies, nil, r.ServiceIdentities, r.NodeIdentities, r.TemplatedPolicies}
 }
 
 func grantFlags(prefix, purpose string) []cli.Flag {
@@ -24,6 +33,8 @@ func grantFlags(prefix, purpose string) []cli.Flag {
 		listFlag(prefix+"policy-name", "the `NAME` of a policy "+purpose),
 		listFlag(prefix+"service-identity", "a `SERVICE[:DC,...]` whose rights "+purpose),
 		listFlag(prefix+"node-identity", "a `NODE:DC` whose rights "+purpose),
+		&cli.StringFlag{Name: prefix + "templated-policy", Usage: "the `NAME` of a templated policy " + purpose + ", filled in by -var"},
+		&cli.StringFlag{Name: prefix + "templated-policy-file", Usage: "a `FILE` of templated policies " + purpose},
 	}
 }
 
@@ -51,6 +62,9 @@ func readGrants(ctx context.Context, cmd *cli.Command, acls api.ACL, prefix stri
 			return g, fmt.Errorf("-%snode-identity %q must have the form NODE:DC", prefix, identity)
 		}
 		g.nodes = append(g.nodes, api.ACLNodeIdentity{NodeName: name, Datacenter: datacenter})
+	}
+	if g.templated, err = readTemplated(cmd, prefix); err != nil {
+		return g, err
 	}
 	if g.policies, err = readLinks(cmd, prefix+"policy", policyLinks(ctx, acls)); err != nil {
 		return g, err

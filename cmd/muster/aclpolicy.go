@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"strings"
 
 	"github.com/urfave/cli/v3"
 
@@ -23,7 +22,9 @@ func aclPolicyCommand() *cli.Command {
   muster acl policy create -name=readers -rules=@readers.hcl
   muster acl policy read -name=readers`,
 		Commands: []*cli.Command{
-			aclAction("create", "Create a policy", createPolicy, fields()...),
+			aclAction("create", "Create a policy", createPolicy, fields(
+				textFlag("from-token", "take the rules from the token with this accessor `ID`; @FILE reads a file, and - standard input"),
+				&cli.BoolFlag{Name: "token-secret", Usage: "-from-token is the token's secret"})...),
 			aclAction("delete", "Delete a policy", deletePolicy, idFlag(), nameFlag()),
 			aclAction("list", "List the policies", listPolicies),
 			aclAction("read", "Read a policy", readPolicy, idFlag(), nameFlag()),
@@ -52,9 +53,8 @@ func findPolicy(ctx context.Context, cmd *cli.Command, acls api.ACL) (api.ACLPol
 func savePolicy(ctx context.Context, cmd *cli.Command, policy api.ACLPolicy, store func(context.Context, api.ACLPolicy) (api.ACLPolicy, error)) (err error) {
 	policy.Name = cmp.Or(cmd.String("name"), policy.Name)
 	override(cmd, "description", &policy.Description)
-	override(cmd, "rules", &policy.Rules)
-	if rules := cmd.String("rules"); rules == "-" || strings.HasPrefix(rules, "@") {
-		if policy.Rules, err = readInput(cmd, strings.TrimPrefix(rules, "@")); err != nil {
+	if cmd.IsSet("rules") {
+		if policy.Rules, err = readValue(cmd, "rules"); err != nil {
 			return err
 		}
 	}
@@ -71,7 +71,17 @@ func createPolicy(ctx context.Context, cmd *cli.Command, acls api.ACL) error {
 	if cmd.String("name") == "" {
 		return usageError(cmd, "give -name")
 	}
-	return savePolicy(ctx, cmd, api.ACLPolicy{}, acls.CreatePolicy)
+	if !cmd.IsSet("from-token") {
+		return savePolicy(ctx, cmd, api.ACLPolicy{}, acls.CreatePolicy)
+	}
+	if cmd.IsSet("rules") {
+		return usageError(cmd, "give -rules or -from-token, not both")
+	}
+	rules, err := rulesFromToken(ctx, cmd, acls)
+	if err != nil {
+		return err
+	}
+	return savePolicy(ctx, cmd, api.ACLPolicy{Rules: rules}, acls.CreatePolicy)
 }
 
 func updatePolicy(ctx context.Context, cmd *cli.Command, acls api.ACL) error {

@@ -40,10 +40,11 @@ func metaLines(meta bool, width int, hash []byte, created, modified uint64) []st
 	if !meta {
 		return nil
 	}
-	return []string{
-		labelled(width, "Hash", hex.EncodeToString(hash)),
-		labelled(width, "Create Index", strconv.FormatUint(created, 10)), labelled(width, "Modify Index", strconv.FormatUint(modified, 10)),
+	lines := []string{labelled(width, "Create Index", strconv.FormatUint(created, 10)), labelled(width, "Modify Index", strconv.FormatUint(modified, 10))}
+	if hash == nil {
+		return lines
 	}
+	return slices.Insert(lines, 0, labelled(width, "Hash", hex.EncodeToString(hash)))
 }
 
 func indented(lines []string) []string {
@@ -72,6 +73,13 @@ func (g grants) lines() []string {
 		}),
 		section("Node Identities", g.nodes, func(n api.ACLNodeIdentity) string {
 			return fmt.Sprintf("%s (Datacenter: %s)", n.NodeName, n.Datacenter)
+		}),
+		section("Templated Policies", g.templated, func(t api.ACLTemplatedPolicy) string {
+			name := t.TemplateName
+			if t.TemplateVariables != nil {
+				name += " for " + t.TemplateVariables.Name
+			}
+			return fmt.Sprintf("%s (Datacenters: %s)", name, cmp.Or(strings.Join(t.Datacenters, ", "), "all"))
 		}))
 }
 
@@ -81,20 +89,26 @@ func tokenLines(t api.ACLToken, meta bool) []string {
 		labelled(tokenLabelWidth, "Description", t.Description), labelled(tokenLabelWidth, "Local", strconv.FormatBool(t.Local)),
 		labelled(tokenLabelWidth, "Create Time", t.CreateTime.String()),
 	}
+	if t.AuthMethod != "" {
+		lines = append(lines, labelled(tokenLabelWidth, "Auth Method", t.AuthMethod))
+	}
 	if !t.ExpirationTime.IsZero() {
 		lines = append(lines, labelled(tokenLabelWidth, "Expiration Time", t.ExpirationTime.String()))
 	}
 	return slices.Concat(lines, metaLines(meta, tokenLabelWidth, t.Hash, t.CreateIndex, t.ModifyIndex),
-		grants{t.Policies, t.Roles, t.ServiceIdentities, t.NodeIdentities}.lines())
+		grantsOfToken(t).lines())
+}
+
+func ruleLines(rules string) []string {
+	// Tabs and carriage returns would be printed as escapes.
+	return strings.Split(strings.NewReplacer("\t", "  ", "\r\n", "\n").Replace(rules), "\n")
 }
 
 func policyLines(p api.ACLPolicy, meta bool) []string {
-	// Tabs and carriage returns would be printed as escapes.
-	rules := strings.NewReplacer("\t", "  ", "\r\n", "\n").Replace(p.Rules)
 	return slices.Concat([]string{
 		labelled(labelWidth, "ID", p.ID), labelled(labelWidth, "Name", p.Name), labelled(labelWidth, "Description", p.Description),
 		labelled(labelWidth, "Datacenters", strings.Join(p.Datacenters, ", ")),
-	}, metaLines(meta, labelWidth, p.Hash, p.CreateIndex, p.ModifyIndex), []string{"Rules:"}, strings.Split(rules, "\n"))
+	}, metaLines(meta, labelWidth, p.Hash, p.CreateIndex, p.ModifyIndex), []string{"Rules:"}, ruleLines(p.Rules))
 }
 
 func listedPolicyLines(p api.ACLPolicySummary, meta bool) []string {
@@ -107,7 +121,7 @@ func listedPolicyLines(p api.ACLPolicySummary, meta bool) []string {
 func roleLines(r api.ACLRole, meta bool) []string {
 	return slices.Concat(
 		[]string{labelled(labelWidth, "ID", r.ID), labelled(labelWidth, "Name", r.Name), labelled(labelWidth, "Description", r.Description)},
-		metaLines(meta, labelWidth, r.Hash, r.CreateIndex, r.ModifyIndex), grants{r.Policies, nil, r.ServiceIdentities, r.NodeIdentities}.lines())
+		metaLines(meta, labelWidth, r.Hash, r.CreateIndex, r.ModifyIndex), grantsOfRole(r).lines())
 }
 
 // listedRoleLines moves the name up, into a heading.

@@ -11,7 +11,7 @@ import (
 
 func aclRoleCommand() *cli.Command {
 	fields := func(more ...cli.Flag) []cli.Flag {
-		return append(append(more, nameFlag(), descriptionFlag()), grantFlags("", "to grant")...)
+		return append(append(more, nameFlag(), descriptionFlag(), varFlag()), grantFlags("", "to grant")...)
 	}
 	return &cli.Command{
 		Name:  "role",
@@ -57,6 +57,7 @@ func saveRole(ctx context.Context, cmd *cli.Command, acls api.ACL, role api.ACLR
 	role.Policies = append(role.Policies, given.policies...)
 	role.ServiceIdentities = mergeServices(role.ServiceIdentities, given.services)
 	role.NodeIdentities = mergeNodes(role.NodeIdentities, given.nodes)
+	role.TemplatedPolicies = mergeTemplated(role.TemplatedPolicies, given.templated)
 	if role, err = store(ctx, role); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/urfave/cli/v3"
 
@@ -13,12 +14,17 @@ func aclTokenCommand() *cli.Command {
 	accessor := func() cli.Flag {
 		return &cli.StringFlag{Name: "accessor-id", Aliases: []string{"id"}, Usage: "its accessor `ID`, a start of it that is unique, or anonymous"}
 	}
-	create := append(tokenGrantFlags("", "to grant"), descriptionFlag(),
+	create := append(tokenGrantFlags("", "to grant"), descriptionFlag(), varFlag(),
 		textFlag("accessor", "the `UUID` to use as its accessor ID"),
 		textFlag("secret", "the `UUID` to use as its secret"),
 		&cli.BoolFlag{Name: "local", Usage: "mark it as local to this datacenter"},
 		&cli.DurationFlag{Name: "expires-ttl", Usage: "how long it works, from 1m to 24h", DefaultText: "for ever"})
-	update := slices.Concat([]cli.Flag{accessor(), descriptionFlag()}, tokenGrantFlags("", "to grant instead"), tokenGrantFlags("append-", "to add"))
+	update := slices.Concat([]cli.Flag{accessor(), descriptionFlag(), varFlag()}, tokenGrantFlags("", "to grant instead"), tokenGrantFlags("append-", "to add"))
+	for _, flag := range update {
+		if text, ok := flag.(*cli.StringFlag); ok && strings.HasPrefix(text.Name, "templated-policy") {
+			text.Aliases = []string{"replace-" + text.Name} // Consul's name for it here
+		}
+	}
 	for _, kind := range []string{"policies", "roles", "service-identities", "node-identities"} {
 		update = append(update, &cli.BoolFlag{Name: "merge-" + kind, Usage: "keep the " + kind + " that it has"})
 	}
@@ -37,9 +43,18 @@ Examples:
 			aclAction("create", "Create a token", createToken, create...),
 			aclAction("delete", "Delete a token", deleteToken, accessor()),
 			aclAction("list", "List the tokens", listTokens),
-			aclAction("read", "Read a token", readToken, accessor(), &cli.BoolFlag{Name: "self", Usage: "read the token that the command runs with"}),
+			aclAction("read", "Read a token", readToken, accessor(),
+				&cli.BoolFlag{Name: "self", Usage: "read the token that the command runs with"},
+				&cli.BoolFlag{Name: "expanded", Usage: "show its rules too, by where each comes from"}),
 			aclAction("update", "Update a token", updateToken, update...),
 		},
+	}
+}
+
+func tokenLinks(ctx context.Context, acls api.ACL) func() ([]api.ACLLink, error) {
+	return func() ([]api.ACLLink, error) {
+		tokens, _, err := acls.Tokens(ctx, api.Query{})
+		return links(tokens, func(t api.ACLToken) api.ACLLink { return api.ACLLink{ID: t.AccessorID} }), err
 	}
 }
 
@@ -51,10 +66,7 @@ func findToken(ctx context.Context, cmd *cli.Command, acls api.ACL) (token api.A
 	case api.AnonymousSecretID:
 		id = api.AnonymousAccessorID
 	}
-	id, err = completeID(id, func() ([]api.ACLLink, error) {
-		tokens, _, err := acls.Tokens(ctx, api.Query{})
-		return links(tokens, func(t api.ACLToken) api.ACLLink { return api.ACLLink{ID: t.AccessorID} }), err
-	})
+	id, err = completeID(id, tokenLinks(ctx, acls))
 	if err == nil {
 		token, _, err = acls.Token(ctx, id, api.Query{})
 	}
@@ -66,13 +78,13 @@ func createToken(ctx context.Context, cmd *cli.Command, acls api.ACL) error {
 	if err != nil {
 		return err
 	}
-	if len(given.policies)+len(given.roles)+len(given.services)+len(given.nodes) == 0 {
-		return usageError(cmd, "give it a policy, a role, a service identity or a node identity")
+	if len(given.policies)+len(given.roles)+len(given.services)+len(given.nodes)+len(given.templated) == 0 {
+		return usageError(cmd, "give it a policy, a role, a templated policy, a service identity or a node identity")
 	}
 	token, err := acls.CreateToken(ctx, api.ACLToken{
 		AccessorID: cmd.String("accessor"), SecretID: cmd.String("secret"), Description: cmd.String("description"),
 		Local: cmd.Bool("local"), ExpirationTTL: api.Duration(cmd.Duration("expires-ttl")),
-		Policies: given.policies, Roles: given.roles, ServiceIdentities: given.services, NodeIdentities: given.nodes,
+		Policies: given.policies, Roles: given.roles, ServiceIdentities: given.services, NodeIdentities: given.nodes, TemplatedPolicies: given.templated,
 	})
 	if err != nil {
 		return err
@@ -99,6 +111,7 @@ func updateToken(ctx context.Context, cmd *cli.Command, acls api.ACL) error {
 	token.Roles = append(replaced(token.Roles, given.roles, cmd.Bool("merge-roles")), added.roles...)
 	token.ServiceIdentities = mergeServices(replaced(token.ServiceIdentities, given.services, cmd.Bool("merge-service-identities")), added.services)
 	token.NodeIdentities = mergeNodes(replaced(token.NodeIdentities, given.nodes, cmd.Bool("merge-node-identities")), added.nodes)
+	token.TemplatedPolicies = mergeTemplated(replaced(token.TemplatedPolicies, given.templated, false), added.templated)
 	if token, err = acls.UpdateToken(ctx, token); err != nil {
 		return err
 	}
@@ -125,7 +138,14 @@ func readToken(ctx context.Context, cmd *cli.Command, acls api.ACL) (err error) 
 	if err != nil {
 		return err
 	}
-	return printRecord(cmd, token, tokenLines)
+	if !cmd.Bool("expanded") {
+		return printRecord(cmd, token, tokenLines)
+	}
+	expanded, _, err := acls.ExpandedToken(ctx, token.AccessorID, api.Query{})
+	if err != nil {
+		return err
+	}
+	return printRecord(cmd, expanded, expandedTokenLines)
 }
 
 func cloneToken(ctx context.Context, cmd *cli.Command, acls api.ACL) error {

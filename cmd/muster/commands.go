@@ -17,6 +17,8 @@ func commands() []*cli.Command {
 		keygenCommand(),
 		keyringCommand(),
 		leaveCommand(),
+		loginCommand(),
+		logoutCommand(),
 		maintCommand(),
 		membersCommand(),
 		operatorCommand(),

@@ -20,6 +20,8 @@ var (
 	ErrUncertain = errors.New("the write may or may not have been made")
 	// ErrLevel refuses a feature that not every server has yet. Nothing was changed.
 	ErrLevel = fmt.Errorf("%w until every server is upgraded", ErrUnavailable)
+	// ErrIssuer refuses a login because the keys of its JWT's issuer cannot be had. Nothing was changed.
+	ErrIssuer = fmt.Errorf("the auth method's keys are %w", ErrUnavailable)
 	// ErrRateLimited is a server's refusal of a call for limits.request_limits. Nothing was changed.
 	ErrRateLimited = errors.New("rate limit exceeded")
 

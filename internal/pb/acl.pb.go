@@ -23,6 +23,64 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type BindType int32
+
+const (
+	BindType_BIND_TYPE_UNSET       BindType = 0
+	BindType_BIND_SERVICE          BindType = 1
+	BindType_BIND_NODE             BindType = 2
+	BindType_BIND_ROLE             BindType = 3
+	BindType_BIND_POLICY           BindType = 4
+	BindType_BIND_TEMPLATED_POLICY BindType = 5
+)
+
+// Enum value maps for BindType.
+var (
+	BindType_name = map[int32]string{
+		0: "BIND_TYPE_UNSET",
+		1: "BIND_SERVICE",
+		2: "BIND_NODE",
+		3: "BIND_ROLE",
+		4: "BIND_POLICY",
+		5: "BIND_TEMPLATED_POLICY",
+	}
+	BindType_value = map[string]int32{
+		"BIND_TYPE_UNSET":       0,
+		"BIND_SERVICE":          1,
+		"BIND_NODE":             2,
+		"BIND_ROLE":             3,
+		"BIND_POLICY":           4,
+		"BIND_TEMPLATED_POLICY": 5,
+	}
+)
+
+func (x BindType) Enum() *BindType {
+	p := new(BindType)
+	*p = x
+	return p
+}
+
+func (x BindType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BindType) Descriptor() protoreflect.EnumDescriptor {
+	return file_acl_proto_enumTypes[0].Descriptor()
+}
+
+func (BindType) Type() protoreflect.EnumType {
+	return &file_acl_proto_enumTypes[0]
+}
+
+func (x BindType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BindType.Descriptor instead.
+func (BindType) EnumDescriptor() ([]byte, []int) {
+	return file_acl_proto_rawDescGZIP(), []int{0}
+}
+
 type Policy struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Id          string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -228,6 +286,7 @@ type Grants struct {
 	Policies      []*Reference           `protobuf:"bytes,1,rep,name=policies,proto3" json:"policies,omitempty"`
 	Services      []*Identity            `protobuf:"bytes,2,rep,name=services,proto3" json:"services,omitempty"`
 	Nodes         []*Identity            `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Templated     []*TemplatedPolicy     `protobuf:"bytes,4,rep,name=templated,proto3" json:"templated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -283,6 +342,75 @@ func (x *Grants) GetNodes() []*Identity {
 	return nil
 }
 
+func (x *Grants) GetTemplated() []*TemplatedPolicy {
+	if x != nil {
+		return x.Templated
+	}
+	return nil
+}
+
+// TemplatedPolicy stands for the rules of one of the built-in templates.
+type TemplatedPolicy struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Template string                 `protobuf:"bytes,1,opt,name=template,proto3" json:"template,omitempty"`
+	// Of the service or the node, if the template has a place for one.
+	Name          string   `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Datacenters   []string `protobuf:"bytes,3,rep,name=datacenters,proto3" json:"datacenters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TemplatedPolicy) Reset() {
+	*x = TemplatedPolicy{}
+	mi := &file_acl_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TemplatedPolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TemplatedPolicy) ProtoMessage() {}
+
+func (x *TemplatedPolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_acl_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TemplatedPolicy.ProtoReflect.Descriptor instead.
+func (*TemplatedPolicy) Descriptor() ([]byte, []int) {
+	return file_acl_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *TemplatedPolicy) GetTemplate() string {
+	if x != nil {
+		return x.Template
+	}
+	return ""
+}
+
+func (x *TemplatedPolicy) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TemplatedPolicy) GetDatacenters() []string {
+	if x != nil {
+		return x.Datacenters
+	}
+	return nil
+}
+
 type Role struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -297,7 +425,7 @@ type Role struct {
 
 func (x *Role) Reset() {
 	*x = Role{}
-	mi := &file_acl_proto_msgTypes[4]
+	mi := &file_acl_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -309,7 +437,7 @@ func (x *Role) String() string {
 func (*Role) ProtoMessage() {}
 
 func (x *Role) ProtoReflect() protoreflect.Message {
-	mi := &file_acl_proto_msgTypes[4]
+	mi := &file_acl_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -322,7 +450,7 @@ func (x *Role) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Role.ProtoReflect.Descriptor instead.
 func (*Role) Descriptor() ([]byte, []int) {
-	return file_acl_proto_rawDescGZIP(), []int{4}
+	return file_acl_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Role) GetId() string {
@@ -380,13 +508,15 @@ type Token struct {
 	ExpirationTime int64  `protobuf:"varint,8,opt,name=expiration_time,json=expirationTime,proto3" json:"expiration_time,omitempty"`
 	CreateIndex    uint64 `protobuf:"varint,9,opt,name=create_index,json=createIndex,proto3" json:"create_index,omitempty"`
 	ModifyIndex    uint64 `protobuf:"varint,10,opt,name=modify_index,json=modifyIndex,proto3" json:"modify_index,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Set if a login made the token. It goes when that method does.
+	AuthMethod    string `protobuf:"bytes,11,opt,name=auth_method,json=authMethod,proto3" json:"auth_method,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_acl_proto_msgTypes[5]
+	mi := &file_acl_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -398,7 +528,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_acl_proto_msgTypes[5]
+	mi := &file_acl_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -411,7 +541,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_acl_proto_rawDescGZIP(), []int{5}
+	return file_acl_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Token) GetAccessorId() string {
@@ -484,6 +614,377 @@ func (x *Token) GetModifyIndex() uint64 {
 	return 0
 }
 
+func (x *Token) GetAuthMethod() string {
+	if x != nil {
+		return x.AuthMethod
+	}
+	return ""
+}
+
+// AuthMethod says which JWTs may be exchanged for a token.
+type AuthMethod struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	DisplayName string                 `protobuf:"bytes,2,opt,name=display_name,json=displayName,proto3" json:"display_name,omitempty"`
+	Description string                 `protobuf:"bytes,3,opt,name=description,proto3" json:"description,omitempty"`
+	// 0 for tokens that last until they log out.
+	MaxTokenTtl int64 `protobuf:"varint,4,opt,name=max_token_ttl,json=maxTokenTtl,proto3" json:"max_token_ttl,omitempty"`
+	// "local", "global" or, for local too, empty.
+	TokenLocality   string     `protobuf:"bytes,5,opt,name=token_locality,json=tokenLocality,proto3" json:"token_locality,omitempty"`
+	TokenNameFormat string     `protobuf:"bytes,6,opt,name=token_name_format,json=tokenNameFormat,proto3" json:"token_name_format,omitempty"`
+	Jwt             *JWTConfig `protobuf:"bytes,7,opt,name=jwt,proto3" json:"jwt,omitempty"`
+	CreateIndex     uint64     `protobuf:"varint,8,opt,name=create_index,json=createIndex,proto3" json:"create_index,omitempty"`
+	ModifyIndex     uint64     `protobuf:"varint,9,opt,name=modify_index,json=modifyIndex,proto3" json:"modify_index,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *AuthMethod) Reset() {
+	*x = AuthMethod{}
+	mi := &file_acl_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuthMethod) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuthMethod) ProtoMessage() {}
+
+func (x *AuthMethod) ProtoReflect() protoreflect.Message {
+	mi := &file_acl_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuthMethod.ProtoReflect.Descriptor instead.
+func (*AuthMethod) Descriptor() ([]byte, []int) {
+	return file_acl_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *AuthMethod) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AuthMethod) GetDisplayName() string {
+	if x != nil {
+		return x.DisplayName
+	}
+	return ""
+}
+
+func (x *AuthMethod) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *AuthMethod) GetMaxTokenTtl() int64 {
+	if x != nil {
+		return x.MaxTokenTtl
+	}
+	return 0
+}
+
+func (x *AuthMethod) GetTokenLocality() string {
+	if x != nil {
+		return x.TokenLocality
+	}
+	return ""
+}
+
+func (x *AuthMethod) GetTokenNameFormat() string {
+	if x != nil {
+		return x.TokenNameFormat
+	}
+	return ""
+}
+
+func (x *AuthMethod) GetJwt() *JWTConfig {
+	if x != nil {
+		return x.Jwt
+	}
+	return nil
+}
+
+func (x *AuthMethod) GetCreateIndex() uint64 {
+	if x != nil {
+		return x.CreateIndex
+	}
+	return 0
+}
+
+func (x *AuthMethod) GetModifyIndex() uint64 {
+	if x != nil {
+		return x.ModifyIndex
+	}
+	return 0
+}
+
+// JWTConfig has exactly one of public_keys, jwks_url and discovery_url. Keys and certificates are in PEM.
+type JWTConfig struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	PublicKeys   []string               `protobuf:"bytes,1,rep,name=public_keys,json=publicKeys,proto3" json:"public_keys,omitempty"`
+	JwksUrl      string                 `protobuf:"bytes,2,opt,name=jwks_url,json=jwksUrl,proto3" json:"jwks_url,omitempty"`
+	JwksCa       string                 `protobuf:"bytes,3,opt,name=jwks_ca,json=jwksCa,proto3" json:"jwks_ca,omitempty"`
+	DiscoveryUrl string                 `protobuf:"bytes,4,opt,name=discovery_url,json=discoveryUrl,proto3" json:"discovery_url,omitempty"`
+	DiscoveryCa  string                 `protobuf:"bytes,5,opt,name=discovery_ca,json=discoveryCa,proto3" json:"discovery_ca,omitempty"`
+	Algorithms   []string               `protobuf:"bytes,6,rep,name=algorithms,proto3" json:"algorithms,omitempty"`
+	Audiences    []string               `protobuf:"bytes,7,rep,name=audiences,proto3" json:"audiences,omitempty"`
+	Issuer       string                 `protobuf:"bytes,8,opt,name=issuer,proto3" json:"issuer,omitempty"`
+	// From a claim's name, or a JSON pointer to it, to the name by which binding rules know it.
+	ClaimMappings     map[string]string `protobuf:"bytes,9,rep,name=claim_mappings,json=claimMappings,proto3" json:"claim_mappings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ListClaimMappings map[string]string `protobuf:"bytes,10,rep,name=list_claim_mappings,json=listClaimMappings,proto3" json:"list_claim_mappings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// 0 stands for the default, and a negative one for none.
+	ExpirationLeeway int64 `protobuf:"varint,11,opt,name=expiration_leeway,json=expirationLeeway,proto3" json:"expiration_leeway,omitempty"`
+	NotBeforeLeeway  int64 `protobuf:"varint,12,opt,name=not_before_leeway,json=notBeforeLeeway,proto3" json:"not_before_leeway,omitempty"`
+	ClockSkewLeeway  int64 `protobuf:"varint,13,opt,name=clock_skew_leeway,json=clockSkewLeeway,proto3" json:"clock_skew_leeway,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *JWTConfig) Reset() {
+	*x = JWTConfig{}
+	mi := &file_acl_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JWTConfig) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JWTConfig) ProtoMessage() {}
+
+func (x *JWTConfig) ProtoReflect() protoreflect.Message {
+	mi := &file_acl_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JWTConfig.ProtoReflect.Descriptor instead.
+func (*JWTConfig) Descriptor() ([]byte, []int) {
+	return file_acl_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *JWTConfig) GetPublicKeys() []string {
+	if x != nil {
+		return x.PublicKeys
+	}
+	return nil
+}
+
+func (x *JWTConfig) GetJwksUrl() string {
+	if x != nil {
+		return x.JwksUrl
+	}
+	return ""
+}
+
+func (x *JWTConfig) GetJwksCa() string {
+	if x != nil {
+		return x.JwksCa
+	}
+	return ""
+}
+
+func (x *JWTConfig) GetDiscoveryUrl() string {
+	if x != nil {
+		return x.DiscoveryUrl
+	}
+	return ""
+}
+
+func (x *JWTConfig) GetDiscoveryCa() string {
+	if x != nil {
+		return x.DiscoveryCa
+	}
+	return ""
+}
+
+func (x *JWTConfig) GetAlgorithms() []string {
+	if x != nil {
+		return x.Algorithms
+	}
+	return nil
+}
+
+func (x *JWTConfig) GetAudiences() []string {
+	if x != nil {
+		return x.Audiences
+	}
+	return nil
+}
+
+func (x *JWTConfig) GetIssuer() string {
+	if x != nil {
+		return x.Issuer
+	}
+	return ""
+}
+
+func (x *JWTConfig) GetClaimMappings() map[string]string {
+	if x != nil {
+		return x.ClaimMappings
+	}
+	return nil
+}
+
+func (x *JWTConfig) GetListClaimMappings() map[string]string {
+	if x != nil {
+		return x.ListClaimMappings
+	}
+	return nil
+}
+
+func (x *JWTConfig) GetExpirationLeeway() int64 {
+	if x != nil {
+		return x.ExpirationLeeway
+	}
+	return 0
+}
+
+func (x *JWTConfig) GetNotBeforeLeeway() int64 {
+	if x != nil {
+		return x.NotBeforeLeeway
+	}
+	return 0
+}
+
+func (x *JWTConfig) GetClockSkewLeeway() int64 {
+	if x != nil {
+		return x.ClockSkewLeeway
+	}
+	return 0
+}
+
+// BindingRule grants something to each login whose claims match its selector.
+type BindingRule struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Id          string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Description string                 `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	AuthMethod  string                 `protobuf:"bytes,3,opt,name=auth_method,json=authMethod,proto3" json:"auth_method,omitempty"`
+	Selector    string                 `protobuf:"bytes,4,opt,name=selector,proto3" json:"selector,omitempty"`
+	BindType    BindType               `protobuf:"varint,5,opt,name=bind_type,json=bindType,proto3,enum=muster.BindType" json:"bind_type,omitempty"`
+	// These two may hold variables, such as ${value.service}.
+	BindName             string `protobuf:"bytes,6,opt,name=bind_name,json=bindName,proto3" json:"bind_name,omitempty"`
+	TemplateNameVariable string `protobuf:"bytes,7,opt,name=template_name_variable,json=templateNameVariable,proto3" json:"template_name_variable,omitempty"`
+	CreateIndex          uint64 `protobuf:"varint,8,opt,name=create_index,json=createIndex,proto3" json:"create_index,omitempty"`
+	ModifyIndex          uint64 `protobuf:"varint,9,opt,name=modify_index,json=modifyIndex,proto3" json:"modify_index,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *BindingRule) Reset() {
+	*x = BindingRule{}
+	mi := &file_acl_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BindingRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BindingRule) ProtoMessage() {}
+
+func (x *BindingRule) ProtoReflect() protoreflect.Message {
+	mi := &file_acl_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BindingRule.ProtoReflect.Descriptor instead.
+func (*BindingRule) Descriptor() ([]byte, []int) {
+	return file_acl_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *BindingRule) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *BindingRule) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *BindingRule) GetAuthMethod() string {
+	if x != nil {
+		return x.AuthMethod
+	}
+	return ""
+}
+
+func (x *BindingRule) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *BindingRule) GetBindType() BindType {
+	if x != nil {
+		return x.BindType
+	}
+	return BindType_BIND_TYPE_UNSET
+}
+
+func (x *BindingRule) GetBindName() string {
+	if x != nil {
+		return x.BindName
+	}
+	return ""
+}
+
+func (x *BindingRule) GetTemplateNameVariable() string {
+	if x != nil {
+		return x.TemplateNameVariable
+	}
+	return ""
+}
+
+func (x *BindingRule) GetCreateIndex() uint64 {
+	if x != nil {
+		return x.CreateIndex
+	}
+	return 0
+}
+
+func (x *BindingRule) GetModifyIndex() uint64 {
+	if x != nil {
+		return x.ModifyIndex
+	}
+	return 0
+}
+
 // Rights is everything that a token may do in this datacenter.
 type Rights struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
@@ -498,7 +999,7 @@ type Rights struct {
 
 func (x *Rights) Reset() {
 	*x = Rights{}
-	mi := &file_acl_proto_msgTypes[6]
+	mi := &file_acl_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -510,7 +1011,7 @@ func (x *Rights) String() string {
 func (*Rights) ProtoMessage() {}
 
 func (x *Rights) ProtoReflect() protoreflect.Message {
-	mi := &file_acl_proto_msgTypes[6]
+	mi := &file_acl_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -523,7 +1024,7 @@ func (x *Rights) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rights.ProtoReflect.Descriptor instead.
 func (*Rights) Descriptor() ([]byte, []int) {
-	return file_acl_proto_rawDescGZIP(), []int{6}
+	return file_acl_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Rights) GetAccessorId() string {
@@ -579,18 +1080,23 @@ const file_acl_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"@\n" +
 	"\bIdentity\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
-	"\vdatacenters\x18\x02 \x03(\tR\vdatacenters\"\x8d\x01\n" +
+	"\vdatacenters\x18\x02 \x03(\tR\vdatacenters\"\xc4\x01\n" +
 	"\x06Grants\x12-\n" +
 	"\bpolicies\x18\x01 \x03(\v2\x11.muster.ReferenceR\bpolicies\x12,\n" +
 	"\bservices\x18\x02 \x03(\v2\x10.muster.IdentityR\bservices\x12&\n" +
-	"\x05nodes\x18\x03 \x03(\v2\x10.muster.IdentityR\x05nodes\"\xba\x01\n" +
+	"\x05nodes\x18\x03 \x03(\v2\x10.muster.IdentityR\x05nodes\x125\n" +
+	"\ttemplated\x18\x04 \x03(\v2\x17.muster.TemplatedPolicyR\ttemplated\"c\n" +
+	"\x0fTemplatedPolicy\x12\x1a\n" +
+	"\btemplate\x18\x01 \x01(\tR\btemplate\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
+	"\vdatacenters\x18\x03 \x03(\tR\vdatacenters\"\xba\x01\n" +
 	"\x04Role\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x03 \x01(\tR\vdescription\x12&\n" +
 	"\x06grants\x18\x04 \x01(\v2\x0e.muster.GrantsR\x06grants\x12!\n" +
 	"\fcreate_index\x18\x05 \x01(\x04R\vcreateIndex\x12!\n" +
-	"\fmodify_index\x18\x06 \x01(\x04R\vmodifyIndex\"\xde\x02\n" +
+	"\fmodify_index\x18\x06 \x01(\x04R\vmodifyIndex\"\xff\x02\n" +
 	"\x05Token\x12\x1f\n" +
 	"\vaccessor_id\x18\x01 \x01(\tR\n" +
 	"accessorId\x12\x1b\n" +
@@ -604,14 +1110,69 @@ const file_acl_proto_rawDesc = "" +
 	"\x0fexpiration_time\x18\b \x01(\x03R\x0eexpirationTime\x12!\n" +
 	"\fcreate_index\x18\t \x01(\x04R\vcreateIndex\x12!\n" +
 	"\fmodify_index\x18\n" +
-	" \x01(\x04R\vmodifyIndex\"\xbc\x01\n" +
+	" \x01(\x04R\vmodifyIndex\x12\x1f\n" +
+	"\vauth_method\x18\v \x01(\tR\n" +
+	"authMethod\"\xc7\x02\n" +
+	"\n" +
+	"AuthMethod\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
+	"\fdisplay_name\x18\x02 \x01(\tR\vdisplayName\x12 \n" +
+	"\vdescription\x18\x03 \x01(\tR\vdescription\x12\"\n" +
+	"\rmax_token_ttl\x18\x04 \x01(\x03R\vmaxTokenTtl\x12%\n" +
+	"\x0etoken_locality\x18\x05 \x01(\tR\rtokenLocality\x12*\n" +
+	"\x11token_name_format\x18\x06 \x01(\tR\x0ftokenNameFormat\x12#\n" +
+	"\x03jwt\x18\a \x01(\v2\x11.muster.JWTConfigR\x03jwt\x12!\n" +
+	"\fcreate_index\x18\b \x01(\x04R\vcreateIndex\x12!\n" +
+	"\fmodify_index\x18\t \x01(\x04R\vmodifyIndex\"\xb2\x05\n" +
+	"\tJWTConfig\x12\x1f\n" +
+	"\vpublic_keys\x18\x01 \x03(\tR\n" +
+	"publicKeys\x12\x19\n" +
+	"\bjwks_url\x18\x02 \x01(\tR\ajwksUrl\x12\x17\n" +
+	"\ajwks_ca\x18\x03 \x01(\tR\x06jwksCa\x12#\n" +
+	"\rdiscovery_url\x18\x04 \x01(\tR\fdiscoveryUrl\x12!\n" +
+	"\fdiscovery_ca\x18\x05 \x01(\tR\vdiscoveryCa\x12\x1e\n" +
+	"\n" +
+	"algorithms\x18\x06 \x03(\tR\n" +
+	"algorithms\x12\x1c\n" +
+	"\taudiences\x18\a \x03(\tR\taudiences\x12\x16\n" +
+	"\x06issuer\x18\b \x01(\tR\x06issuer\x12K\n" +
+	"\x0eclaim_mappings\x18\t \x03(\v2$.muster.JWTConfig.ClaimMappingsEntryR\rclaimMappings\x12X\n" +
+	"\x13list_claim_mappings\x18\n" +
+	" \x03(\v2(.muster.JWTConfig.ListClaimMappingsEntryR\x11listClaimMappings\x12+\n" +
+	"\x11expiration_leeway\x18\v \x01(\x03R\x10expirationLeeway\x12*\n" +
+	"\x11not_before_leeway\x18\f \x01(\x03R\x0fnotBeforeLeeway\x12*\n" +
+	"\x11clock_skew_leeway\x18\r \x01(\x03R\x0fclockSkewLeeway\x1a@\n" +
+	"\x12ClaimMappingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aD\n" +
+	"\x16ListClaimMappingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc4\x02\n" +
+	"\vBindingRule\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1f\n" +
+	"\vauth_method\x18\x03 \x01(\tR\n" +
+	"authMethod\x12\x1a\n" +
+	"\bselector\x18\x04 \x01(\tR\bselector\x12-\n" +
+	"\tbind_type\x18\x05 \x01(\x0e2\x10.muster.BindTypeR\bbindType\x12\x1b\n" +
+	"\tbind_name\x18\x06 \x01(\tR\bbindName\x124\n" +
+	"\x16template_name_variable\x18\a \x01(\tR\x14templateNameVariable\x12!\n" +
+	"\fcreate_index\x18\b \x01(\x04R\vcreateIndex\x12!\n" +
+	"\fmodify_index\x18\t \x01(\x04R\vmodifyIndex\"\xbc\x01\n" +
 	"\x06Rights\x12\x1f\n" +
 	"\vaccessor_id\x18\x01 \x01(\tR\n" +
 	"accessorId\x12\x14\n" +
 	"\x05rules\x18\x02 \x03(\tR\x05rules\x12-\n" +
 	"\x12service_identities\x18\x03 \x03(\tR\x11serviceIdentities\x12'\n" +
 	"\x0fnode_identities\x18\x04 \x03(\tR\x0enodeIdentities\x12#\n" +
-	"\rdefault_allow\x18\x05 \x01(\bR\fdefaultAllowB/Z-github.com/muster-registry/muster/internal/pbb\x06proto3"
+	"\rdefault_allow\x18\x05 \x01(\bR\fdefaultAllow*{\n" +
+	"\bBindType\x12\x13\n" +
+	"\x0fBIND_TYPE_UNSET\x10\x00\x12\x10\n" +
+	"\fBIND_SERVICE\x10\x01\x12\r\n" +
+	"\tBIND_NODE\x10\x02\x12\r\n" +
+	"\tBIND_ROLE\x10\x03\x12\x0f\n" +
+	"\vBIND_POLICY\x10\x04\x12\x19\n" +
+	"\x15BIND_TEMPLATED_POLICY\x10\x05B/Z-github.com/muster-registry/muster/internal/pbb\x06proto3"
 
 var (
 	file_acl_proto_rawDescOnce sync.Once
@@ -625,28 +1186,41 @@ func file_acl_proto_rawDescGZIP() []byte {
 	return file_acl_proto_rawDescData
 }
 
-var file_acl_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_acl_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_acl_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_acl_proto_goTypes = []any{
-	(*Policy)(nil),    // 0: muster.Policy
-	(*Reference)(nil), // 1: muster.Reference
-	(*Identity)(nil),  // 2: muster.Identity
-	(*Grants)(nil),    // 3: muster.Grants
-	(*Role)(nil),      // 4: muster.Role
-	(*Token)(nil),     // 5: muster.Token
-	(*Rights)(nil),    // 6: muster.Rights
+	(BindType)(0),           // 0: muster.BindType
+	(*Policy)(nil),          // 1: muster.Policy
+	(*Reference)(nil),       // 2: muster.Reference
+	(*Identity)(nil),        // 3: muster.Identity
+	(*Grants)(nil),          // 4: muster.Grants
+	(*TemplatedPolicy)(nil), // 5: muster.TemplatedPolicy
+	(*Role)(nil),            // 6: muster.Role
+	(*Token)(nil),           // 7: muster.Token
+	(*AuthMethod)(nil),      // 8: muster.AuthMethod
+	(*JWTConfig)(nil),       // 9: muster.JWTConfig
+	(*BindingRule)(nil),     // 10: muster.BindingRule
+	(*Rights)(nil),          // 11: muster.Rights
+	nil,                     // 12: muster.JWTConfig.ClaimMappingsEntry
+	nil,                     // 13: muster.JWTConfig.ListClaimMappingsEntry
 }
 var file_acl_proto_depIdxs = []int32{
-	1, // 0: muster.Grants.policies:type_name -> muster.Reference
-	2, // 1: muster.Grants.services:type_name -> muster.Identity
-	2, // 2: muster.Grants.nodes:type_name -> muster.Identity
-	3, // 3: muster.Role.grants:type_name -> muster.Grants
-	3, // 4: muster.Token.grants:type_name -> muster.Grants
-	1, // 5: muster.Token.roles:type_name -> muster.Reference
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	2,  // 0: muster.Grants.policies:type_name -> muster.Reference
+	3,  // 1: muster.Grants.services:type_name -> muster.Identity
+	3,  // 2: muster.Grants.nodes:type_name -> muster.Identity
+	5,  // 3: muster.Grants.templated:type_name -> muster.TemplatedPolicy
+	4,  // 4: muster.Role.grants:type_name -> muster.Grants
+	4,  // 5: muster.Token.grants:type_name -> muster.Grants
+	2,  // 6: muster.Token.roles:type_name -> muster.Reference
+	9,  // 7: muster.AuthMethod.jwt:type_name -> muster.JWTConfig
+	12, // 8: muster.JWTConfig.claim_mappings:type_name -> muster.JWTConfig.ClaimMappingsEntry
+	13, // 9: muster.JWTConfig.list_claim_mappings:type_name -> muster.JWTConfig.ListClaimMappingsEntry
+	0,  // 10: muster.BindingRule.bind_type:type_name -> muster.BindType
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_acl_proto_init() }
@@ -659,13 +1233,14 @@ func file_acl_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_acl_proto_rawDesc), len(file_acl_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   7,
+			NumEnums:      1,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_acl_proto_goTypes,
 		DependencyIndexes: file_acl_proto_depIdxs,
+		EnumInfos:         file_acl_proto_enumTypes,
 		MessageInfos:      file_acl_proto_msgTypes,
 	}.Build()
 	File_acl_proto = out.File

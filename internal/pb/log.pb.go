@@ -937,6 +937,10 @@ type ACLChange struct {
 	//	*ACLChange_DeleteToken
 	//	*ACLChange_DeletePolicy
 	//	*ACLChange_DeleteRole
+	//	*ACLChange_AuthMethod
+	//	*ACLChange_BindingRule
+	//	*ACLChange_DeleteAuthMethod
+	//	*ACLChange_DeleteBindingRule
 	Change isACLChange_Change `protobuf_oneof:"change"`
 	// For a put: the record's modify_index as the leader saw it, or 0 for a new one.
 	Replaces uint64 `protobuf:"varint,7,opt,name=replaces,proto3" json:"replaces,omitempty"`
@@ -1037,6 +1041,42 @@ func (x *ACLChange) GetDeleteRole() string {
 	return ""
 }
 
+func (x *ACLChange) GetAuthMethod() *AuthMethod {
+	if x != nil {
+		if x, ok := x.Change.(*ACLChange_AuthMethod); ok {
+			return x.AuthMethod
+		}
+	}
+	return nil
+}
+
+func (x *ACLChange) GetBindingRule() *BindingRule {
+	if x != nil {
+		if x, ok := x.Change.(*ACLChange_BindingRule); ok {
+			return x.BindingRule
+		}
+	}
+	return nil
+}
+
+func (x *ACLChange) GetDeleteAuthMethod() string {
+	if x != nil {
+		if x, ok := x.Change.(*ACLChange_DeleteAuthMethod); ok {
+			return x.DeleteAuthMethod
+		}
+	}
+	return ""
+}
+
+func (x *ACLChange) GetDeleteBindingRule() string {
+	if x != nil {
+		if x, ok := x.Change.(*ACLChange_DeleteBindingRule); ok {
+			return x.DeleteBindingRule
+		}
+	}
+	return ""
+}
+
 func (x *ACLChange) GetReplaces() uint64 {
 	if x != nil {
 		return x.Replaces
@@ -1079,6 +1119,23 @@ type ACLChange_DeleteRole struct {
 	DeleteRole string `protobuf:"bytes,6,opt,name=delete_role,json=deleteRole,proto3,oneof"`
 }
 
+type ACLChange_AuthMethod struct {
+	AuthMethod *AuthMethod `protobuf:"bytes,9,opt,name=auth_method,json=authMethod,proto3,oneof"`
+}
+
+type ACLChange_BindingRule struct {
+	BindingRule *BindingRule `protobuf:"bytes,10,opt,name=binding_rule,json=bindingRule,proto3,oneof"`
+}
+
+type ACLChange_DeleteAuthMethod struct {
+	// Its binding rules and tokens go with it.
+	DeleteAuthMethod string `protobuf:"bytes,11,opt,name=delete_auth_method,json=deleteAuthMethod,proto3,oneof"`
+}
+
+type ACLChange_DeleteBindingRule struct {
+	DeleteBindingRule string `protobuf:"bytes,12,opt,name=delete_binding_rule,json=deleteBindingRule,proto3,oneof"`
+}
+
 func (*ACLChange_Token) isACLChange_Change() {}
 
 func (*ACLChange_Policy) isACLChange_Change() {}
@@ -1090,6 +1147,14 @@ func (*ACLChange_DeleteToken) isACLChange_Change() {}
 func (*ACLChange_DeletePolicy) isACLChange_Change() {}
 
 func (*ACLChange_DeleteRole) isACLChange_Change() {}
+
+func (*ACLChange_AuthMethod) isACLChange_Change() {}
+
+func (*ACLChange_BindingRule) isACLChange_Change() {}
+
+func (*ACLChange_DeleteAuthMethod) isACLChange_Change() {}
+
+func (*ACLChange_DeleteBindingRule) isACLChange_Change() {}
 
 type Bootstrap struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1149,6 +1214,8 @@ type SnapshotRecord struct {
 	//	*SnapshotRecord_Policy
 	//	*SnapshotRecord_Role
 	//	*SnapshotRecord_Token
+	//	*SnapshotRecord_AuthMethod
+	//	*SnapshotRecord_BindingRule
 	//	*SnapshotRecord_Trailer
 	Record        isSnapshotRecord_Record `protobuf_oneof:"record"`
 	unknownFields protoimpl.UnknownFields
@@ -1264,6 +1331,24 @@ func (x *SnapshotRecord) GetToken() *Token {
 	return nil
 }
 
+func (x *SnapshotRecord) GetAuthMethod() *AuthMethod {
+	if x != nil {
+		if x, ok := x.Record.(*SnapshotRecord_AuthMethod); ok {
+			return x.AuthMethod
+		}
+	}
+	return nil
+}
+
+func (x *SnapshotRecord) GetBindingRule() *BindingRule {
+	if x != nil {
+		if x, ok := x.Record.(*SnapshotRecord_BindingRule); ok {
+			return x.BindingRule
+		}
+	}
+	return nil
+}
+
 func (x *SnapshotRecord) GetTrailer() uint64 {
 	if x != nil {
 		if x, ok := x.Record.(*SnapshotRecord_Trailer); ok {
@@ -1310,6 +1395,14 @@ type SnapshotRecord_Token struct {
 	Token *Token `protobuf:"bytes,8,opt,name=token,proto3,oneof"`
 }
 
+type SnapshotRecord_AuthMethod struct {
+	AuthMethod *AuthMethod `protobuf:"bytes,10,opt,name=auth_method,json=authMethod,proto3,oneof"`
+}
+
+type SnapshotRecord_BindingRule struct {
+	BindingRule *BindingRule `protobuf:"bytes,11,opt,name=binding_rule,json=bindingRule,proto3,oneof"`
+}
+
 type SnapshotRecord_Trailer struct {
 	// The number of frames before this one.
 	Trailer uint64 `protobuf:"varint,9,opt,name=trailer,proto3,oneof"`
@@ -1330,6 +1423,10 @@ func (*SnapshotRecord_Policy) isSnapshotRecord_Record() {}
 func (*SnapshotRecord_Role) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Token) isSnapshotRecord_Record() {}
+
+func (*SnapshotRecord_AuthMethod) isSnapshotRecord_Record() {}
+
+func (*SnapshotRecord_BindingRule) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Trailer) isSnapshotRecord_Record() {}
 
@@ -1635,7 +1732,7 @@ const file_log_proto_rawDesc = "" +
 	"\x11NodeStatusChanges\x12%\n" +
 	"\x06failed\x18\x01 \x03(\v2\r.muster.OwnerR\x06failed\x12!\n" +
 	"\x04left\x18\x02 \x03(\v2\r.muster.OwnerR\x04left\x12\x12\n" +
-	"\x04time\x18\x03 \x01(\x03R\x04time\"\xc6\x02\n" +
+	"\x04time\x18\x03 \x01(\x03R\x04time\"\x99\x04\n" +
 	"\tACLChange\x12%\n" +
 	"\x05token\x18\x01 \x01(\v2\r.muster.TokenH\x00R\x05token\x12(\n" +
 	"\x06policy\x18\x02 \x01(\v2\x0e.muster.PolicyH\x00R\x06policy\x12\"\n" +
@@ -1643,13 +1740,19 @@ const file_log_proto_rawDesc = "" +
 	"\fdelete_token\x18\x04 \x01(\tH\x00R\vdeleteToken\x12%\n" +
 	"\rdelete_policy\x18\x05 \x01(\tH\x00R\fdeletePolicy\x12!\n" +
 	"\vdelete_role\x18\x06 \x01(\tH\x00R\n" +
-	"deleteRole\x12\x1a\n" +
+	"deleteRole\x125\n" +
+	"\vauth_method\x18\t \x01(\v2\x12.muster.AuthMethodH\x00R\n" +
+	"authMethod\x128\n" +
+	"\fbinding_rule\x18\n" +
+	" \x01(\v2\x13.muster.BindingRuleH\x00R\vbindingRule\x12.\n" +
+	"\x12delete_auth_method\x18\v \x01(\tH\x00R\x10deleteAuthMethod\x120\n" +
+	"\x13delete_binding_rule\x18\f \x01(\tH\x00R\x11deleteBindingRule\x12\x1a\n" +
 	"\breplaces\x18\a \x01(\x04R\breplaces\x12/\n" +
 	"\tbootstrap\x18\b \x01(\v2\x11.muster.BootstrapR\tbootstrapB\b\n" +
 	"\x06change\",\n" +
 	"\tBootstrap\x12\x1f\n" +
 	"\vreset_index\x18\x01 \x01(\x04R\n" +
-	"resetIndex\"\x88\x03\n" +
+	"resetIndex\"\xf9\x03\n" +
 	"\x0eSnapshotRecord\x120\n" +
 	"\x06header\x18\x01 \x01(\v2\x16.muster.SnapshotHeaderH\x00R\x06header\x12\"\n" +
 	"\x04node\x18\x02 \x01(\v2\f.muster.NodeH\x00R\x04node\x122\n" +
@@ -1658,7 +1761,11 @@ const file_log_proto_rawDesc = "" +
 	"\x05drain\x18\x05 \x01(\v2\r.muster.DrainH\x00R\x05drain\x12(\n" +
 	"\x06policy\x18\x06 \x01(\v2\x0e.muster.PolicyH\x00R\x06policy\x12\"\n" +
 	"\x04role\x18\a \x01(\v2\f.muster.RoleH\x00R\x04role\x12%\n" +
-	"\x05token\x18\b \x01(\v2\r.muster.TokenH\x00R\x05token\x12\x1a\n" +
+	"\x05token\x18\b \x01(\v2\r.muster.TokenH\x00R\x05token\x125\n" +
+	"\vauth_method\x18\n" +
+	" \x01(\v2\x12.muster.AuthMethodH\x00R\n" +
+	"authMethod\x128\n" +
+	"\fbinding_rule\x18\v \x01(\v2\x13.muster.BindingRuleH\x00R\vbindingRule\x12\x1a\n" +
 	"\atrailer\x18\t \x01(\x04H\x00R\atrailerB\b\n" +
 	"\x06record\"j\n" +
 	"\n" +
@@ -1720,8 +1827,10 @@ var file_log_proto_goTypes = []any{
 	(*Token)(nil),             // 24: muster.Token
 	(*Policy)(nil),            // 25: muster.Policy
 	(*Role)(nil),              // 26: muster.Role
-	(*AgentSyncState)(nil),    // 27: muster.AgentSyncState
-	(*Transition)(nil),        // 28: muster.Transition
+	(*AuthMethod)(nil),        // 27: muster.AuthMethod
+	(*BindingRule)(nil),       // 28: muster.BindingRule
+	(*AgentSyncState)(nil),    // 29: muster.AgentSyncState
+	(*Transition)(nil),        // 30: muster.Transition
 }
 var file_log_proto_depIdxs = []int32{
 	1,  // 0: muster.Command.genesis:type_name -> muster.Genesis
@@ -1750,25 +1859,29 @@ var file_log_proto_depIdxs = []int32{
 	24, // 23: muster.ACLChange.token:type_name -> muster.Token
 	25, // 24: muster.ACLChange.policy:type_name -> muster.Policy
 	26, // 25: muster.ACLChange.role:type_name -> muster.Role
-	12, // 26: muster.ACLChange.bootstrap:type_name -> muster.Bootstrap
-	17, // 27: muster.SnapshotRecord.header:type_name -> muster.SnapshotHeader
-	19, // 28: muster.SnapshotRecord.node:type_name -> muster.Node
-	27, // 29: muster.SnapshotRecord.session:type_name -> muster.AgentSyncState
-	14, // 30: muster.SnapshotRecord.items:type_name -> muster.SavedItems
-	22, // 31: muster.SnapshotRecord.drain:type_name -> muster.Drain
-	25, // 32: muster.SnapshotRecord.policy:type_name -> muster.Policy
-	26, // 33: muster.SnapshotRecord.role:type_name -> muster.Role
-	24, // 34: muster.SnapshotRecord.token:type_name -> muster.Token
-	15, // 35: muster.SavedItems.services:type_name -> muster.SavedService
-	16, // 36: muster.SavedItems.checks:type_name -> muster.SavedCheck
-	20, // 37: muster.SavedService.service:type_name -> muster.Service
-	21, // 38: muster.SavedCheck.check:type_name -> muster.Check
-	28, // 39: muster.SavedCheck.history:type_name -> muster.Transition
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	27, // 26: muster.ACLChange.auth_method:type_name -> muster.AuthMethod
+	28, // 27: muster.ACLChange.binding_rule:type_name -> muster.BindingRule
+	12, // 28: muster.ACLChange.bootstrap:type_name -> muster.Bootstrap
+	17, // 29: muster.SnapshotRecord.header:type_name -> muster.SnapshotHeader
+	19, // 30: muster.SnapshotRecord.node:type_name -> muster.Node
+	29, // 31: muster.SnapshotRecord.session:type_name -> muster.AgentSyncState
+	14, // 32: muster.SnapshotRecord.items:type_name -> muster.SavedItems
+	22, // 33: muster.SnapshotRecord.drain:type_name -> muster.Drain
+	25, // 34: muster.SnapshotRecord.policy:type_name -> muster.Policy
+	26, // 35: muster.SnapshotRecord.role:type_name -> muster.Role
+	24, // 36: muster.SnapshotRecord.token:type_name -> muster.Token
+	27, // 37: muster.SnapshotRecord.auth_method:type_name -> muster.AuthMethod
+	28, // 38: muster.SnapshotRecord.binding_rule:type_name -> muster.BindingRule
+	15, // 39: muster.SavedItems.services:type_name -> muster.SavedService
+	16, // 40: muster.SavedItems.checks:type_name -> muster.SavedCheck
+	20, // 41: muster.SavedService.service:type_name -> muster.Service
+	21, // 42: muster.SavedCheck.check:type_name -> muster.Check
+	30, // 43: muster.SavedCheck.history:type_name -> muster.Transition
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_log_proto_init() }
@@ -1803,6 +1916,10 @@ func file_log_proto_init() {
 		(*ACLChange_DeleteToken)(nil),
 		(*ACLChange_DeletePolicy)(nil),
 		(*ACLChange_DeleteRole)(nil),
+		(*ACLChange_AuthMethod)(nil),
+		(*ACLChange_BindingRule)(nil),
+		(*ACLChange_DeleteAuthMethod)(nil),
+		(*ACLChange_DeleteBindingRule)(nil),
 	}
 	file_log_proto_msgTypes[13].OneofWrappers = []any{
 		(*SnapshotRecord_Header)(nil),
@@ -1813,6 +1930,8 @@ func file_log_proto_init() {
 		(*SnapshotRecord_Policy)(nil),
 		(*SnapshotRecord_Role)(nil),
 		(*SnapshotRecord_Token)(nil),
+		(*SnapshotRecord_AuthMethod)(nil),
+		(*SnapshotRecord_BindingRule)(nil),
 		(*SnapshotRecord_Trailer)(nil),
 	}
 	type x struct{}

@@ -150,7 +150,9 @@ const (
 	ACLKind_POLICIES       ACLKind = 2
 	ACLKind_ROLES          ACLKind = 3
 	// The caller's own token.
-	ACLKind_SELF ACLKind = 4
+	ACLKind_SELF          ACLKind = 4
+	ACLKind_AUTH_METHODS  ACLKind = 5
+	ACLKind_BINDING_RULES ACLKind = 6
 )
 
 // Enum value maps for ACLKind.
@@ -161,6 +163,8 @@ var (
 		2: "POLICIES",
 		3: "ROLES",
 		4: "SELF",
+		5: "AUTH_METHODS",
+		6: "BINDING_RULES",
 	}
 	ACLKind_value = map[string]int32{
 		"ACL_KIND_UNSET": 0,
@@ -168,6 +172,8 @@ var (
 		"POLICIES":       2,
 		"ROLES":          3,
 		"SELF":           4,
+		"AUTH_METHODS":   5,
+		"BINDING_RULES":  6,
 	}
 )
 
@@ -2328,6 +2334,8 @@ type WriteRequest struct {
 	//	*WriteRequest_ForceLeave
 	//	*WriteRequest_Acl
 	//	*WriteRequest_Drain
+	//	*WriteRequest_Login
+	//	*WriteRequest_Logout
 	Write         isWriteRequest_Write `protobuf_oneof:"write"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2429,6 +2437,24 @@ func (x *WriteRequest) GetDrain() *DrainChange {
 	return nil
 }
 
+func (x *WriteRequest) GetLogin() *Login {
+	if x != nil {
+		if x, ok := x.Write.(*WriteRequest_Login); ok {
+			return x.Login
+		}
+	}
+	return nil
+}
+
+func (x *WriteRequest) GetLogout() bool {
+	if x != nil {
+		if x, ok := x.Write.(*WriteRequest_Logout); ok {
+			return x.Logout
+		}
+	}
+	return false
+}
+
 type isWriteRequest_Write interface {
 	isWriteRequest_Write()
 }
@@ -2455,6 +2481,15 @@ type WriteRequest_Drain struct {
 	Drain *DrainChange `protobuf:"bytes,7,opt,name=drain,proto3,oneof"`
 }
 
+type WriteRequest_Login struct {
+	Login *Login `protobuf:"bytes,8,opt,name=login,proto3,oneof"`
+}
+
+type WriteRequest_Logout struct {
+	// Deletes the request's own token, which a login must have made.
+	Logout bool `protobuf:"varint,9,opt,name=logout,proto3,oneof"`
+}
+
 func (*WriteRequest_Register) isWriteRequest_Write() {}
 
 func (*WriteRequest_Deregister) isWriteRequest_Write() {}
@@ -2464,6 +2499,71 @@ func (*WriteRequest_ForceLeave) isWriteRequest_Write() {}
 func (*WriteRequest_Acl) isWriteRequest_Write() {}
 
 func (*WriteRequest_Drain) isWriteRequest_Write() {}
+
+func (*WriteRequest_Login) isWriteRequest_Write() {}
+
+func (*WriteRequest_Logout) isWriteRequest_Write() {}
+
+type Login struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	AuthMethod  string                 `protobuf:"bytes,1,opt,name=auth_method,json=authMethod,proto3" json:"auth_method,omitempty"`
+	BearerToken string                 `protobuf:"bytes,2,opt,name=bearer_token,json=bearerToken,proto3" json:"bearer_token,omitempty"`
+	// It goes into the token's description.
+	Meta          map[string]string `protobuf:"bytes,3,rep,name=meta,proto3" json:"meta,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Login) Reset() {
+	*x = Login{}
+	mi := &file_rpc_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Login) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Login) ProtoMessage() {}
+
+func (x *Login) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Login.ProtoReflect.Descriptor instead.
+func (*Login) Descriptor() ([]byte, []int) {
+	return file_rpc_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Login) GetAuthMethod() string {
+	if x != nil {
+		return x.AuthMethod
+	}
+	return ""
+}
+
+func (x *Login) GetBearerToken() string {
+	if x != nil {
+		return x.BearerToken
+	}
+	return ""
+}
+
+func (x *Login) GetMeta() map[string]string {
+	if x != nil {
+		return x.Meta
+	}
+	return nil
+}
 
 type ACLWrite struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2480,7 +2580,7 @@ type ACLWrite struct {
 
 func (x *ACLWrite) Reset() {
 	*x = ACLWrite{}
-	mi := &file_rpc_proto_msgTypes[26]
+	mi := &file_rpc_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2592,7 @@ func (x *ACLWrite) String() string {
 func (*ACLWrite) ProtoMessage() {}
 
 func (x *ACLWrite) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[26]
+	mi := &file_rpc_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2505,7 +2605,7 @@ func (x *ACLWrite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLWrite.ProtoReflect.Descriptor instead.
 func (*ACLWrite) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{26}
+	return file_rpc_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ACLWrite) GetChange() *ACLChange {
@@ -2547,7 +2647,7 @@ type WriteReply struct {
 
 func (x *WriteReply) Reset() {
 	*x = WriteReply{}
-	mi := &file_rpc_proto_msgTypes[27]
+	mi := &file_rpc_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2559,7 +2659,7 @@ func (x *WriteReply) String() string {
 func (*WriteReply) ProtoMessage() {}
 
 func (x *WriteReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[27]
+	mi := &file_rpc_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2572,7 +2672,7 @@ func (x *WriteReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteReply.ProtoReflect.Descriptor instead.
 func (*WriteReply) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{27}
+	return file_rpc_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WriteReply) GetRecords() *ACLRecords {
@@ -2599,7 +2699,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_rpc_proto_msgTypes[28]
+	mi := &file_rpc_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2611,7 +2711,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[28]
+	mi := &file_rpc_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2624,7 +2724,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{28}
+	return file_rpc_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ResolveRequest) GetToken() string {
@@ -2655,7 +2755,7 @@ type ResolveReply struct {
 
 func (x *ResolveReply) Reset() {
 	*x = ResolveReply{}
-	mi := &file_rpc_proto_msgTypes[29]
+	mi := &file_rpc_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2667,7 +2767,7 @@ func (x *ResolveReply) String() string {
 func (*ResolveReply) ProtoMessage() {}
 
 func (x *ResolveReply) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[29]
+	mi := &file_rpc_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2680,7 +2780,7 @@ func (x *ResolveReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveReply.ProtoReflect.Descriptor instead.
 func (*ResolveReply) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{29}
+	return file_rpc_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ResolveReply) GetRights() *Rights {
@@ -2718,7 +2818,7 @@ type ACLQuery struct {
 
 func (x *ACLQuery) Reset() {
 	*x = ACLQuery{}
-	mi := &file_rpc_proto_msgTypes[30]
+	mi := &file_rpc_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2730,7 +2830,7 @@ func (x *ACLQuery) String() string {
 func (*ACLQuery) ProtoMessage() {}
 
 func (x *ACLQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[30]
+	mi := &file_rpc_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2743,7 +2843,7 @@ func (x *ACLQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLQuery.ProtoReflect.Descriptor instead.
 func (*ACLQuery) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{30}
+	return file_rpc_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ACLQuery) GetToken() string {
@@ -2787,13 +2887,15 @@ type ACLRecords struct {
 	Policies      []*Policy              `protobuf:"bytes,2,rep,name=policies,proto3" json:"policies,omitempty"`
 	Roles         []*Role                `protobuf:"bytes,3,rep,name=roles,proto3" json:"roles,omitempty"`
 	Index         uint64                 `protobuf:"varint,4,opt,name=index,proto3" json:"index,omitempty"`
+	AuthMethods   []*AuthMethod          `protobuf:"bytes,5,rep,name=auth_methods,json=authMethods,proto3" json:"auth_methods,omitempty"`
+	BindingRules  []*BindingRule         `protobuf:"bytes,6,rep,name=binding_rules,json=bindingRules,proto3" json:"binding_rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ACLRecords) Reset() {
 	*x = ACLRecords{}
-	mi := &file_rpc_proto_msgTypes[31]
+	mi := &file_rpc_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2805,7 +2907,7 @@ func (x *ACLRecords) String() string {
 func (*ACLRecords) ProtoMessage() {}
 
 func (x *ACLRecords) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[31]
+	mi := &file_rpc_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2818,7 +2920,7 @@ func (x *ACLRecords) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ACLRecords.ProtoReflect.Descriptor instead.
 func (*ACLRecords) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{31}
+	return file_rpc_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ACLRecords) GetTokens() []*Token {
@@ -2849,6 +2951,20 @@ func (x *ACLRecords) GetIndex() uint64 {
 	return 0
 }
 
+func (x *ACLRecords) GetAuthMethods() []*AuthMethod {
+	if x != nil {
+		return x.AuthMethods
+	}
+	return nil
+}
+
+func (x *ACLRecords) GetBindingRules() []*BindingRule {
+	if x != nil {
+		return x.BindingRules
+	}
+	return nil
+}
+
 type PingRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2857,7 +2973,7 @@ type PingRequest struct {
 
 func (x *PingRequest) Reset() {
 	*x = PingRequest{}
-	mi := &file_rpc_proto_msgTypes[32]
+	mi := &file_rpc_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2869,7 +2985,7 @@ func (x *PingRequest) String() string {
 func (*PingRequest) ProtoMessage() {}
 
 func (x *PingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[32]
+	mi := &file_rpc_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2882,7 +2998,7 @@ func (x *PingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingRequest.ProtoReflect.Descriptor instead.
 func (*PingRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{32}
+	return file_rpc_proto_rawDescGZIP(), []int{33}
 }
 
 type Pong struct {
@@ -2905,7 +3021,7 @@ type Pong struct {
 
 func (x *Pong) Reset() {
 	*x = Pong{}
-	mi := &file_rpc_proto_msgTypes[33]
+	mi := &file_rpc_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2917,7 +3033,7 @@ func (x *Pong) String() string {
 func (*Pong) ProtoMessage() {}
 
 func (x *Pong) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[33]
+	mi := &file_rpc_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2930,7 +3046,7 @@ func (x *Pong) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pong.ProtoReflect.Descriptor instead.
 func (*Pong) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{33}
+	return file_rpc_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Pong) GetTerm() uint64 {
@@ -2996,7 +3112,7 @@ type LeaseQuestion struct {
 
 func (x *LeaseQuestion) Reset() {
 	*x = LeaseQuestion{}
-	mi := &file_rpc_proto_msgTypes[34]
+	mi := &file_rpc_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3008,7 +3124,7 @@ func (x *LeaseQuestion) String() string {
 func (*LeaseQuestion) ProtoMessage() {}
 
 func (x *LeaseQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[34]
+	mi := &file_rpc_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3021,7 +3137,7 @@ func (x *LeaseQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseQuestion.ProtoReflect.Descriptor instead.
 func (*LeaseQuestion) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{34}
+	return file_rpc_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *LeaseQuestion) GetClock() int64 {
@@ -3057,7 +3173,7 @@ type KnownInventory struct {
 
 func (x *KnownInventory) Reset() {
 	*x = KnownInventory{}
-	mi := &file_rpc_proto_msgTypes[35]
+	mi := &file_rpc_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3069,7 +3185,7 @@ func (x *KnownInventory) String() string {
 func (*KnownInventory) ProtoMessage() {}
 
 func (x *KnownInventory) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[35]
+	mi := &file_rpc_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3082,7 +3198,7 @@ func (x *KnownInventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KnownInventory.ProtoReflect.Descriptor instead.
 func (*KnownInventory) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{35}
+	return file_rpc_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *KnownInventory) GetVersion() uint64 {
@@ -3119,7 +3235,7 @@ type LeaseAnswer struct {
 
 func (x *LeaseAnswer) Reset() {
 	*x = LeaseAnswer{}
-	mi := &file_rpc_proto_msgTypes[36]
+	mi := &file_rpc_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3131,7 +3247,7 @@ func (x *LeaseAnswer) String() string {
 func (*LeaseAnswer) ProtoMessage() {}
 
 func (x *LeaseAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[36]
+	mi := &file_rpc_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3144,7 +3260,7 @@ func (x *LeaseAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseAnswer.ProtoReflect.Descriptor instead.
 func (*LeaseAnswer) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{36}
+	return file_rpc_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LeaseAnswer) GetSettled() bool {
@@ -3184,7 +3300,7 @@ type LeaseReport struct {
 
 func (x *LeaseReport) Reset() {
 	*x = LeaseReport{}
-	mi := &file_rpc_proto_msgTypes[37]
+	mi := &file_rpc_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3196,7 +3312,7 @@ func (x *LeaseReport) String() string {
 func (*LeaseReport) ProtoMessage() {}
 
 func (x *LeaseReport) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_proto_msgTypes[37]
+	mi := &file_rpc_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3209,7 +3325,7 @@ func (x *LeaseReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseReport.ProtoReflect.Descriptor instead.
 func (*LeaseReport) Descriptor() ([]byte, []int) {
-	return file_rpc_proto_rawDescGZIP(), []int{37}
+	return file_rpc_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *LeaseReport) GetHolder() string {
@@ -3447,7 +3563,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\fsubscription\x18\x01 \x01(\x04R\fsubscription\x12&\n" +
 	"\x06answer\x18\x02 \x01(\v2\x0e.muster.AnswerR\x06answer\x12\x16\n" +
 	"\x06paused\x18\x03 \x01(\bR\x06paused\x12\x1b\n" +
-	"\ttoo_large\x18\x04 \x01(\bR\btooLarge\"\xab\x02\n" +
+	"\ttoo_large\x18\x04 \x01(\bR\btooLarge\"\xec\x02\n" +
 	"\fWriteRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x18\n" +
 	"\arelayed\x18\x02 \x01(\bR\arelayed\x122\n" +
@@ -3458,8 +3574,18 @@ const file_rpc_proto_rawDesc = "" +
 	"\vforce_leave\x18\x05 \x01(\tH\x00R\n" +
 	"forceLeave\x12$\n" +
 	"\x03acl\x18\x06 \x01(\v2\x10.muster.ACLWriteH\x00R\x03acl\x12+\n" +
-	"\x05drain\x18\a \x01(\v2\x13.muster.DrainChangeH\x00R\x05drainB\a\n" +
-	"\x05write\"\x8a\x01\n" +
+	"\x05drain\x18\a \x01(\v2\x13.muster.DrainChangeH\x00R\x05drain\x12%\n" +
+	"\x05login\x18\b \x01(\v2\r.muster.LoginH\x00R\x05login\x12\x18\n" +
+	"\x06logout\x18\t \x01(\bH\x00R\x06logoutB\a\n" +
+	"\x05write\"\xb1\x01\n" +
+	"\x05Login\x12\x1f\n" +
+	"\vauth_method\x18\x01 \x01(\tR\n" +
+	"authMethod\x12!\n" +
+	"\fbearer_token\x18\x02 \x01(\tR\vbearerToken\x12+\n" +
+	"\x04meta\x18\x03 \x03(\v2\x17.muster.Login.MetaEntryR\x04meta\x1a7\n" +
+	"\tMetaEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8a\x01\n" +
 	"\bACLWrite\x12)\n" +
 	"\x06change\x18\x01 \x01(\v2\x11.muster.ACLChangeR\x06change\x12\x16\n" +
 	"\x06update\x18\x02 \x01(\bR\x06update\x12%\n" +
@@ -3482,13 +3608,15 @@ const file_rpc_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\x0e2\x0f.muster.ACLKindR\x04kind\x12\x0e\n" +
 	"\x02id\x18\x03 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x04 \x01(\tR\x04name\x12\x18\n" +
-	"\arelayed\x18\x05 \x01(\bR\arelayed\"\x99\x01\n" +
+	"\arelayed\x18\x05 \x01(\bR\arelayed\"\x8a\x02\n" +
 	"\n" +
 	"ACLRecords\x12%\n" +
 	"\x06tokens\x18\x01 \x03(\v2\r.muster.TokenR\x06tokens\x12*\n" +
 	"\bpolicies\x18\x02 \x03(\v2\x0e.muster.PolicyR\bpolicies\x12\"\n" +
 	"\x05roles\x18\x03 \x03(\v2\f.muster.RoleR\x05roles\x12\x14\n" +
-	"\x05index\x18\x04 \x01(\x04R\x05index\"\r\n" +
+	"\x05index\x18\x04 \x01(\x04R\x05index\x125\n" +
+	"\fauth_methods\x18\x05 \x03(\v2\x12.muster.AuthMethodR\vauthMethods\x128\n" +
+	"\rbinding_rules\x18\x06 \x03(\v2\x13.muster.BindingRuleR\fbindingRules\"\r\n" +
 	"\vPingRequest\"\xd6\x01\n" +
 	"\x04Pong\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x1d\n" +
@@ -3539,14 +3667,16 @@ const file_rpc_proto_rawDesc = "" +
 	"\n" +
 	"\x06LEADER\x10\x01\x12\x0e\n" +
 	"\n" +
-	"CONSISTENT\x10\x02*L\n" +
+	"CONSISTENT\x10\x02*q\n" +
 	"\aACLKind\x12\x12\n" +
 	"\x0eACL_KIND_UNSET\x10\x00\x12\n" +
 	"\n" +
 	"\x06TOKENS\x10\x01\x12\f\n" +
 	"\bPOLICIES\x10\x02\x12\t\n" +
 	"\x05ROLES\x10\x03\x12\b\n" +
-	"\x04SELF\x10\x042\xeb\x06\n" +
+	"\x04SELF\x10\x04\x12\x10\n" +
+	"\fAUTH_METHODS\x10\x05\x12\x11\n" +
+	"\rBINDING_RULES\x10\x062\xeb\x06\n" +
 	"\bRegistry\x12,\n" +
 	"\x04Link\x12\x0e.muster.LinkUp\x1a\x10.muster.LinkDown(\x010\x01\x12*\n" +
 	"\x04Sync\x12\r.muster.Batch\x1a\x11.muster.SyncReply0\x01\x12-\n" +
@@ -3580,7 +3710,7 @@ func file_rpc_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_rpc_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_rpc_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_rpc_proto_goTypes = []any{
 	(TopicKind)(0),          // 0: muster.TopicKind
 	(Consistency)(0),        // 1: muster.Consistency
@@ -3611,147 +3741,155 @@ var file_rpc_proto_goTypes = []any{
 	(*FollowDown)(nil),      // 26: muster.FollowDown
 	(*Update)(nil),          // 27: muster.Update
 	(*WriteRequest)(nil),    // 28: muster.WriteRequest
-	(*ACLWrite)(nil),        // 29: muster.ACLWrite
-	(*WriteReply)(nil),      // 30: muster.WriteReply
-	(*ResolveRequest)(nil),  // 31: muster.ResolveRequest
-	(*ResolveReply)(nil),    // 32: muster.ResolveReply
-	(*ACLQuery)(nil),        // 33: muster.ACLQuery
-	(*ACLRecords)(nil),      // 34: muster.ACLRecords
-	(*PingRequest)(nil),     // 35: muster.PingRequest
-	(*Pong)(nil),            // 36: muster.Pong
-	(*LeaseQuestion)(nil),   // 37: muster.LeaseQuestion
-	(*KnownInventory)(nil),  // 38: muster.KnownInventory
-	(*LeaseAnswer)(nil),     // 39: muster.LeaseAnswer
-	(*LeaseReport)(nil),     // 40: muster.LeaseReport
-	nil,                     // 41: muster.FollowUp.SubscribeEntry
-	nil,                     // 42: muster.LeaseQuestion.HoldersEntry
-	nil,                     // 43: muster.LeaseQuestion.InventoriesEntry
-	(Status)(0),             // 44: muster.Status
-	(ItemKind)(0),           // 45: muster.ItemKind
-	(*Drain)(nil),           // 46: muster.Drain
-	(*Edit)(nil),            // 47: muster.Edit
-	(*Refusal)(nil),         // 48: muster.Refusal
-	(*Node)(nil),            // 49: muster.Node
-	(*Service)(nil),         // 50: muster.Service
-	(*Check)(nil),           // 51: muster.Check
-	(*CheckDetail)(nil),     // 52: muster.CheckDetail
-	(*Stuck)(nil),           // 53: muster.Stuck
-	(*Withdrawal)(nil),      // 54: muster.Withdrawal
-	(*Registration)(nil),    // 55: muster.Registration
-	(*Deregistration)(nil),  // 56: muster.Deregistration
-	(*DrainChange)(nil),     // 57: muster.DrainChange
-	(*ACLChange)(nil),       // 58: muster.ACLChange
-	(*Rights)(nil),          // 59: muster.Rights
-	(*Token)(nil),           // 60: muster.Token
-	(*Policy)(nil),          // 61: muster.Policy
-	(*Role)(nil),            // 62: muster.Role
-	(*OperatorRequest)(nil), // 63: muster.OperatorRequest
-	(*SnapshotRequest)(nil), // 64: muster.SnapshotRequest
-	(*Chunk)(nil),           // 65: muster.Chunk
-	(*SecretRequest)(nil),   // 66: muster.SecretRequest
-	(*ServerSecret)(nil),    // 67: muster.ServerSecret
-	(*OperatorReply)(nil),   // 68: muster.OperatorReply
-	(*RestoreReply)(nil),    // 69: muster.RestoreReply
-	(*SecretStored)(nil),    // 70: muster.SecretStored
+	(*Login)(nil),           // 29: muster.Login
+	(*ACLWrite)(nil),        // 30: muster.ACLWrite
+	(*WriteReply)(nil),      // 31: muster.WriteReply
+	(*ResolveRequest)(nil),  // 32: muster.ResolveRequest
+	(*ResolveReply)(nil),    // 33: muster.ResolveReply
+	(*ACLQuery)(nil),        // 34: muster.ACLQuery
+	(*ACLRecords)(nil),      // 35: muster.ACLRecords
+	(*PingRequest)(nil),     // 36: muster.PingRequest
+	(*Pong)(nil),            // 37: muster.Pong
+	(*LeaseQuestion)(nil),   // 38: muster.LeaseQuestion
+	(*KnownInventory)(nil),  // 39: muster.KnownInventory
+	(*LeaseAnswer)(nil),     // 40: muster.LeaseAnswer
+	(*LeaseReport)(nil),     // 41: muster.LeaseReport
+	nil,                     // 42: muster.FollowUp.SubscribeEntry
+	nil,                     // 43: muster.Login.MetaEntry
+	nil,                     // 44: muster.LeaseQuestion.HoldersEntry
+	nil,                     // 45: muster.LeaseQuestion.InventoriesEntry
+	(Status)(0),             // 46: muster.Status
+	(ItemKind)(0),           // 47: muster.ItemKind
+	(*Drain)(nil),           // 48: muster.Drain
+	(*Edit)(nil),            // 49: muster.Edit
+	(*Refusal)(nil),         // 50: muster.Refusal
+	(*Node)(nil),            // 51: muster.Node
+	(*Service)(nil),         // 52: muster.Service
+	(*Check)(nil),           // 53: muster.Check
+	(*CheckDetail)(nil),     // 54: muster.CheckDetail
+	(*Stuck)(nil),           // 55: muster.Stuck
+	(*Withdrawal)(nil),      // 56: muster.Withdrawal
+	(*Registration)(nil),    // 57: muster.Registration
+	(*Deregistration)(nil),  // 58: muster.Deregistration
+	(*DrainChange)(nil),     // 59: muster.DrainChange
+	(*ACLChange)(nil),       // 60: muster.ACLChange
+	(*Rights)(nil),          // 61: muster.Rights
+	(*Token)(nil),           // 62: muster.Token
+	(*Policy)(nil),          // 63: muster.Policy
+	(*Role)(nil),            // 64: muster.Role
+	(*AuthMethod)(nil),      // 65: muster.AuthMethod
+	(*BindingRule)(nil),     // 66: muster.BindingRule
+	(*OperatorRequest)(nil), // 67: muster.OperatorRequest
+	(*SnapshotRequest)(nil), // 68: muster.SnapshotRequest
+	(*Chunk)(nil),           // 69: muster.Chunk
+	(*SecretRequest)(nil),   // 70: muster.SecretRequest
+	(*ServerSecret)(nil),    // 71: muster.ServerSecret
+	(*OperatorReply)(nil),   // 72: muster.OperatorReply
+	(*RestoreReply)(nil),    // 73: muster.RestoreReply
+	(*SecretStored)(nil),    // 74: muster.SecretStored
 }
 var file_rpc_proto_depIdxs = []int32{
-	44, // 0: muster.Lease.status:type_name -> muster.Status
+	46, // 0: muster.Lease.status:type_name -> muster.Status
 	6,  // 1: muster.NodeLease.items:type_name -> muster.ItemSummary
-	45, // 2: muster.ItemSummary.kind:type_name -> muster.ItemKind
-	44, // 3: muster.ItemSummary.status:type_name -> muster.Status
+	47, // 2: muster.ItemSummary.kind:type_name -> muster.ItemKind
+	46, // 3: muster.ItemSummary.status:type_name -> muster.Status
 	3,  // 4: muster.LinkUp.credential:type_name -> muster.Credential
 	4,  // 5: muster.LinkUp.leases:type_name -> muster.Lease
 	5,  // 6: muster.LinkUp.node:type_name -> muster.NodeLease
 	9,  // 7: muster.LinkDown.status:type_name -> muster.ClusterStatus
 	11, // 8: muster.ClusterStatus.server:type_name -> muster.Peer
 	11, // 9: muster.ClusterStatus.servers:type_name -> muster.Peer
-	46, // 10: muster.ClusterStatus.drains:type_name -> muster.Drain
+	48, // 10: muster.ClusterStatus.drains:type_name -> muster.Drain
 	10, // 11: muster.ClusterStatus.acl_changes:type_name -> muster.ACLChanges
 	3,  // 12: muster.Batch.credential:type_name -> muster.Credential
 	13, // 13: muster.Batch.items:type_name -> muster.Item
-	47, // 14: muster.Item.edit:type_name -> muster.Edit
+	49, // 14: muster.Item.edit:type_name -> muster.Edit
 	13, // 15: muster.Item.checks:type_name -> muster.Item
 	15, // 16: muster.SyncReply.result:type_name -> muster.BatchResult
-	48, // 17: muster.BatchResult.refusals:type_name -> muster.Refusal
+	50, // 17: muster.BatchResult.refusals:type_name -> muster.Refusal
 	3,  // 18: muster.Digest.credential:type_name -> muster.Credential
 	18, // 19: muster.Comparison.held:type_name -> muster.Held
-	45, // 20: muster.Held.kind:type_name -> muster.ItemKind
-	44, // 21: muster.Held.status:type_name -> muster.Status
+	47, // 20: muster.Held.kind:type_name -> muster.ItemKind
+	46, // 21: muster.Held.status:type_name -> muster.Status
 	0,  // 22: muster.Topic.kind:type_name -> muster.TopicKind
 	19, // 23: muster.Query.topic:type_name -> muster.Topic
 	1,  // 24: muster.Query.consistency:type_name -> muster.Consistency
 	20, // 25: muster.Query.cursor:type_name -> muster.Cursor
-	49, // 26: muster.Entry.node:type_name -> muster.Node
-	50, // 27: muster.Entry.service:type_name -> muster.Service
-	51, // 28: muster.Entry.checks:type_name -> muster.Check
+	51, // 26: muster.Entry.node:type_name -> muster.Node
+	52, // 27: muster.Entry.service:type_name -> muster.Service
+	53, // 28: muster.Entry.checks:type_name -> muster.Check
 	20, // 29: muster.Answer.cursor:type_name -> muster.Cursor
 	23, // 30: muster.Explanation.answer:type_name -> muster.Answer
-	52, // 31: muster.Explanation.details:type_name -> muster.CheckDetail
-	46, // 32: muster.Explanation.drains:type_name -> muster.Drain
-	53, // 33: muster.Explanation.stuck:type_name -> muster.Stuck
-	54, // 34: muster.Explanation.withdrawals:type_name -> muster.Withdrawal
-	41, // 35: muster.FollowUp.subscribe:type_name -> muster.FollowUp.SubscribeEntry
+	54, // 31: muster.Explanation.details:type_name -> muster.CheckDetail
+	48, // 32: muster.Explanation.drains:type_name -> muster.Drain
+	55, // 33: muster.Explanation.stuck:type_name -> muster.Stuck
+	56, // 34: muster.Explanation.withdrawals:type_name -> muster.Withdrawal
+	42, // 35: muster.FollowUp.subscribe:type_name -> muster.FollowUp.SubscribeEntry
 	27, // 36: muster.FollowDown.updates:type_name -> muster.Update
 	23, // 37: muster.FollowDown.renewal:type_name -> muster.Answer
 	23, // 38: muster.Update.answer:type_name -> muster.Answer
-	55, // 39: muster.WriteRequest.register:type_name -> muster.Registration
-	56, // 40: muster.WriteRequest.deregister:type_name -> muster.Deregistration
-	29, // 41: muster.WriteRequest.acl:type_name -> muster.ACLWrite
-	57, // 42: muster.WriteRequest.drain:type_name -> muster.DrainChange
-	58, // 43: muster.ACLWrite.change:type_name -> muster.ACLChange
-	34, // 44: muster.WriteReply.records:type_name -> muster.ACLRecords
-	46, // 45: muster.WriteReply.drain:type_name -> muster.Drain
-	59, // 46: muster.ResolveReply.rights:type_name -> muster.Rights
-	2,  // 47: muster.ACLQuery.kind:type_name -> muster.ACLKind
-	60, // 48: muster.ACLRecords.tokens:type_name -> muster.Token
-	61, // 49: muster.ACLRecords.policies:type_name -> muster.Policy
-	62, // 50: muster.ACLRecords.roles:type_name -> muster.Role
-	42, // 51: muster.LeaseQuestion.holders:type_name -> muster.LeaseQuestion.HoldersEntry
-	43, // 52: muster.LeaseQuestion.inventories:type_name -> muster.LeaseQuestion.InventoriesEntry
-	40, // 53: muster.LeaseAnswer.reports:type_name -> muster.LeaseReport
-	4,  // 54: muster.LeaseReport.leases:type_name -> muster.Lease
-	5,  // 55: muster.LeaseReport.node:type_name -> muster.NodeLease
-	21, // 56: muster.FollowUp.SubscribeEntry.value:type_name -> muster.Query
-	38, // 57: muster.LeaseQuestion.InventoriesEntry.value:type_name -> muster.KnownInventory
-	7,  // 58: muster.Registry.Link:input_type -> muster.LinkUp
-	12, // 59: muster.Registry.Sync:input_type -> muster.Batch
-	16, // 60: muster.Registry.Compare:input_type -> muster.Digest
-	21, // 61: muster.Registry.Fetch:input_type -> muster.Query
-	25, // 62: muster.Registry.Follow:input_type -> muster.FollowUp
-	28, // 63: muster.Registry.Write:input_type -> muster.WriteRequest
-	31, // 64: muster.Registry.Resolve:input_type -> muster.ResolveRequest
-	33, // 65: muster.Registry.ReadACL:input_type -> muster.ACLQuery
-	21, // 66: muster.Registry.Explain:input_type -> muster.Query
-	63, // 67: muster.Registry.Operate:input_type -> muster.OperatorRequest
-	64, // 68: muster.Registry.SaveSnapshot:input_type -> muster.SnapshotRequest
-	65, // 69: muster.Registry.RestoreSnapshot:input_type -> muster.Chunk
-	35, // 70: muster.Registry.Ping:input_type -> muster.PingRequest
-	37, // 71: muster.Registry.Ask:input_type -> muster.LeaseQuestion
-	65, // 72: muster.Registry.Prove:input_type -> muster.Chunk
-	66, // 73: muster.Registry.RequestSecret:input_type -> muster.SecretRequest
-	67, // 74: muster.Registry.GiveSecret:input_type -> muster.ServerSecret
-	8,  // 75: muster.Registry.Link:output_type -> muster.LinkDown
-	14, // 76: muster.Registry.Sync:output_type -> muster.SyncReply
-	17, // 77: muster.Registry.Compare:output_type -> muster.Comparison
-	23, // 78: muster.Registry.Fetch:output_type -> muster.Answer
-	26, // 79: muster.Registry.Follow:output_type -> muster.FollowDown
-	30, // 80: muster.Registry.Write:output_type -> muster.WriteReply
-	32, // 81: muster.Registry.Resolve:output_type -> muster.ResolveReply
-	34, // 82: muster.Registry.ReadACL:output_type -> muster.ACLRecords
-	24, // 83: muster.Registry.Explain:output_type -> muster.Explanation
-	68, // 84: muster.Registry.Operate:output_type -> muster.OperatorReply
-	65, // 85: muster.Registry.SaveSnapshot:output_type -> muster.Chunk
-	69, // 86: muster.Registry.RestoreSnapshot:output_type -> muster.RestoreReply
-	36, // 87: muster.Registry.Ping:output_type -> muster.Pong
-	39, // 88: muster.Registry.Ask:output_type -> muster.LeaseAnswer
-	65, // 89: muster.Registry.Prove:output_type -> muster.Chunk
-	67, // 90: muster.Registry.RequestSecret:output_type -> muster.ServerSecret
-	70, // 91: muster.Registry.GiveSecret:output_type -> muster.SecretStored
-	75, // [75:92] is the sub-list for method output_type
-	58, // [58:75] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	57, // 39: muster.WriteRequest.register:type_name -> muster.Registration
+	58, // 40: muster.WriteRequest.deregister:type_name -> muster.Deregistration
+	30, // 41: muster.WriteRequest.acl:type_name -> muster.ACLWrite
+	59, // 42: muster.WriteRequest.drain:type_name -> muster.DrainChange
+	29, // 43: muster.WriteRequest.login:type_name -> muster.Login
+	43, // 44: muster.Login.meta:type_name -> muster.Login.MetaEntry
+	60, // 45: muster.ACLWrite.change:type_name -> muster.ACLChange
+	35, // 46: muster.WriteReply.records:type_name -> muster.ACLRecords
+	48, // 47: muster.WriteReply.drain:type_name -> muster.Drain
+	61, // 48: muster.ResolveReply.rights:type_name -> muster.Rights
+	2,  // 49: muster.ACLQuery.kind:type_name -> muster.ACLKind
+	62, // 50: muster.ACLRecords.tokens:type_name -> muster.Token
+	63, // 51: muster.ACLRecords.policies:type_name -> muster.Policy
+	64, // 52: muster.ACLRecords.roles:type_name -> muster.Role
+	65, // 53: muster.ACLRecords.auth_methods:type_name -> muster.AuthMethod
+	66, // 54: muster.ACLRecords.binding_rules:type_name -> muster.BindingRule
+	44, // 55: muster.LeaseQuestion.holders:type_name -> muster.LeaseQuestion.HoldersEntry
+	45, // 56: muster.LeaseQuestion.inventories:type_name -> muster.LeaseQuestion.InventoriesEntry
+	41, // 57: muster.LeaseAnswer.reports:type_name -> muster.LeaseReport
+	4,  // 58: muster.LeaseReport.leases:type_name -> muster.Lease
+	5,  // 59: muster.LeaseReport.node:type_name -> muster.NodeLease
+	21, // 60: muster.FollowUp.SubscribeEntry.value:type_name -> muster.Query
+	39, // 61: muster.LeaseQuestion.InventoriesEntry.value:type_name -> muster.KnownInventory
+	7,  // 62: muster.Registry.Link:input_type -> muster.LinkUp
+	12, // 63: muster.Registry.Sync:input_type -> muster.Batch
+	16, // 64: muster.Registry.Compare:input_type -> muster.Digest
+	21, // 65: muster.Registry.Fetch:input_type -> muster.Query
+	25, // 66: muster.Registry.Follow:input_type -> muster.FollowUp
+	28, // 67: muster.Registry.Write:input_type -> muster.WriteRequest
+	32, // 68: muster.Registry.Resolve:input_type -> muster.ResolveRequest
+	34, // 69: muster.Registry.ReadACL:input_type -> muster.ACLQuery
+	21, // 70: muster.Registry.Explain:input_type -> muster.Query
+	67, // 71: muster.Registry.Operate:input_type -> muster.OperatorRequest
+	68, // 72: muster.Registry.SaveSnapshot:input_type -> muster.SnapshotRequest
+	69, // 73: muster.Registry.RestoreSnapshot:input_type -> muster.Chunk
+	36, // 74: muster.Registry.Ping:input_type -> muster.PingRequest
+	38, // 75: muster.Registry.Ask:input_type -> muster.LeaseQuestion
+	69, // 76: muster.Registry.Prove:input_type -> muster.Chunk
+	70, // 77: muster.Registry.RequestSecret:input_type -> muster.SecretRequest
+	71, // 78: muster.Registry.GiveSecret:input_type -> muster.ServerSecret
+	8,  // 79: muster.Registry.Link:output_type -> muster.LinkDown
+	14, // 80: muster.Registry.Sync:output_type -> muster.SyncReply
+	17, // 81: muster.Registry.Compare:output_type -> muster.Comparison
+	23, // 82: muster.Registry.Fetch:output_type -> muster.Answer
+	26, // 83: muster.Registry.Follow:output_type -> muster.FollowDown
+	31, // 84: muster.Registry.Write:output_type -> muster.WriteReply
+	33, // 85: muster.Registry.Resolve:output_type -> muster.ResolveReply
+	35, // 86: muster.Registry.ReadACL:output_type -> muster.ACLRecords
+	24, // 87: muster.Registry.Explain:output_type -> muster.Explanation
+	72, // 88: muster.Registry.Operate:output_type -> muster.OperatorReply
+	69, // 89: muster.Registry.SaveSnapshot:output_type -> muster.Chunk
+	73, // 90: muster.Registry.RestoreSnapshot:output_type -> muster.RestoreReply
+	37, // 91: muster.Registry.Ping:output_type -> muster.Pong
+	40, // 92: muster.Registry.Ask:output_type -> muster.LeaseAnswer
+	69, // 93: muster.Registry.Prove:output_type -> muster.Chunk
+	71, // 94: muster.Registry.RequestSecret:output_type -> muster.ServerSecret
+	74, // 95: muster.Registry.GiveSecret:output_type -> muster.SecretStored
+	79, // [79:96] is the sub-list for method output_type
+	62, // [62:79] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_rpc_proto_init() }
@@ -3769,6 +3907,8 @@ func file_rpc_proto_init() {
 		(*WriteRequest_ForceLeave)(nil),
 		(*WriteRequest_Acl)(nil),
 		(*WriteRequest_Drain)(nil),
+		(*WriteRequest_Login)(nil),
+		(*WriteRequest_Logout)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3776,7 +3916,7 @@ func file_rpc_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_proto_rawDesc), len(file_rpc_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   41,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

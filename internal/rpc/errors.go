@@ -24,6 +24,7 @@ var crossing = []struct {
 }{
 	{acl.ErrDisabled, codes.InvalidArgument, "ACLS_DISABLED", true},
 	{errkind.ErrLevel, codes.InvalidArgument, "FEATURE_LEVEL", true},
+	{errkind.ErrIssuer, codes.InvalidArgument, "ISSUER", true},
 	{errkind.ErrRateLimited, codes.OutOfRange, "RATE_LIMITED", true},
 	{acl.ErrNotFound, codes.Unauthenticated, "", true},
 	{acl.ErrPermissionDenied, codes.PermissionDenied, "", true},

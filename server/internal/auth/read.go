@@ -13,7 +13,7 @@ import (
 // hiddenSecret stands in for a secret that the caller could misuse: reading ACLs must not be a way to gain their rights.
 const hiddenSecret = "<hidden>"
 
-// Read lists or finds tokens, policies or roles.
+// Read lists or finds ACL records of one kind.
 func (a *Authenticator) Read(state *catalog.State, query *pb.ACLQuery) (*pb.ACLRecords, error) {
 	who, err := a.Authenticate(state, query.Token)
 	if err != nil {
@@ -52,6 +52,16 @@ func findACL(state *catalog.State, kind pb.ACLKind, ref *pb.Reference) *pb.ACLRe
 		records.Roles = some(state.Role(ref))
 		if all {
 			records.Roles = slices.Collect(state.Roles())
+		}
+	case pb.ACLKind_AUTH_METHODS:
+		records.AuthMethods = some(state.AuthMethod(ref.Name))
+		if all {
+			records.AuthMethods = slices.Collect(state.AuthMethods())
+		}
+	case pb.ACLKind_BINDING_RULES:
+		records.BindingRules = some(state.BindingRule(ref.Id))
+		if all {
+			records.BindingRules = slices.Collect(state.BindingRules())
 		}
 	}
 

@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/server/internal/login"
 )
 
 const (
@@ -26,16 +26,14 @@ const (
 	maxGrants = 256
 )
 
-var (
-	aclNamePattern      = regexp.MustCompile(`^[A-Za-z0-9_-][A-Za-z0-9_/-]{0,255}$`)
-	identityNamePattern = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,254}[A-Za-z0-9])?$`)
-)
+var aclNamePattern = regexp.MustCompile(`^[A-Za-z0-9_-][A-Za-z0-9_/-]{0,255}$`)
 
-// Admin changes tokens, policies and roles. Only a leader may use it.
+// Admin changes ACL records. Only a leader may use it.
 type Admin struct {
-	Auth    *Authenticator
-	Catalog *catalog.Current
-	Propose func(*pb.Command) error
+	Auth     *Authenticator
+	Catalog  *catalog.Current
+	Propose  func(*pb.Command) error
+	Verifier *login.Verifier
 	// Dir is the data directory, in which an operator may allow another bootstrap.
 	Dir    string
 	Logger *slog.Logger
@@ -57,7 +55,17 @@ func (a *Admin) Write(secret string, write *pb.ACLWrite) (*pb.ACLRecords, error)
 
 	switch c := write.GetChange().GetChange().(type) {
 	case *pb.ACLChange_Token:
+		if c.Token.AuthMethod != "" && !write.Update {
+			return nil, errkind.Invalidf("AuthMethod: only a login makes a token that has one; leave it out")
+		}
 		write.Change.Replaces, err = prepareToken(state, c.Token, write)
+	case *pb.ACLChange_AuthMethod:
+		write.Change.Replaces, err = prepareAuthMethod(state, c.AuthMethod, write.Update)
+	case *pb.ACLChange_BindingRule:
+		write.Change.Replaces, err = prepareBindingRule(state, c.BindingRule, write.Update)
+	case *pb.ACLChange_DeleteAuthMethod:
+	case *pb.ACLChange_DeleteBindingRule:
+		c.DeleteBindingRule = catalog.Fold(c.DeleteBindingRule)
 	case *pb.ACLChange_Policy:
 		write.Change.Replaces, err = preparePolicy(state, c.Policy, write.Update)
 	case *pb.ACLChange_Role:
@@ -94,6 +102,10 @@ func (a *Admin) commit(change *pb.ACLChange) (*pb.ACLRecords, error) {
 		return findACL(state, pb.ACLKind_POLICIES, &pb.Reference{Id: c.Policy.Id}), nil
 	case *pb.ACLChange_Role:
 		return findACL(state, pb.ACLKind_ROLES, &pb.Reference{Id: c.Role.Id}), nil
+	case *pb.ACLChange_AuthMethod:
+		return findACL(state, pb.ACLKind_AUTH_METHODS, &pb.Reference{Name: c.AuthMethod.Name}), nil
+	case *pb.ACLChange_BindingRule:
+		return findACL(state, pb.ACLKind_BINDING_RULES, &pb.Reference{Id: c.BindingRule.Id}), nil
 	default:
 		return &pb.ACLRecords{Index: state.ACLIndex}, nil
 	}
@@ -111,8 +123,8 @@ func preparePolicy(state *catalog.State, policy *pb.Policy, update bool) (uint64
 	if !acl.IsBuiltIn(policy.Id) && strings.HasPrefix(catalog.Fold(policy.Name), "builtin/") {
 		return 0, errkind.Invalidf(`names that start with "builtin/" are reserved`)
 	}
-	if len(policy.Datacenters) > maxGrants {
-		return 0, errkind.Invalidf("Datacenters has %d entries; the limit is %d", len(policy.Datacenters), maxGrants)
+	if err := validDatacenters(policy.Datacenters); err != nil {
+		return 0, err
 	}
 	if _, err := acl.Parse(policy.Rules); err != nil {
 		return 0, errkind.Invalidf("Rules: %w", err)
@@ -143,6 +155,13 @@ func prepareNamed(kind string, id *string, name, description string, update, exi
 	return validDescription(description)
 }
 
+func validDatacenters(datacenters []string) error {
+	if len(datacenters) > maxGrants {
+		return errkind.Invalidf("Datacenters has %d entries; the limit is %d", len(datacenters), maxGrants)
+	}
+	return nil
+}
+
 func validDescription(description string) error {
 	if len(description) > maxDescriptionBytes {
 		return errkind.Invalidf("Description is %d bytes long; the limit is %d", len(description), maxDescriptionBytes)
@@ -150,91 +169,27 @@ func validDescription(description string) error {
 	return nil
 }
 
-func prepareToken(state *catalog.State, token *pb.Token, write *pb.ACLWrite) (replaces uint64, err error) {
-	old := state.Token(cmp.Or(write.Clone, token.AccessorId))
-	switch {
-	case (write.Update || write.Clone != "") && (old == nil || expired(old)):
-		return 0, fmt.Errorf("%w: no token has the accessor ID %.64q", errkind.ErrNotFound, cmp.Or(write.Clone, token.AccessorId))
-	case write.Clone != "":
-		token.Description, token.Local, token.ExpirationTime = cmp.Or(token.Description, old.Description), old.Local, old.ExpirationTime
-		token.Grants, token.Roles = proto.CloneOf(old.Grants), named(old.Roles, state.Role)
-		nameGrants(state, token.Grants)
-		token.AccessorId, token.SecretId, token.CreateTime = uuid.NewString(), uuid.NewString(), time.Now().UnixNano()
-	case write.Update:
-		replaces, err = old.ModifyIndex, keepFixedFields(token, old, write)
-	default:
-		err = setTokenIDs(state, token)
-		if err == nil {
-			err = setExpiry(token, time.Duration(write.ExpirationTtl))
-		}
-	}
-	if err != nil {
-		return 0, err
-	}
-	token.Roles, err = resolve("role", token.Roles, state.Role)
-	if err != nil {
-		return 0, err
-	}
-	if err := validDescription(token.Description); err != nil {
-		return 0, err
-	}
-	return replaces, prepareGrants(state, token.Grants)
-}
-
-func keepFixedFields(token, old *pb.Token, write *pb.ACLWrite) error {
-	switch {
-	case token.SecretId != "" && token.SecretId != old.SecretId:
-		return errkind.Invalidf("a token's SecretID cannot be changed")
-	case token.Local != old.Local:
-		return errkind.Invalidf("a token's Local cannot be changed")
-	case write.ExpirationTtl != 0 || token.ExpirationTime != 0 && token.ExpirationTime != old.ExpirationTime:
-		return errkind.Invalidf("a token's expiry cannot be changed")
-	}
-	token.AccessorId, token.SecretId, token.CreateTime, token.ExpirationTime = old.AccessorId, old.SecretId, old.CreateTime, old.ExpirationTime
-	return nil
-}
-
-func setTokenIDs(state *catalog.State, token *pb.Token) error {
-	token.AccessorId, token.SecretId = cmp.Or(token.AccessorId, uuid.NewString()), cmp.Or(token.SecretId, uuid.NewString())
-	token.CreateTime = time.Now().UnixNano()
-	// An accessor is public, so it must never equal anyone's secret.
-	taken := func(id string) bool {
-		return cmp.Or(state.Token(id), state.TokenBySecret(id), state.TokenBySecret(strings.ToLower(id)), state.TokenBySecret(strings.ToUpper(id))) != nil
-	}
-	switch {
-	case !catalog.IsUUID(catalog.Fold(token.AccessorId)) || !catalog.IsUUID(catalog.Fold(token.SecretId)):
-		return errkind.Invalidf("AccessorID and SecretID must be UUIDs")
-	case strings.EqualFold(token.AccessorId, token.SecretId) || taken(token.AccessorId) || taken(token.SecretId):
-		return errkind.Invalidf("AccessorID or SecretID is already in use")
-	}
-	return nil
-}
-
-func setExpiry(token *pb.Token, ttl time.Duration) error {
-	switch {
-	case ttl != 0 && token.ExpirationTime != 0:
-		return errkind.Invalidf("give ExpirationTTL or ExpirationTime, not both")
-	case ttl == 0 && token.ExpirationTime == 0:
-		return nil
-	}
-	life := cmp.Or(ttl, time.Duration(token.ExpirationTime-token.CreateTime))
-	if life < minTokenLife || life > maxTokenLife {
-		return errkind.Invalidf("a token must expire after %v at the earliest and %v at the latest, not %v", minTokenLife, maxTokenLife, life.Round(time.Second))
-	}
-	token.ExpirationTime = token.CreateTime + int64(life)
-	return nil
-}
-
 func prepareGrants(state *catalog.State, grants *pb.Grants) (err error) {
 	if grants == nil {
 		return nil
 	}
-	if len(grants.Services) > maxGrants || len(grants.Nodes) > maxGrants {
-		return errkind.Invalidf("there may be at most %d service identities and as many node identities", maxGrants)
+	if max(len(grants.Services), len(grants.Nodes), len(grants.Templated)) > maxGrants {
+		return errkind.Invalidf("there may be at most %d each of service identities, node identities and templated policies", maxGrants)
 	}
 	for _, identity := range slices.Concat(grants.Services, grants.Nodes) {
-		if !identityNamePattern.MatchString(identity.Name) || len(identity.Datacenters) > maxGrants {
-			return errkind.Invalidf("identity %.64q must be named by up to 256 letters, digits, dots, dashes or underscores, and list at most %d datacenters", identity.Name, maxGrants)
+		if err := validDatacenters(identity.Datacenters); err != nil {
+			return err
+		}
+		if err := acl.ValidIdentity(identity.Name); err != nil {
+			return fmt.Errorf("an identity: %w", err)
+		}
+	}
+	for _, templated := range grants.Templated {
+		if err := validDatacenters(templated.Datacenters); err != nil {
+			return err
+		}
+		if err := acl.ValidTemplated(templated.Template, templated.Name); err != nil {
+			return err
 		}
 	}
 	for _, identity := range grants.Nodes {

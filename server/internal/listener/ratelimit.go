@@ -127,5 +127,6 @@ func limitableWrite(request *pb.WriteRequest) bool {
 		return !slices.ContainsFunc(registration.Checks, failing)
 	}
 	change := request.GetAcl().GetChange()
-	return change.GetToken() != nil || change.GetPolicy() != nil || change.GetRole() != nil
+	return change.GetToken() != nil || change.GetPolicy() != nil || change.GetRole() != nil ||
+		change.GetAuthMethod() != nil || change.GetBindingRule() != nil || request.GetLogin() != nil
 }

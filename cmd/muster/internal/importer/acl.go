@@ -47,6 +47,9 @@ func (im *Importer) ACLs(ctx context.Context, consul *api.Client) error {
 			return err
 		}
 	}
+	if err := a.authMethods(ctx); err != nil {
+		return err
+	}
 	for _, token := range tokens {
 		if err := a.token(ctx, token.AccessorID); err != nil {
 			return err
@@ -162,6 +165,9 @@ func (a aclImport) createToken(ctx context.Context, token api.ACLToken, item *It
 
 // creatable foresees the servers' refusals, for a dry run.
 func creatable(token api.ACLToken) error {
+	if token.AuthMethod != "" {
+		return fmt.Errorf("it is from a login through the AuthMethod %q; its holder must log in again", token.AuthMethod)
+	}
 	if token.AccessorID != api.AnonymousAccessorID && !catalog.IsUUID(catalog.Fold(token.SecretID)) {
 		return errors.New("its secret is not a UUID; give its users a new token")
 	}
