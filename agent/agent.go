@@ -97,7 +97,7 @@ func Start(c *config.Config, options Options) (*Agent, error) {
 	a.metrics = metrics.New(a.reading)
 	a.stopped, a.stop = context.WithCancelCause(context.Background())
 	a.close, a.setOverHTTP = sync.OnceValue(a.closeAll), map[tokens.Slot]bool{}
-	for _, step := range []func() error{a.prepare, a.openState, a.bindWeb, a.startCluster, a.startState, a.startLinks, a.startWeb} {
+	for _, step := range []func() error{a.prepare, a.openState, a.bindWeb, a.startCluster, a.startState, a.startEnrolling, a.startLinks, a.startWeb} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, a.Close())
 		}
@@ -195,6 +195,9 @@ func (a *Agent) openState() (err error) {
 	}
 	a.nodeID = cmp.Or(c.NodeID, a.local.Identity().NodeId)
 	a.loadTokens(c)
+	if c.AutoEncrypt.TLS {
+		a.certs.Enrolled = certs.OpenEnrolled(a.dataDir, c.AutoEncrypt, a.logger)
+	}
 	if c.Server && formerID != a.nodeID {
 		if err := os.WriteFile(filepath.Join(a.dataDir, nodeIDFile), []byte(a.nodeID), 0o600); err != nil {
 			a.logger.Warn("cannot write the node's ID to a file", "error", err)

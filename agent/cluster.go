@@ -99,6 +99,9 @@ func serverOptions(c *config.Config) server.Options {
 		ACL:              server.ACLSettings{Enabled: c.ACL.Enabled, DefaultAllow: c.ACL.DefaultAllow, InitialManagementToken: c.ACL.Tokens.InitialManagement},
 		Port:             server.PortOptions{HandshakeTimeout: c.Limits.RPCHandshakeTimeout, MaxConnsPerClient: c.Limits.RPCMaxConnsPerClient},
 	}
+	if c.AutoEncrypt.AllowTLS {
+		options.AutoEncrypt = server.AutoEncryptSettings{Life: c.AutoEncrypt.CertTTL, ServerName: c.ServerCertName()}
+	}
 	if c.Dev {
 		options.ElectionTimeout = devElectionTimeout
 	}

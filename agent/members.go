@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/muster-registry/muster/internal/member"
@@ -12,11 +13,16 @@ import (
 // followGossip hands the members to the parts that go by them.
 func (a *Agent) followGossip(ctx context.Context) {
 	warned := false
+	var known []string
 	for wake.Wait(ctx, a.pool.Changed, 10*time.Second) {
 		contacted := a.joiner.Contacted()
 		members, servers := a.pool.Members()
 		trusted, doubted := a.sortServers(servers, contacted)
 		a.client.SetServers(trusted, doubted...)
+		if !slices.Equal(trusted, known) {
+			known = trusted
+			a.retryEnrolling()
+		}
 		stranded := a.server == nil && len(doubted) > 0 && !a.client.Connected()
 		if stranded && !warned {
 			a.logger.Warn("gossip lists servers that neither retry_join nor this cluster's servers have named, so they get no link; "+
@@ -44,6 +50,7 @@ func serverAddresses(servers []member.Member) (addresses []string) {
 	for _, m := range servers {
 		addresses = append(addresses, m.ServerAddress().String())
 	}
+	slices.Sort(addresses)
 	return addresses
 }
 

@@ -162,6 +162,7 @@ func (a *Agent) takeUp(running, next *config.Config) {
 	}
 	a.local.SetNode(a.node(next))
 	a.local.RetryRefused()
+	a.retryEnrolling()
 	if a.options.LogLevel != nil {
 		a.options.LogLevel.Set(next.Log.Level)
 	}

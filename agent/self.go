@@ -82,6 +82,7 @@ func openings(c *config.Config, hasGossipKey bool) (open []string) {
 		{cluster && hasGossipKey && !c.Gossip.VerifyOutgoing, "gossip is sent unencrypted (encrypt_verify_outgoing)"},
 		{cluster && !c.RPCTLS.VerifyOutgoing, "RPC is not encrypted (verify_outgoing)"},
 		{cluster && c.Server && !c.RPCTLS.VerifyIncoming, "the server port needs no certificate (verify_incoming)"},
+		{cluster && c.AutoEncrypt.AllowTLS && anyone, "anyone can get a client's certificate (auto_encrypt.allow_tls without acl.default_policy)"},
 		{cluster && c.RPCTLS.VerifyOutgoing && !c.RPCTLS.VerifyServerHostname, "any agent's certificate passes for a server's (verify_server_hostname)"},
 	} {
 		if risk.holds {

@@ -52,6 +52,7 @@ func (a *Agent) SetToken(ctx context.Context, slot tokens.Slot, secret string) e
 	a.tokens.Set(slot, secret)
 	a.setOverHTTP[slot] = true
 	a.local.RetryRefused()
+	a.retryEnrolling()
 	a.logger.Info("set a token", "slot", slot)
 	return nil
 }

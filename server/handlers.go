@@ -65,6 +65,15 @@ func (h *handlers) agentID(credential *pb.Credential) (pb.AgentID, error) {
 	return catalog.AgentIDOf(credential.Node, credential.Secret), nil
 }
 
+// mayEnroll needs no leader, so that certificates are renewed without quorum.
+func (h *handlers) mayEnroll(token, node string) error {
+	if h.auth.Enabled() && !h.node.CaughtUp() {
+		return errkind.ErrNotCaughtUp
+	}
+	_, err := h.auth.Require(h.catalog.State(), token, acl.Node, node, acl.Write)
+	return err
+}
+
 func (h *handlers) Link(stream pb.Registry_LinkServer) error {
 	hello, err := stream.Recv()
 	if err != nil {

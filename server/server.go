@@ -26,12 +26,16 @@ import (
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/internal/auth"
 	"github.com/muster-registry/muster/server/internal/consensus"
+	"github.com/muster-registry/muster/server/internal/enroll"
 	"github.com/muster-registry/muster/server/internal/listener"
 	"github.com/muster-registry/muster/server/internal/liveness"
 )
 
 // ACLSettings are the access control settings.
 type ACLSettings = auth.Settings
+
+// AutoEncryptSettings say whether, and for how long, client agents are given certificates.
+type AutoEncryptSettings = enroll.Options
 
 // PortOptions are the settings of the server port. Start sets its address, secret and logger.
 type PortOptions = listener.Options
@@ -55,6 +59,7 @@ type Options struct {
 	// ReconnectTimeout is how long a failed node stays in the catalog.
 	ReconnectTimeout time.Duration
 	ACL              ACLSettings
+	AutoEncrypt      AutoEncryptSettings
 	Rates            rpc.RateLimits
 	// Tokens gives the secrets, none of them empty, with which this server may ask to be admitted.
 	Tokens func() []string
@@ -100,7 +105,7 @@ func Start(o Options) (*Server, error) {
 	h := s.handlers
 	h.status.publish()
 	s.grpc = listener.NewServer(h, s.rates)
-	port.Open()
+	port.Open(enroll.New(o.AutoEncrypt, o.Datacenter, secret, h.mayEnroll))
 	s.stopTasks = task.Start(
 		func(ctx context.Context) { s.serve(ctx, port.GRPC) },
 		func(ctx context.Context) { s.node.RunTerms(ctx, h.leader) },

@@ -36,7 +36,7 @@ func Load(c *config.Config) (*Set, error) {
 		return nil, fmt.Errorf("TLS for HTTPS: %w", err)
 	}
 	switch rpc := set.rpc; {
-	case len(c.HTTPSAddrs) > 0 && set.https.own == nil:
+	case len(c.HTTPSAddrs) > 0 && set.https.own == nil && !c.AutoEncrypt.TLS:
 		return nil, errors.New("ports.https needs cert_file and key_file")
 	case len(c.HTTPSAddrs) > 0 && set.https.VerifyIncoming && set.https.roots == nil,
 		rpc.roots == nil && (rpc.VerifyOutgoing || c.Server && rpc.VerifyIncoming):
@@ -114,7 +114,21 @@ func (l loaded) listening() *tls.Config {
 }
 
 // Current is the Set in use. It implements rpc.Security, and must be given a Set first.
-type Current struct{ atomic.Pointer[Set] }
+type Current struct {
+	atomic.Pointer[Set]
+	// Enrolled, if set before any use, has the certificate to show where the files name none.
+	Enrolled *Enrolled
+}
+
+// withEnrolled is l with the enrolled certificate, if it has none of its own.
+func (c *Current) withEnrolled(l loaded) loaded {
+	if l.own == nil && c.Enrolled != nil {
+		if certificate := c.Enrolled.certificate.Load(); certificate != nil {
+			l.own = []tls.Certificate{*certificate}
+		}
+	}
+	return l
+}
 
 // Outgoing is for dialling servers.
 func (c *Current) Outgoing() *tls.Config {
@@ -124,6 +138,9 @@ func (c *Current) Outgoing() *tls.Config {
 	}
 	config := set.rpc.base()
 	config.RootCAs, config.ServerName = set.rpc.roots, set.serverName
+	if set.rpc.own == nil && c.Enrolled != nil {
+		config.GetClientCertificate = c.Enrolled.present
+	}
 	if set.rpc.VerifyServerHostname {
 		return config
 	}
@@ -163,10 +180,10 @@ func (c *Current) IsServer(state *tls.ConnectionState) bool {
 // HTTPS is for the API's listeners.
 func (c *Current) HTTPS() *tls.Config {
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		if config := c.Load().https.listening(); config != nil {
+		if config := c.withEnrolled(c.Load().https).listening(); config != nil {
 			return config, nil
 		}
-		return nil, errors.New("the configuration no longer has a certificate for HTTPS")
+		return nil, errors.New("there is no certificate for HTTPS; with auto_encrypt, no server has given one yet")
 	}}
 }
 
@@ -176,7 +193,7 @@ func (c *Current) ForChecks() *tls.Config {
 	config := rpc.base()
 	config.RootCAs = rpc.roots
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		if own := c.Load().rpc.own; own != nil {
+		if own := c.withEnrolled(c.Load().rpc).own; own != nil {
 			return &own[0], nil
 		}
 		return &tls.Certificate{}, nil

@@ -9,7 +9,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
 	"net"
 	"time"
 )
@@ -75,7 +74,6 @@ func sign(template *x509.Certificate, life time.Duration, parent *x509.Certifica
 	}
 	parsed, err := x509.ParseCertificate(certificate)
 	return Pair{
-		Certificate: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}),
-		Key:         pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private}),
+		Certificate: toPEM("CERTIFICATE", certificate), Key: toPEM("EC PRIVATE KEY", private),
 	}, parsed, err
 }

@@ -76,8 +76,9 @@ type Config struct {
 	// RPCTLS covers the server port, Raft included, and HTTPSTLS covers HTTPSAddrs.
 	RPCTLS, HTTPSTLS TLS
 	// ServerName, if set, is the name that checks ask for under EnableAgentTLSForChecks.
-	ServerName string
-	Limits     Limits
+	ServerName  string
+	AutoEncrypt AutoEncrypt
+	Limits      Limits
 
 	// CheckUpdateInterval is how long a change in a check's output alone may wait to be synced. 0 syncs at once.
 	CheckUpdateInterval time.Duration
@@ -255,6 +256,17 @@ type TLS struct {
 	VerifyOutgoing bool
 	// VerifyServerHostname, for RPC only, requires Config.ServerCertName of servers. It implies VerifyOutgoing.
 	VerifyServerHostname bool
+}
+
+// AutoEncrypt has the servers give client agents their certificates.
+type AutoEncrypt struct {
+	// AllowTLS, on a server, hands out certificates that last for CertTTL.
+	AllowTLS bool
+	CertTTL  time.Duration
+	// TLS, on a client, asks for one. It has these names and addresses beside those of loopback.
+	TLS       bool
+	Names     []string
+	Addresses []netip.Addr
 }
 
 // Limits bound what one peer can make an agent hold. A count of connections of 0 means no limit.

@@ -55,8 +55,9 @@ func Default() *Config {
 			PolicyTTL:    30 * time.Second,
 			RoleTTL:      30 * time.Second,
 		},
-		RPCTLS:   TLS{MinVersion: tls.VersionTLS12},
-		HTTPSTLS: TLS{MinVersion: tls.VersionTLS12},
+		RPCTLS:      TLS{MinVersion: tls.VersionTLS12},
+		HTTPSTLS:    TLS{MinVersion: tls.VersionTLS12},
+		AutoEncrypt: AutoEncrypt{CertTTL: 72 * time.Hour},
 		Limits: Limits{
 			HTTPMaxConnsPerClient: 200,
 			RPCMaxConnsPerClient:  100,

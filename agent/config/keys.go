@@ -182,7 +182,14 @@ type tlsKeys struct {
 		InternalRPC tlsBlock `json:"internal_rpc"`
 		HTTPS       tlsBlock `json:"https"`
 	} `json:"tls"`
-	ServerName string `json:"server_name"`
+	ServerName  string `json:"server_name"`
+	AutoEncrypt struct {
+		AllowTLS bool           `json:"allow_tls"`
+		CertTTL  *time.Duration `json:"cert_ttl"`
+		TLS      bool           `json:"tls"`
+		DNSSAN   []string       `json:"dns_san"`
+		IPSAN    []string       `json:"ip_san"`
+	} `json:"auto_encrypt"`
 
 	// Before the tls block, the same keys stood at the top level.
 	tlsBlock

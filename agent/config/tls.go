@@ -19,18 +19,19 @@ func (b *builder) tls() {
 		b.fail("tls.https", "verify_server_hostname applies to RPC only; move it to tls.internal_rpc")
 	}
 	c.HTTPSTLS.VerifyServerHostname = false
-	c.RPCTLS.VerifyOutgoing = c.RPCTLS.VerifyOutgoing || c.RPCTLS.VerifyServerHostname
+	b.autoEncrypt()
+	c.RPCTLS.VerifyOutgoing = c.RPCTLS.VerifyOutgoing || c.RPCTLS.VerifyServerHostname || c.AutoEncrypt.TLS
 
 	rpc, https := &c.RPCTLS, &c.HTTPSTLS
 	b.requireTLS("tls.internal_rpc", rpc, rpc.VerifyOutgoing || c.Server && rpc.VerifyIncoming,
 		c.Server && (rpc.VerifyIncoming || rpc.VerifyOutgoing))
 	// Files that move every port name this one too, and Consul starts with them.
-	if len(c.HTTPSAddrs) > 0 && len(c.HTTPAddrs) > 0 && https.CertFile == "" {
+	if len(c.HTTPSAddrs) > 0 && len(c.HTTPAddrs) > 0 && https.CertFile == "" && !c.AutoEncrypt.TLS {
 		b.warn("ports.https", "not opened, since there is no cert_file")
 		c.HTTPSAddrs = nil
 	}
 	if len(c.HTTPSAddrs) > 0 {
-		b.requireTLS("tls.https", https, https.VerifyIncoming, true)
+		b.requireTLS("tls.https", https, https.VerifyIncoming, !c.AutoEncrypt.TLS)
 	}
 }
 

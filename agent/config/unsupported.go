@@ -30,7 +30,6 @@ type unsupportedKeys struct {
 
 // unsupportedTable is repeated in docs/configuration.md, and a test holds the two together.
 var unsupportedTable = []unsupportedKeys{
-	{keys: "auto_encrypt", refused: true, reason: "servers hand out no certificates; give each agent its own in the tls block"},
 	{keys: "auto_config", refused: true, reason: "servers hand out no tokens, keys or certificates; put them in each agent's configuration"},
 	{keys: "audit", refused: true, reason: "no audit log would be written; remove the block to run without one"},
 	{keys: "cloud", refused: true, reason: "no tokens, keys or certificates come from HCP; put them in each agent's configuration"},

@@ -902,6 +902,138 @@ func (*SecretStored) Descriptor() ([]byte, []int) {
 	return file_operate_proto_rawDescGZIP(), []int{11}
 }
 
+// EnrollRequest asks for a client agent's certificate. It is no gRPC call: its sender has no certificate yet, so it
+// gets a connection on which it can do nothing else.
+type EnrollRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Datacenter string                 `protobuf:"bytes,1,opt,name=datacenter,proto3" json:"datacenter,omitempty"`
+	Node       string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Token      string                 `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	// A PKCS #10 request in DER. Only its key, its host names and its addresses are used.
+	Request       []byte `protobuf:"bytes,4,opt,name=request,proto3" json:"request,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnrollRequest) Reset() {
+	*x = EnrollRequest{}
+	mi := &file_operate_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnrollRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnrollRequest) ProtoMessage() {}
+
+func (x *EnrollRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_operate_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnrollRequest.ProtoReflect.Descriptor instead.
+func (*EnrollRequest) Descriptor() ([]byte, []int) {
+	return file_operate_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *EnrollRequest) GetDatacenter() string {
+	if x != nil {
+		return x.Datacenter
+	}
+	return ""
+}
+
+func (x *EnrollRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *EnrollRequest) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *EnrollRequest) GetRequest() []byte {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+// EnrollReply has both certificates, in DER, or else a refusal.
+type EnrollReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Certificate   []byte                 `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	Authority     []byte                 `protobuf:"bytes,2,opt,name=authority,proto3" json:"authority,omitempty"`
+	Refusal       string                 `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnrollReply) Reset() {
+	*x = EnrollReply{}
+	mi := &file_operate_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnrollReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnrollReply) ProtoMessage() {}
+
+func (x *EnrollReply) ProtoReflect() protoreflect.Message {
+	mi := &file_operate_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnrollReply.ProtoReflect.Descriptor instead.
+func (*EnrollReply) Descriptor() ([]byte, []int) {
+	return file_operate_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *EnrollReply) GetCertificate() []byte {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+func (x *EnrollReply) GetAuthority() []byte {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
+}
+
+func (x *EnrollReply) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
+}
+
 var File_operate_proto protoreflect.FileDescriptor
 
 const file_operate_proto_rawDesc = "" +
@@ -970,7 +1102,18 @@ const file_operate_proto_rawDesc = "" +
 	"\vfingerprint\x18\x02 \x01(\fR\vfingerprint\x12\x1a\n" +
 	"\brequired\x18\x03 \x01(\bR\brequired\x12\x12\n" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\"\x0e\n" +
-	"\fSecretStored*\x88\x01\n" +
+	"\fSecretStored\"s\n" +
+	"\rEnrollRequest\x12\x1e\n" +
+	"\n" +
+	"datacenter\x18\x01 \x01(\tR\n" +
+	"datacenter\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x14\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\x12\x18\n" +
+	"\arequest\x18\x04 \x01(\fR\arequest\"g\n" +
+	"\vEnrollReply\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x1c\n" +
+	"\tauthority\x18\x02 \x01(\fR\tauthority\x12\x18\n" +
+	"\arefusal\x18\x03 \x01(\tR\arefusal*\x88\x01\n" +
 	"\tOperation\x12\x13\n" +
 	"\x0fOPERATION_UNSET\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -995,7 +1138,7 @@ func file_operate_proto_rawDescGZIP() []byte {
 }
 
 var file_operate_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_operate_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_operate_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_operate_proto_goTypes = []any{
 	(Operation)(0),          // 0: muster.Operation
 	(*CheckDetail)(nil),     // 1: muster.CheckDetail
@@ -1010,16 +1153,18 @@ var file_operate_proto_goTypes = []any{
 	(*SecretRequest)(nil),   // 10: muster.SecretRequest
 	(*ServerSecret)(nil),    // 11: muster.ServerSecret
 	(*SecretStored)(nil),    // 12: muster.SecretStored
-	(*Expiry)(nil),          // 13: muster.Expiry
-	(*Transition)(nil),      // 14: muster.Transition
-	(*Drain)(nil),           // 15: muster.Drain
+	(*EnrollRequest)(nil),   // 13: muster.EnrollRequest
+	(*EnrollReply)(nil),     // 14: muster.EnrollReply
+	(*Expiry)(nil),          // 15: muster.Expiry
+	(*Transition)(nil),      // 16: muster.Transition
+	(*Drain)(nil),           // 17: muster.Drain
 }
 var file_operate_proto_depIdxs = []int32{
-	13, // 0: muster.CheckDetail.expiry:type_name -> muster.Expiry
-	14, // 1: muster.CheckDetail.history:type_name -> muster.Transition
+	15, // 0: muster.CheckDetail.expiry:type_name -> muster.Expiry
+	16, // 1: muster.CheckDetail.history:type_name -> muster.Transition
 	0,  // 2: muster.OperatorRequest.operation:type_name -> muster.Operation
 	6,  // 3: muster.OperatorReply.peers:type_name -> muster.PeerState
-	15, // 4: muster.OperatorReply.drains:type_name -> muster.Drain
+	17, // 4: muster.OperatorReply.drains:type_name -> muster.Drain
 	5,  // [5:5] is the sub-list for method output_type
 	5,  // [5:5] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
@@ -1039,7 +1184,7 @@ func file_operate_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_operate_proto_rawDesc), len(file_operate_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -117,6 +117,9 @@ func (c *Client) trusts(address string) bool {
 	return slices.Contains(c.gossiped, address) || slices.ContainsFunc(c.told, func(peer *pb.Peer) bool { return peer.Address == address })
 }
 
+// Addresses lists the servers that the Client links to, or tries to.
+func (c *Client) Addresses() []string { return slices.Collect(maps.Keys(c.addresses())) }
+
 func (c *Client) addresses() map[string]bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -46,6 +46,7 @@ type Port struct {
 	options    Options
 	raft, grpc *branch
 	queue      admissionQueue
+	enroller   Enroller // set before the queue is opened
 }
 
 // New takes over a listener. Nothing is accepted until Serve.
@@ -56,8 +57,11 @@ func New(listener net.Listener, options Options) *Port {
 	return p
 }
 
-// Open lets in the agents, who are told to wait until then. Call it once.
-func (p *Port) Open() { close(p.queue.opened) }
+// Open lets in the agents, who are told to wait until then. Call it once. The enroller may be nil.
+func (p *Port) Open(enroller Enroller) {
+	p.enroller = enroller
+	close(p.queue.opened)
+}
 
 // Waiting counts the agents that have yet to be let in.
 func (p *Port) Waiting() int { return len(p.queue.waiting) }
@@ -88,7 +92,7 @@ func (p *Port) Serve(ctx context.Context) {
 			if err := p.sort(ctx, conn, linked); err != nil {
 				linked.Wake()
 				conn.Close()
-				if ctx.Err() == nil && !hungUp(err) {
+				if ctx.Err() == nil && !hungUp(err) && !errors.Is(err, errEnrolled) {
 					p.options.Logger.Warn("refused a connection to the server port", "from", conn.RemoteAddr().String(), "error", err)
 				}
 			}
@@ -172,16 +176,25 @@ func (p *Port) secure(ctx context.Context, conn *sorted) (*sorted, error) {
 		conn.from.server = security.IsServer(nil)
 		return conn, nil
 	}
+	authority, err := p.authority()
+	if err != nil {
+		return nil, err
+	}
+	if authority != nil {
+		config = withAuthority(config, authority)
+	}
 	secure := tls.Server(conn, config)
 	if err := secure.HandshakeContext(ctx); err != nil {
 		return nil, fmt.Errorf("TLS handshake: %w", err)
 	}
-	conn, err := peek(secure)
-	if err != nil {
+	state := secure.ConnectionState()
+	if state.NegotiatedProtocol == rpc.EnrollProtocol {
+		return nil, p.enroll(secure)
+	}
+	if conn, err = peek(secure); err != nil {
 		return nil, err
 	}
-	state := secure.ConnectionState()
-	conn.from.server = security.IsServer(&state)
+	conn.from.server = security.IsServer(&state) && !isEnrolled(&state, authority)
 	return conn, nil
 }
 

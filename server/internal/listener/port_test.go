@@ -58,7 +58,7 @@ func serve(t *testing.T, options Options, key *serverauth.Key) (address string) 
 	socket, at := servertest.Listen(t)
 	options.Advertise, options.Secret, options.Logger = socket.Addr(), secretOf(t, at.String(), key), slog.New(slog.DiscardHandler)
 	port, service := New(socket, options), NewServer(registry{}, nil)
-	port.Open()
+	port.Open(nil)
 	stop := task.Start(port.Serve, func(context.Context) {
 		if err := service.Serve(port.GRPC); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
 			t.Error(err)

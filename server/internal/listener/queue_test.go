@@ -69,7 +69,7 @@ func TestPortTakesASecondRequestAndNoThird(t *testing.T) {
 		t.Fatal(err)
 	}
 	port := New(listener, Options{Logger: slog.New(slog.DiscardHandler)})
-	port.Open()
+	port.Open(nil)
 	var serving sync.WaitGroup
 	t.Cleanup(serving.Wait)
 	serving.Go(func() { port.Serve(t.Context()) })

@@ -144,7 +144,7 @@ func (c *cluster) start(name string, options Options) *server {
 	}}
 	must(t, node.Start(s, nil))
 	service := listener.NewServer(s, nil)
-	port.Open()
+	port.Open(nil)
 	stopPort := task.Start(port.Serve, func(context.Context) {
 		if err := service.Serve(port.GRPC); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
 			t.Error(err)
