@@ -36,7 +36,7 @@ linters:
           allow: [$gostd]
         tools:
           list-mode: lax
-          files: ["${base-path}/internal/{boltfile,clock,coalesce,connlimit,document,durable,envelope,errkind,logs,openfiles,pacing,pb,serverauth,subprocess,task,version,wake,watch}/*.go", "!$test"]
+          files: ["${base-path}/internal/{boltfile,clock,coalesce,connlimit,discover,document,durable,envelope,errkind,logs,openfiles,pacing,pb,serverauth,subprocess,task,version,wake,watch}/*.go", "!$test"]
           deny:
             - pkg: github.com/muster-registry/muster/acl
             - pkg: github.com/muster-registry/muster/agent

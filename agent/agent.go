@@ -26,6 +26,7 @@ import (
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/clock"
 	"github.com/muster-registry/muster/internal/lease"
+	"github.com/muster-registry/muster/internal/logs"
 	"github.com/muster-registry/muster/internal/member"
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/rpc"
@@ -49,13 +50,14 @@ type Options struct {
 
 // Agent is a running node.
 type Agent struct {
-	config  *config.Config                // as at start
-	latest  atomic.Pointer[config.Config] // as last reloaded
-	options Options
-	logger  *slog.Logger
-	clock   clock.Clock
-	dataDir string
-	nodeID  string
+	config   *config.Config                // as at start
+	latest   atomic.Pointer[config.Config] // as last reloaded
+	options  Options
+	logger   *slog.Logger
+	monitors logs.Monitors
+	clock    clock.Clock
+	dataDir  string
+	nodeID   string
 
 	certs    certs.Current
 	tokens   tokens.Store
@@ -91,7 +93,8 @@ var errLeft = errors.New("left the cluster")
 
 // Start returns once the agent serves, which needs no server. Its stored state is restored by then.
 func Start(c *config.Config, options Options) (*Agent, error) {
-	a := &Agent{config: c, options: options, logger: cmp.Or(options.Logger, slog.Default()), clock: clock.New(), stopWatches: func() {}}
+	a := &Agent{config: c, options: options, clock: clock.New(), stopWatches: func() {}}
+	a.logger = a.monitors.Tee(cmp.Or(options.Logger, slog.Default()))
 	a.latest.Store(c)
 	a.limits = newLimits(c, a.logger)
 	a.metrics = metrics.New(a.reading)

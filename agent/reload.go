@@ -33,6 +33,22 @@ func Validate(c *config.Config) error {
 	return err
 }
 
+// ValidateWhole is Validate for all of a node's files, on that node. It also opens the certificates, and wants the
+// service of each check to be among the definitions.
+func ValidateWhole(c *config.Config) error {
+	if err := Validate(c); err != nil {
+		return err
+	}
+	if _, err := certs.Load(c); err != nil {
+		return err
+	}
+	services, checks, err := definitions(c)
+	if err != nil {
+		return err
+	}
+	return localstate.CheckDefinitions(services, checks)
+}
+
 func definitions(c *config.Config) (services []localstate.Service, checks []localstate.Check, err error) {
 	source := func(token string) convert.Source {
 		return convert.Source{Token: token, FromConfig: true, AllowScripts: scriptPolicyOf(c).allows(true)}

@@ -19,12 +19,16 @@ func (a *Agent) Members() []api.Member { return a.pool.List() }
 // Self describes the agent. It holds no secret.
 func (a *Agent) Self() api.Self {
 	c := a.config
+	debugConfig, err := a.debugConfig()
+	if err != nil {
+		a.logger.Error("cannot describe the configuration", "error", err)
+	}
 	return api.Self{
 		Config: api.SelfConfig{
 			Datacenter: c.Datacenter, PrimaryDatacenter: c.Datacenter, NodeName: c.NodeName, NodeID: a.nodeID,
 			Revision: version.Revision(), Server: c.Server, Version: version.ConsulAPI, MusterVersion: version.Muster,
 		},
-		Member: a.pool.Self(), Stats: a.stats(), Meta: convert.AgentMeta(a.latest.Load().NodeMeta),
+		DebugConfig: debugConfig, Member: a.pool.Self(), Stats: a.stats(), Meta: convert.AgentMeta(a.latest.Load().NodeMeta),
 	}
 }
 

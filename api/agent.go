@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -167,6 +168,16 @@ func (a Agent) ForceLeave(ctx context.Context, node string, prune bool) error {
 		params.Set("prune", "true")
 	}
 	return a.c.put(ctx, route("agent/force-leave", node), params, nil)
+}
+
+// Monitor follows the agent's log from now on, at a level such as "debug". The caller must close the result.
+func (a Agent) Monitor(ctx context.Context, level string, asJSON bool) (io.ReadCloser, error) {
+	params := url.Values{"loglevel": {level}, "logjson": {strconv.FormatBool(asJSON)}}
+	resp, err := a.c.open(ctx, request{method: http.MethodGet, path: "agent/monitor", params: params})
+	if err != nil {
+		return nil, err
+	}
+	return resp.Body, nil
 }
 
 // Reload has the agent read its config files again.

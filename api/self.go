@@ -51,7 +51,8 @@ type Member struct {
 // Self is what an agent says of itself.
 type Self struct {
 	Config SelfConfig
-	// DebugConfig is an object with more settings. Its keys may change in any release.
+	// DebugConfig is an object with the running value of each config key, such as "acl.enabled", with secrets hidden.
+	// It also has those of Consul's keys that tools read, such as "BindAddr".
 	DebugConfig json.RawMessage `json:",omitempty"`
 	Member      Member
 	Stats       map[string]map[string]string // by section, as `muster info` prints them

@@ -50,11 +50,11 @@ func (s *State) change(ctx context.Context, apply func(*edit) error) error {
 
 func (e *edit) checkLimits() error {
 	if len(e.draft.services)+len(e.draft.checks) > catalog.MaxItemsPerNode {
-		return errkind.Invalidf("this node would have more than %d services and checks", catalog.MaxItemsPerNode)
+		return errTooManyItems
 	}
 	for id := range e.oldChecks {
 		if c := e.draft.checks[id]; c != nil && c.ServiceId != "" && len(e.draft.owned[c.ServiceId]) > catalog.MaxChecksPerService {
-			return errkind.Invalidf("service %q would have more than %d checks", c.ServiceId, catalog.MaxChecksPerService)
+			return tooManyChecks(c.ServiceId)
 		}
 	}
 	return nil

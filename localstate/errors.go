@@ -3,6 +3,7 @@ package localstate
 import (
 	"fmt"
 
+	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/errkind"
 )
 
@@ -15,4 +16,10 @@ func owner(serviceID string) string {
 		return "the node"
 	}
 	return fmt.Sprintf("service %q", serviceID)
+}
+
+var errTooManyItems = errkind.Invalidf("this node would have more than %d services and checks", catalog.MaxItemsPerNode)
+
+func tooManyChecks(serviceID string) error {
+	return errkind.Invalidf("service %q would have more than %d checks", serviceID, catalog.MaxChecksPerService)
 }

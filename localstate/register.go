@@ -274,6 +274,32 @@ func (s *State) Reload(ctx context.Context, services []Service, nodeChecks []Che
 	})
 }
 
+// CheckDefinitions reports what Reload would refuse on a node that has nothing else.
+func CheckDefinitions(services []Service, nodeChecks []Check) error {
+	counts, items := map[string]int{}, len(services)+len(nodeChecks)
+	for _, service := range services {
+		counts[service.Definition.Service.Id] = len(service.Checks)
+		items += len(service.Checks)
+	}
+	for _, c := range nodeChecks {
+		def := c.Definition
+		count, defined := counts[def.ServiceId]
+		switch {
+		case def.ServiceId == "":
+			continue
+		case !defined:
+			return errkind.Invalidf("check %q is for service ID %q, which none of these files defines", def.Id, def.ServiceId)
+		case count == catalog.MaxChecksPerService:
+			return tooManyChecks(def.ServiceId)
+		}
+		counts[def.ServiceId]++
+	}
+	if items > catalog.MaxItemsPerNode {
+		return errTooManyItems
+	}
+	return nil
+}
+
 // authorize requires write on a service of the draft or, with no ID, on the node.
 func (s *State) authorize(caller Caller, serviceID string) error {
 	if serviceID == "" {

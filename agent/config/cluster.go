@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/muster-registry/muster/internal/discover"
 	"github.com/muster-registry/muster/internal/lease"
 )
 
@@ -52,9 +53,12 @@ func (b *builder) join() {
 
 func (b *builder) addPeers(key string, entries []string) {
 	for _, entry := range entries {
-		if strings.Contains(entry, "provider=") { // never quoted: it may hold cloud credentials
-			b.fail(key, "cloud auto-join (provider=) is not supported; list addresses, or a DNS name that resolves to the servers")
-			return
+		if command, isCommand := discover.Parse(entry); isCommand { // never quoted: it may hold credentials
+			if err := command.Check(); err != nil {
+				b.fail(key, "%w", err)
+			}
+			b.config.RetryJoin = append(b.config.RetryJoin, entry)
+			continue
 		}
 		for _, peer := range b.expand(key, entry) {
 			if strings.ContainsAny(peer, ",/") {

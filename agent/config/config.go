@@ -55,7 +55,8 @@ type Config struct {
 	UnixSockets           UnixSockets
 	HTTP                  HTTP
 
-	// RetryJoin holds host names or addresses, each with an optional port. start_join and -join add to it.
+	// RetryJoin holds host names or addresses, each with an optional port, and entries with exec= or provider=
+	// whose program prints some. start_join and -join add to it.
 	// The agent gives up if none answers within RetryMax times RetryInterval; 0 means never.
 	RetryJoin     []string
 	RetryInterval time.Duration

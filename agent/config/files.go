@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/muster-registry/muster/internal/document"
@@ -77,6 +78,8 @@ func (b *builder) readPaths(paths []string, format string) ([]source, error) {
 			if err != nil {
 				return nil, err
 			}
+			// A file that is named twice, perhaps through its directory, counts where it was named last.
+			sources = slices.DeleteFunc(sources, func(earlier source) bool { return filepath.Clean(earlier.name) == filepath.Clean(file) })
 			sources = append(sources, s)
 		}
 	}

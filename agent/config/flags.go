@@ -16,6 +16,8 @@ import (
 type Flags struct {
 	// ConfigPaths are the values of -config-file and -config-dir together, in the order given.
 	ConfigPaths []string
+	// Presets are merged before all else.
+	Presets []Preset
 	// Dev starts from Dev's settings, not Default's.
 	Dev bool
 
@@ -92,6 +94,9 @@ type Flags struct {
 	UIDir               *string  `flag:"ui-dir" key:"ui_dir"`
 }
 
+// Preset is configuration, in HCL or JSON, that files and flags override. Errors call it by its Name.
+type Preset struct{ Name, Text string }
+
 // Flag describes one field of a Flags to a command-line library.
 type Flag struct {
 	Name string
@@ -117,6 +122,13 @@ func (f *Flags) All() []Flag {
 // sources turns each flag that was given into a document with its one key. Lists and maps merge
 // before the files, and single values after them.
 func (f *Flags) sources() (before, after []source, err error) {
+	for _, preset := range f.Presets {
+		parsed, err := parseSource(preset.Name, []byte(preset.Text), document.Parse)
+		if err != nil {
+			return nil, nil, err
+		}
+		before = append(before, parsed)
+	}
 	for _, flag := range f.All() {
 		value := flag.value()
 		if flag.key == "" || value.Kind == document.Null {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"log/slog"
 	"maps"
 	"os"
@@ -90,12 +91,20 @@ var logLevels = map[string]slog.Level{
 	"warn": slog.LevelWarn, "warning": slog.LevelWarn, "err": slog.LevelError, "error": slog.LevelError,
 }
 
+// ParseLogLevel reads a value of log_level.
+func ParseLogLevel(word string) (slog.Level, error) {
+	level, known := logLevels[strings.ToLower(word)]
+	if !known {
+		return level, fmt.Errorf("%.40q is not trace, debug, info, warn or error", word)
+	}
+	return level, nil
+}
+
 func (b *builder) log() {
 	log, k := &b.config.Log, &b.keys
-	if level, ok := logLevels[strings.ToLower(k.LogLevel)]; ok {
-		log.Level = level
-	} else if k.LogLevel != "" {
-		b.fail("log_level", "%q is not trace, debug, info, warn or error", k.LogLevel)
+	var err error
+	if log.Level, err = ParseLogLevel(cmp.Or(k.LogLevel, "info")); err != nil {
+		b.fail("log_level", "%w", err)
 	}
 	log.JSON, log.File = k.LogJSON, k.LogFile
 	setAtLeast(b, "log_rotate_duration", &log.RotateDuration, new(cmp.Or(k.LogRotateDuration, log.RotateDuration)), time.Second)

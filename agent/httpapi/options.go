@@ -10,6 +10,7 @@ import (
 	"github.com/muster-registry/muster/agent/tokens"
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/api"
+	"github.com/muster-registry/muster/internal/logs"
 	"github.com/muster-registry/muster/internal/rpcclient"
 	"github.com/muster-registry/muster/localstate"
 )
@@ -17,14 +18,15 @@ import (
 // Options are the parts of a running agent that the API serves.
 type Options struct {
 	// Config holds until Handler.Reload.
-	Config  *config.Config
-	Agent   Agent
-	Local   *localstate.State
-	Views   *views.Views
-	Servers *rpcclient.Client
-	Tokens  *tokens.Resolver
-	Metrics *metrics.Metrics
-	Logger  *slog.Logger
+	Config   *config.Config
+	Agent    Agent
+	Local    *localstate.State
+	Views    *views.Views
+	Servers  *rpcclient.Client
+	Tokens   *tokens.Resolver
+	Metrics  *metrics.Metrics
+	Logger   *slog.Logger
+	Monitors *logs.Monitors
 }
 
 // Agent is the node as a process and as a member of the gossip pool. Its methods do not authorise.

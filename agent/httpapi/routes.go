@@ -50,6 +50,7 @@ var routes = []route{
 	{get, "/v1/agent/self", needs(acl.Agent, acl.Read), (*call).self},
 	{get, "/v1/agent/host", needs(acl.Operator, acl.Read), (*call).host},
 	{get, "/v1/agent/metrics", needs(acl.Agent, acl.Read), (*call).metrics},
+	{get, monitorPath, needs(acl.Agent, acl.Read), (*call).monitor},
 	{get, "/v1/agent/ready", public, (*call).ready},
 	{get, "/v1/agent/version", public, (*call).version},
 	{put, "/v1/agent/join/{address}", needs(acl.Agent, acl.Write), (*call).join},
@@ -160,7 +161,7 @@ var absent = []struct {
 	{"logins through a browser", []string{"acl/oidc"}},
 	{"ACL replication", []string{"acl/replication"}},
 	{"legacy ACLs", []string{"acl/create", "acl/update", "acl/destroy", "acl/info", "acl/clone", "acl/list", "acl/rules"}},
-	{"such route", []string{"agent/metrics", "agent/monitor", "operator", "internal"}},
+	{"such route", []string{"agent/metrics", "operator", "internal"}},
 }
 
 // noRoute explains a path that no route matches.

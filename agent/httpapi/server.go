@@ -134,7 +134,7 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.subject, _ = e.cut(r.URL.Path)
 	started := time.Now()
 	err := c.run(route, e.variable)
-	blocking := c.query.Has("index") || c.query.Has("hash") || route.path == streamPath
+	blocking := c.query.Has("index") || c.query.Has("hash") || route.path == streamPath || route.path == monitorPath
 	e.Metrics.Request(route.method, route.path, blocking, time.Since(started))
 	if err != nil {
 		status := writeError(w, err)

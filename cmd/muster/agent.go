@@ -130,11 +130,7 @@ func openLog(to io.Writer, settings config.Log) (*agentLog, error) {
 		to, log.close = io.MultiWriter(to, file), file.Close
 	}
 	log.level.Set(settings.Level)
-	options := &slog.HandlerOptions{Level: &log.level}
-	log.Logger = slog.New(slog.NewTextHandler(to, options))
-	if settings.JSON {
-		log.Logger = slog.New(slog.NewJSONHandler(to, options))
-	}
+	log.Logger = slog.New(logs.NewHandler(to, &log.level, settings.JSON))
 	return log, nil
 }
 

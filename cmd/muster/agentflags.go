@@ -58,7 +58,8 @@ func readAgentFlags(cmd *cli.Command) (config.Flags, error) {
 			*field = cmd.StringSlice(flag.Name)
 		}
 	}
-	return flags, nil
+	err := addImageDefaults(&flags)
+	return flags, err
 }
 
 // configPaths is the value of both -config-file and -config-dir, since files merge in the order given.

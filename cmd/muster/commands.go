@@ -21,6 +21,7 @@ func commands() []*cli.Command {
 		logoutCommand(),
 		maintCommand(),
 		membersCommand(),
+		monitorCommand(),
 		operatorCommand(),
 		reloadCommand(),
 		runCommand(),

@@ -55,9 +55,10 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 			return needSubcommand(ctx, cmd)
 		},
 	}
+	addAbsentCommands(root)
 	applyConventions(root)
 
-	err := root.Run(ctx, args)
+	err := root.Run(ctx, withoutProgramName(args))
 	if err == nil {
 		return 0
 	}

@@ -62,7 +62,7 @@ func listMembers(ctx context.Context, cmd *cli.Command, client *api.Client) erro
 	})
 
 	detailed := cmd.Bool("detailed")
-	rows := [][]string{{"Node", "Address", "Status", "Type", "Build", "Protocol", "DC", "Partition", "Segment"}}
+	rows := [][]string{{"Node", "Address", "Status", "Type", "Build", "Protocol", "DC", "Partition", "Segment", "Muster"}}
 	if detailed {
 		rows = [][]string{{"Node", "Address", "Status", "Tags"}}
 	}
@@ -72,7 +72,7 @@ func listMembers(ctx context.Context, cmd *cli.Command, client *api.Client) erro
 			row = append(row, joinPairs(m.Tags, ","))
 		} else {
 			build, _, _ := strings.Cut(m.Tags["build"], ":")
-			row = append(row, memberType(m), build, m.Tags["vsn"], m.Tags["dc"], "default", memberSegment(m))
+			row = append(row, memberType(m), build, m.Tags["vsn"], m.Tags["dc"], "default", memberSegment(m), m.Tags["muster"])
 		}
 		rows = append(rows, row)
 	}

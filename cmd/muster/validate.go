@@ -14,7 +14,8 @@ func validateCommand() *cli.Command {
 		Name:      "validate",
 		Usage:     "check configuration files and directories",
 		ArgsUsage: "PATH...",
-		Description: `Reads the files as an agent would. A lone service file is enough.
+		Description: `Reads the files as an agent would, and the certificates that they name. A lone
+service file is enough, but a check needs the file of its service too.
 
 Examples:
   muster validate /etc/muster.d
@@ -29,7 +30,7 @@ Examples:
 			}
 			c, warnings, err := config.Validate(cmd.Args().Slice(), cmd.String("config-format"))
 			if err == nil {
-				err = agent.Validate(c)
+				err = agent.ValidateWhole(c)
 			}
 			if err != nil || cmd.Bool("quiet") {
 				return err

@@ -28,7 +28,7 @@ const maxJoinsRemembered = 64
 
 // Options are a Joiner's settings.
 type Options struct {
-	// RetryJoin holds host names or addresses, each with an optional port.
+	// RetryJoin holds host names or addresses, each with an optional port, and commands that print some.
 	RetryJoin []string
 	// Patience, unless 0, is how long they have to answer. Run fails after that.
 	Patience time.Duration
@@ -59,6 +59,7 @@ type Joiner struct {
 	pool     Pool
 	servers  Servers
 	settings Settings
+	commands map[string]*command // by their entry in RetryJoin
 
 	joins           sync.WaitGroup // they end when the pool closes
 	joined, leaving atomic.Bool
@@ -77,7 +78,7 @@ type Joiner struct {
 // New returns a Joiner that does nothing by itself until Run.
 func New(options Options, pool Pool, servers Servers, settings Settings) *Joiner {
 	return &Joiner{
-		options: options, pool: pool, servers: servers, settings: settings, woken: wake.NewOne(),
+		options: options, pool: pool, servers: servers, settings: settings, commands: commandsIn(options.RetryJoin), woken: wake.NewOne(),
 		inFlight: map[string]bool{}, failing: map[string]bool{}, named: map[string][]netip.AddrPort{},
 	}
 }
@@ -123,7 +124,7 @@ func (j *Joiner) Run(ctx context.Context) error {
 		}
 		j.remember(ctx)
 		for _, target := range targets {
-			j.start(ctx, "resolve "+target, func() error { return j.joinAll(ctx, target) })
+			j.start(ctx, j.resolveStep(target), func() error { return j.joinAll(ctx, target) })
 		}
 		if o.Patience > 0 && len(o.RetryJoin) > 0 && !j.joined.Load() && time.Since(started) > o.Patience {
 			return fmt.Errorf("no address in retry_join answered within retry_max × retry_interval (%v)", o.Patience)
@@ -146,9 +147,24 @@ func (j *Joiner) targets() (targets []string) {
 	return nil
 }
 
+// resolveStep is logged, so it leaves out a command's arguments.
+func (j *Joiner) resolveStep(target string) string {
+	if c := j.commands[target]; c != nil {
+		return fmt.Sprintf("run entry %d of retry_join, %s", slices.Index(j.options.RetryJoin, target)+1, c.Name)
+	}
+	return "resolve " + target
+}
+
+func (j *Joiner) resolve(ctx context.Context, target string) ([]netip.AddrPort, error) {
+	if c := j.commands[target]; c != nil {
+		return c.resolve(ctx)
+	}
+	return gossip.Resolve(ctx, target)
+}
+
 // joinAll tries all addresses of a name at once, so that a silent one holds up nothing.
 func (j *Joiner) joinAll(ctx context.Context, target string) error {
-	addresses, err := gossip.Resolve(ctx, target)
+	addresses, err := j.resolve(ctx, target)
 	if slices.Contains(j.options.RetryJoin, target) {
 		j.noteNamed(target, addresses)
 	}
