@@ -39,11 +39,15 @@ require (
 	github.com/KimMachineGun/automemlimit v1.0.2
 	github.com/coreos/go-oidc/v3 v3.22.0
 	github.com/go-jose/go-jose/v4 v4.1.9
+	github.com/hashicorp/consul/sdk v0.18.2
 	github.com/hashicorp/golang-lru/v2 v2.0.7
 )
 
 require (
+	github.com/hashicorp/go-uuid v1.0.3 // indirect
+	github.com/hashicorp/go-version v1.9.0 // indirect
 	github.com/pbnjay/memory v0.0.0-20210728143218-7b4eea64cf58 // indirect
+	github.com/pkg/errors v0.9.1 // indirect
 	golang.org/x/oauth2 v0.37.0 // indirect
 )
 

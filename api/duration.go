@@ -25,7 +25,7 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	}
 	parsed, err := time.ParseDuration(string(text))
 	if err != nil {
-		return fmt.Errorf("%.40q is not a duration; give a number and a unit, such as \"10s\"", text)
+		return fmt.Errorf("invalid duration %.40q; give a number and a unit, such as \"10s\"", text)
 	}
 	*d = Duration(parsed)
 	return nil

@@ -21,6 +21,7 @@ func TestSnapshotKeepsEveryFieldOfEveryInstance(t *testing.T) {
 			Id: fmt.Sprint(n), Name: "web", Tags: []string{fmt.Sprint("v", n/50)}, Address: "192.0.2.1", Port: uint32(1 + n), SocketPath: "/run/web",
 			Meta: map[string]string{"zone": fmt.Sprint(n / 30)}, TaggedAddresses: map[string]*pb.ServiceAddress{"wan": {Port: uint32(n)}},
 			PassingWeight: 3, WarningWeight: 2, EnableTagOverride: true, AgentTags: &pb.Strings{Values: []string{"own"}},
+			Locality: &pb.Locality{Zone: fmt.Sprint(n / 20)}, Ports: []*pb.ServicePort{{Name: "http", Port: uint32(1 + n), Default: true}},
 		}
 		_, err := h.apply(&pb.Command{Change: &pb.Command_Register{Register: &pb.Registration{
 			Node: &pb.Node{Name: "node", Address: "192.0.2.1"}, Service: service,
@@ -88,6 +89,9 @@ func TestPeekGivesTheHashesThatDecodingDoes(t *testing.T) {
 	var room pb.Service
 	for _, change := range []func(){
 		func() {}, func() { service.Meta, service.Tags = nil, nil },
+		func() { service.Locality = &pb.Locality{Region: "k", Zone: "l"} },
+		func() { service.Ports = []*pb.ServicePort{{Name: "m", Port: 1, Default: true}} },
+		func() { service.Ports = nil },
 		func() { service.AgentTags = &pb.Strings{Values: []string{"i"}} },
 		func() {
 			service.AgentTags, service.TaggedAddresses = nil, map[string]*pb.ServiceAddress{"j": {Port: 4}}

@@ -63,7 +63,9 @@ func (b *builder) readPaths(paths []string, format string) ([]source, error) {
 				if file == path {
 					return nil, fmt.Errorf("%s: the name does not end in .json or .hcl; rename it or give -config-format", file)
 				}
-				b.warnAt(Position{File: file}, "skipped: the name does not end in .json or .hcl")
+				if !slices.Contains(certificateExtensions, strings.ToLower(filepath.Ext(file))) {
+					b.warnAt(Position{File: file}, "skipped: the name does not end in .json or .hcl")
+				}
 				continue
 			}
 			data, err := readFile(file)
@@ -85,6 +87,9 @@ func (b *builder) readPaths(paths []string, format string) ([]source, error) {
 	}
 	return sources, nil
 }
+
+// certificateExtensions are those of files that belong beside the configuration, and that nobody takes for it.
+var certificateExtensions = []string{".pem", ".crt", ".cer", ".key"}
 
 // filesAt returns path if it is a file, and otherwise the files in it. It follows symbolic links.
 func filesAt(path string) ([]string, error) {

@@ -181,6 +181,7 @@ func TestKeys(t *testing.T) {
 }
 
 func TestFaults(t *testing.T) {
+	t.Setenv("PATH", "")
 	for text, want := range map[string]string{
 		"\nretry_jion = []":                    `a.hcl:2: unknown key "retry_jion"; the nearest known key is "retry_join"`,
 		`dns_confg {}`:                         `the nearest known key is "dns_config"`,
@@ -195,7 +196,7 @@ func TestFaults(t *testing.T) {
 		`bootstrap = true`:                     "a.hcl:1: bootstrap: only a server",
 		`bootstrap_expect = 3`:                 "bootstrap_expect: only a server",
 		`server = true, bootstrap = true, bootstrap_expect = 3`:   "contradicts bootstrap",
-		`retry_join = ["provider=aws secret_access_key=hunter2"]`: "cloud auto-join (provider=) is not supported",
+		`retry_join = ["provider=aws secret_access_key=hunter2"]`: "needs the program `discover`",
 		`retry_join = ["a,b"]`:                                              "give each member on its own",
 		`retry_interval = 30`:                                               "retry_interval: expected a duration",
 		"gossip_lan {\nprobe_timeout = \"0s\" }":                            "a.hcl:2: gossip_lan.probe_timeout: 0s is too low",
@@ -212,7 +213,7 @@ func TestFaults(t *testing.T) {
 		`serf_lan = "192.0.2.9"`:                                            "gossip cannot listen apart",
 		`ports { http = 65536 }`:                                            "above 65535",
 		`ports { https = 8500 }`:                                            "HTTP also listens",
-		`ports { https = 8501 }`:                                            "needs cert_file and key_file",
+		`ports { http = -1, https = 8501 }`:                                 "needs cert_file and key_file",
 		`unix_sockets { mode = "rw" }`:                                      "octal mode",
 		`http_config { response_headers { A = "b\r\nC: d" } }`:              "HTTP forbids",
 		`http_config { block_endpoints = ["v1/acl"] }`:                      "must start with a slash",
@@ -226,7 +227,11 @@ func TestFaults(t *testing.T) {
 		`tls_min_version = "1.2"`:                                           "is not TLSv1_0",
 		`tls_cipher_suites = "RC4"`:                                         "not a cipher suite",
 		`log_level = "loud"`:                                                "is not trace",
-		`auto_encrypt { allow_tls = true }`:                                 "a.hcl:1: auto_encrypt is not supported",
+		`auto_encrypt { tls = true }`:                                       "a.hcl:1: auto_encrypt.tls: the agent's token would go to a server that it cannot verify",
+		`server = true, auto_encrypt { allow_tls = true }`:                  "needs a certificate of its own",
+		`auto_encrypt { dns_san = ["a b"] }`:                                "not a host name",
+		`retry_join = ["exec=no-such-program hunter2"]`:                     "no-such-program",
+		`retry_join = ["exec="]`:                                            "names no program",
 		`auto_config { enabled = false, authorization { enabled = true } }`: "auto_config is not supported",
 		`service { port = 80 }`:                                             "a.hcl:1: service: needs a name",
 		"service { name = \"a\"\ncheck { tll = \"1s\" } }":                  `a.hcl:2: service.check: unknown key "tll"; the nearest known key is "ttl"`,
@@ -302,6 +307,7 @@ func TestMergeOrder(t *testing.T) {
 		"d/muster.env":     "not configuration",
 		"d/deeper/no.json": "not read",
 		"linked":           `retry_join = ["30"]`,
+		"d/ca.pem":         "a certificate",
 		"0.hcl":            `retry_join = ["last"], datacenter = "file", node_name = "file", retry_max = 1`,
 	})
 	if err := os.Symlink("../linked", "d/30.hcl"); err != nil {
@@ -372,4 +378,28 @@ func TestDefinitionsValidateAlone(t *testing.T) {
 			URL: "http://h/", Method: "POST", Header: map[string][]string{"A": {"b"}}, Timeout: 10 * time.Second,
 		}},
 	}, c.Watches)
+}
+
+func TestHarmlessExtrasDoNotStopTheAgent(t *testing.T) {
+	for text, warning := range map[string]string{
+		`server = true, bootstrap = true, bootstrap_expect = 1`: "",
+		`ports { http = 8600.0 }`:                               "",
+		`ports { https = 8501 }`:                                "no cert_file",
+		`version = "1.9.0"`:                                     "its own version",
+		`auto_encrypt { allow_tls = true }`:                     "no effect on a client",
+	} {
+		c, warnings := mustLoad(t, clientWith(t, text))
+		if got := fmt.Sprint(warnings); !strings.Contains(got, warning) || warning == "" && len(warnings) > 0 || len(c.HTTPSAddrs) > 0 {
+			t.Errorf("%s: warned of %v, want %q; HTTPS is on %v", text, warnings, warning, c.HTTPSAddrs)
+		}
+	}
+}
+
+func TestAWeightThatIsLeftOutIsOne(t *testing.T) {
+	for weights, want := range map[string]api.Weights{
+		`passing = 5`: {Passing: 5, Warning: 1}, `warning = 0`: {Passing: 1}, `passing = 2, warning = 3`: {Passing: 2, Warning: 3},
+	} {
+		c, _ := mustLoad(t, clientWith(t, `service { name = "web", weights { `+weights+` } }`))
+		expectEqual(t, want, *c.Services[0].Registration.Weights)
+	}
 }

@@ -1,11 +1,16 @@
 package config
 
 import (
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
 	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/muster-registry/muster/api"
 )
 
 // leaves lists the fields of a block that are not blocks themselves, by name.
@@ -39,6 +44,8 @@ func alter(t *testing.T, field reflect.Value) {
 		field.Set(reflect.ValueOf(map[string]string{"a": "b"}))
 	case field.Type() == reflect.TypeFor[netip.Addr]():
 		field.Set(reflect.ValueOf(netip.MustParseAddr("192.0.2.1")))
+	case field.Type() == reflect.TypeFor[api.Locality]():
+		alter(t, field.FieldByName("Zone"))
 	default:
 		t.Fatalf("teach this test to change a %s", field.Type())
 	}
@@ -96,5 +103,42 @@ func TestARestartIsAskedOnlyForTheKeysThatWereEdited(t *testing.T) {
 		if _, named := load(c.before).Reloaded(load(c.after)); strings.Join(named, " ") != c.want {
 			t.Errorf("from %s to %s: got %v, want %s", c.before, c.after, named, c.want)
 		}
+	}
+}
+
+func TestEveryFieldShowsInTheRunningValues(t *testing.T) {
+	for name, index := range leaves(reflect.TypeFor[Config](), "", nil, map[string][]int{}) {
+		if name == "Services" || name == "Checks" || name == "Watches" {
+			continue
+		}
+		changed := Default()
+		alter(t, reflect.ValueOf(changed).Elem().FieldByIndex(index))
+		if reflect.DeepEqual(changed.Running(), Default().Running()) {
+			t.Errorf("a change to %s does not show", name)
+		}
+	}
+	known := append(keyLines("", reflect.TypeFor[keys]()), "-dev", "locality.region", "locality.zone")
+	for key := range Default().Running() {
+		if !slices.Contains(known, key) {
+			t.Errorf("%q is no key", key)
+		}
+	}
+}
+
+func TestRunningValuesHideSecrets(t *testing.T) {
+	const secret = "hunter2hunter2hu"
+	c := Default()
+	c.Gossip.Key, c.RetryJoin = []byte(secret), []string{"exec=find-servers " + secret, "provider=aws secret_access_key=" + secret, "10.0.0.1"}
+	for _, token := range reflect.ValueOf(&c.ACL.Tokens).Elem().Fields() {
+		token.SetString(secret)
+	}
+	text, err := json.Marshal(c.Running())
+	for _, form := range []string{secret, hex.EncodeToString(c.Gossip.Key), base64.StdEncoding.EncodeToString(c.Gossip.Key)} {
+		if err != nil || strings.Contains(string(text), form) {
+			t.Errorf("%s is in %s (%v)", form, text, err)
+		}
+	}
+	if got, want := string(c.Running()["retry_join"]), `["exec=find-servers hidden","provider=aws hidden","10.0.0.1"]`; got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/muster-registry/muster/internal/document"
 	"github.com/muster-registry/muster/internal/errkind"
 	"github.com/muster-registry/muster/internal/pb"
+	"github.com/muster-registry/muster/internal/version"
 	"github.com/muster-registry/muster/localstate"
 )
 
@@ -66,7 +67,7 @@ func TestServiceDefaults(t *testing.T) {
 func TestChecksOfAServiceAreNumbered(t *testing.T) {
 	for checks, want := range map[string][]string{
 		`"Checks": [{"TTL": "1s"}]`:                                                            {"service:w/Service 'web' check"},
-		`"Check": {"TTL": "1s", "Name": "a"}, "Checks": [{"TTL": 5}]`:                          {"service:w:1/a", "service:w:2/Service 'web' check"},
+		`"Check": {"TTL": "1s", "Name": "a"}, "Checks": [{"TTL": 5e9}]`:                        {"service:w:1/a", "service:w:2/Service 'web' check"},
 		`"Checks": [{"TTL": "1s", "CheckID": "own", "Name": "a"}, {"TTL": "1s", "Name": "b"}]`: {"own/a", "service:w:2/b"},
 	} {
 		var got []string
@@ -88,19 +89,21 @@ func TestOwnTokenCountsOnlyInConfigFiles(t *testing.T) {
 
 func TestBadServicesAreRefusedByName(t *testing.T) {
 	for fields, words := range map[string]string{
-		`"Port": -1`:                            "Port",
-		`"Port": 4294967376`:                    "Port",
-		`"Weights": {}`:                         "Weights",
-		`"Meta": {"consul-x": ""}`:              "reserved",
-		`"ID": "consul"`:                        "reserved",
-		`"SocketPath": "/s", "Port": 1`:         "SocketPath",
-		`"Kind": "connect-proxy"`:               "Kind",
-		`"Connect": {"sidecar_service": {}}`:    "Connect",
-		`"Connect": {"Native": true}`:           "Connect",
-		`"Proxy": {"LocalServicePort": 1}`:      "Proxy",
-		`"Namespace": "team"`:                   "Namespace",
-		`"Checks": [{"TTL": "1s"}, {}]`:         `check "service:web:2"`,
-		`"Check": {"TTL": 1, "ServiceID": "x"}`: `is for service "x"`,
+		`"Port": -1`:                          "Port",
+		`"Port": 4294967376`:                  "Port",
+		`"Weights": {}`:                       "Weights",
+		`"Meta": {"consul-x": ""}`:            "reserved",
+		`"Ports": [{"Name": "a", "Port": 1}]`: "exactly one Default",
+		`"Port": 2, "Ports": [{"Name": "a", "Port": 1, "Default": true}]`:                "differs from the Default",
+		`"Ports": [{"Name": "a", "Port": 1, "Default": true}, {"Name": "a", "Port": 2}]`: "twice",
+		`"SocketPath": "/s", "Port": 1`:                                                  "SocketPath",
+		`"Kind": "connect-proxy"`:                                                        "Kind",
+		`"Connect": {"sidecar_service": {}}`:                                             "Connect",
+		`"Connect": {"Native": true}`:                                                    "Connect",
+		`"Proxy": {"LocalServicePort": 1}`:                                               "Proxy",
+		`"Namespace": "team"`:                                                            "Namespace",
+		`"Checks": [{"TTL": "1s"}, {}]`:                                                  `check "service:web:2"`,
+		`"Check": {"TTL": "1s", "ServiceID": "x"}`:                                       `is for service "x"`,
 	} {
 		_, err := convert.Service(parse[api.ServiceRegistration](t, `{"Name": "web", `+fields+`}`), convert.Source{})
 		refused(t, fields, err, words)
@@ -114,7 +117,7 @@ func TestBadChecksAreRefusedByName(t *testing.T) {
 		`"TTL": "0s"`:                               "needs a TTL above zero",
 		`"TTL": "-1s"`:                              "must be positive",
 		`"TTL": "87601h"`:                           "ten years",
-		`"TTL": "1s", "Interval": "1s"`:             "takes no Interval",
+		probe + `"AliasService": "db"`:              "HTTP and an alias",
 		`"TTL": "1s", "Status": "fine"`:             "Status",
 		`"TTL": "1s", "ID": "serfHealth"`:           "reserved",
 		`"TCP": "localhost:1"`:                      "needs an Interval",
@@ -184,7 +187,8 @@ func TestEmptyValuesAreSpeltAsClientsExpect(t *testing.T) {
 
 func TestTokenReadsBackAndItsHashCoversNoSecret(t *testing.T) {
 	given := parse[api.ACLToken](t, `{"SecretID": "one", "Policies": [{"Name": "p"}], "Roles": [{"ID": "r"}], "ExpirationTime": "2100-01-02T03:04:05Z",
-		"ServiceIdentities": [{"ServiceName": "web"}], "NodeIdentities": [{"NodeName": "n", "Datacenter": "dc1"}]}`)
+		"ServiceIdentities": [{"ServiceName": "web"}], "NodeIdentities": [{"NodeName": "n", "Datacenter": "dc1"}],
+		"TemplatedPolicies": [{"TemplateName": "builtin/node", "TemplateVariables": {"Name": "n"}}]}`)
 	record, err := convert.Token(given)
 	if err != nil {
 		t.Fatal(err)
@@ -203,13 +207,43 @@ func TestTokenReadsBackAndItsHashCoversNoSecret(t *testing.T) {
 func TestBadTokensAreRefusedByName(t *testing.T) {
 	for text, words := range map[string]string{
 		`{"Rules": "x"}`: "Rules",
-		`{"TemplatedPolicies": [{"TemplateName": "x"}]}`: "TemplatedPolicies",
-		`{"NodeIdentities": [{"NodeName": "n"}]}`:        "Datacenter",
-		`{"ExpirationTTL": "-1h"}`:                       "ExpirationTTL",
-		`{"ExpirationTime": "1970-01-01T00:00:00Z"}`:     "ExpirationTime",
-		`{"ExpirationTime": "9999-01-01T00:00:00Z"}`:     "ExpirationTime",
+		`{"NodeIdentities": [{"NodeName": "n"}]}`:    "Datacenter",
+		`{"ExpirationTTL": "-1h"}`:                   "ExpirationTTL",
+		`{"ExpirationTime": "1970-01-01T00:00:00Z"}`: "ExpirationTime",
+		`{"ExpirationTime": "9999-01-01T00:00:00Z"}`: "ExpirationTime",
 	} {
 		_, err := convert.Token(parse[api.ACLToken](t, text))
 		refused(t, text, err, words)
 	}
+}
+
+func TestSpareFieldsOfACheckAreDropped(t *testing.T) {
+	const second = int64(time.Second)
+	for fields, want := range map[string]*pb.CheckDefinition{
+		`"HTTP": "http://a", "TCP": "a:1", "Args": ["x"], "Script": "x", "Interval": "1s"`: {Type: pb.CheckType_HTTP, Target: "http://a", Interval: second},
+		`"TCP": "a:1", "DockerContainerID": "c", "IntervalDuration": "1s"`:                 {Type: pb.CheckType_TCP, Target: "a:1", Interval: second},
+		`"AliasService": "db", "Interval": "1s"`:                                           {Type: pb.CheckType_ALIAS, AliasService: "db"},
+		`"TTL": 1000000000.0, "Interval": "1s"`:                                            {Type: pb.CheckType_TTL, Ttl: second},
+	} {
+		got, err := convert.Check(parse[api.CheckRegistration](t, `{"Name": "c", `+fields+`}`), convert.Source{})
+		same(t, nil, err)
+		same(t, want, got.Definition.GetDefinition())
+	}
+}
+
+func TestANumberThatCannotBeNanosecondsIsRefused(t *testing.T) {
+	for _, field := range []string{"TTL", "Interval", "Timeout", "DeregisterCriticalServiceAfter"} {
+		for _, number := range []string{"1", "60", "30000", "60.0"} {
+			err := document.DecodeJSON([]byte(`{"`+field+`": `+number+`}`), &api.CheckRegistration{})
+			if err == nil || !strings.Contains(err.Error(), field) || !strings.Contains(err.Error(), "has no unit") {
+				t.Errorf("%s of %s gave %v", field, number, err)
+			}
+		}
+	}
+}
+
+func TestOnlyAnAgentsNodeHasConsulsMeta(t *testing.T) {
+	same(t, map[string]string(nil), render.Node(&pb.Node{}).Meta)
+	same(t, map[string]string{"consul-network-segment": "", "consul-version": version.ConsulAPI, "rack": "r1"},
+		render.Node(&pb.Node{Holder: "agent", Meta: map[string]string{"rack": "r1"}}).Meta)
 }

@@ -1,6 +1,7 @@
 package securitytest
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/base64"
 	"fmt"
@@ -39,7 +40,19 @@ keyring = %[1]q`
 	return []string{"", wrongToken, grant(t, node, fmt.Sprintf(rules, "read")).SecretID, grant(t, node, fmt.Sprintf(rules, "write")).SecretID}
 }
 
-const streamRoute = "GET /v1/health/stream"
+const streamRoute, monitorRoute = "GET /v1/health/stream", "GET /v1/agent/monitor"
+
+// firstLine is firstEvent for the log.
+func firstLine(t *testing.T, node *agenttest.Node, token string) reply {
+	log, err := node.Client.WithToken(token).Agent().Monitor(t.Context(), "info", false)
+	if err != nil {
+		return reply{status: api.StatusCode(err)}
+	}
+	defer log.Close()
+	line, err := bufio.NewReader(log).ReadString('\n')
+	must(t, err)
+	return reply{status: 200, body: line}
+}
 
 // firstEvent stands in for send on the route whose answer has no end.
 func firstEvent(t *testing.T, node *agenttest.Node, token string) reply {
@@ -57,6 +70,10 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 	server, node := startPair(t, agenttest.Options{Configure: func(c *config.Config) { c.Gossip.Key, c.EnableDebug = gossipKey(1), true }})
 	tokens, spare := fourTokens(t, node), grant(t, node, "")
 	role, err := node.Client.ACL().CreateRole(t.Context(), api.ACLRole{Name: "staff"})
+	must(t, err)
+	const keysAt = `"Config":{"JWKSURL":"https://issuer.invalid/keys"}`
+	expect(t, 200, node, management, "PUT /v1/acl/auth-method", `{"Name":"builds","Type":"jwt",`+keysAt+`}`)
+	rule, err := node.Client.ACL().CreateBindingRule(t.Context(), api.ACLBindingRule{AuthMethod: "builds", BindType: api.BindService, BindName: "web"})
 	must(t, err)
 	register(t, node, management, "web")
 	waitPassing(t, node, "web", 1)
@@ -101,6 +118,7 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		{"GET /v1/agent/self", "", "", reads, "client-1"},
 		{"GET /v1/agent/host", "", "", reads, "Memory"},
 		{"GET /v1/agent/metrics", "", "", reads, "muster_ready"},
+		{monitorRoute, "", "", reads, "msg="},
 		{"GET /v1/agent/ready", "", "", public, "ready"},
 		{"GET /v1/agent/version", "", "", public, "Version"},
 		{"PUT /v1/agent/check/warn/{id}", "service:web", "", writes, ""},
@@ -138,6 +156,21 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		{"PUT /v1/acl/role", "", `{"Name":"new"}`, writes, ""},
 		{"PUT /v1/acl/role/{id}", role.ID, `{"Name":"renamed"}`, writes, ""},
 		{"DELETE /v1/acl/role/{id}", role.ID, "", writes, ""},
+		{"GET /v1/acl/templated-policies", "", "", reads, "builtin/node"},
+		{"GET /v1/acl/templated-policy/name/{name}", "builtin/node", "", reads, "builtin/node"},
+		{"POST /v1/acl/templated-policy/preview/{name}", "builtin/node", `{"Name":"app-1"}`, reads, "app-1"},
+		{"POST /v1/acl/login", "", `{"AuthMethod":"builds","BearerToken":"no JWT"}`, "403 403 403 403", ""},
+		{"POST /v1/acl/logout", "", "", "403 403 403 403", ""},
+		{"GET /v1/acl/binding-rules", "", "", reads, rule.ID},
+		{"GET /v1/acl/binding-rule/{id}", rule.ID, "", reads, "builds"},
+		{"PUT /v1/acl/binding-rule", "", `{"AuthMethod":"builds","BindType":"node","BindName":"a"}`, writes, ""},
+		{"PUT /v1/acl/binding-rule/{id}", rule.ID, `{"BindType":"node","BindName":"b"}`, writes, ""},
+		{"DELETE /v1/acl/binding-rule/{id}", rule.ID, "", writes, ""},
+		{"GET /v1/acl/auth-methods", "", "", reads, "builds"},
+		{"GET /v1/acl/auth-method/{name}", "builds", "", reads, "issuer.invalid"},
+		{"PUT /v1/acl/auth-method", "", `{"Name":"new","Type":"jwt",` + keysAt + `}`, writes, ""},
+		{"PUT /v1/acl/auth-method/{name}", "builds", "{" + keysAt + "}", writes, ""},
+		{"DELETE /v1/acl/auth-method/{name}", "builds", "", writes, ""},
 
 		{"GET /v1/operator/keyring", "", "", reads, keyText(1)},
 		{"POST /v1/operator/keyring", "", key(2), writes, ""},
@@ -166,9 +199,12 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		var got []string
 		for _, token := range tokens {
 			var answer reply
-			if row.route == streamRoute {
+			switch row.route {
+			case streamRoute:
 				answer = firstEvent(t, node, token)
-			} else {
+			case monitorRoute:
+				answer = firstLine(t, node, token)
+			default:
 				answer = send(t.Context(), node, token, line, row.body)
 			}
 			if answer.status == 200 && !strings.Contains(answer.body, row.shows) {

@@ -71,8 +71,8 @@ func TestACLCommands(t *testing.T) {
 	expectOutput(t, `Token "`+token.AccessorID+"\" deleted successfully\n", "acl", "token", "delete", "-id="+token.AccessorID)
 	expectOutput(t, `Role "`+role.ID+"\" deleted successfully\n", "acl", "role", "delete", "-name=staff")
 	expectOutput(t, `Policy "`+policy.ID+"\" deleted successfully\n", "acl", "policy", "delete", "-name=readers")
-	if tokens, policies := printed[[]api.ACLToken](t, "acl token list"), printed[[]api.ACLPolicy](t, "acl policy list"); len(tokens) != 3 || len(policies) != 1 {
-		t.Errorf("%d tokens and %d policies are left, want 3 and 1", len(tokens), len(policies))
+	if tokens, policies := printed[[]api.ACLToken](t, "acl token list"), printed[[]api.ACLPolicy](t, "acl policy list"); len(tokens) != 3 || len(policies) != 2 {
+		t.Errorf("%d tokens and %d policies are left, want 3 and 2", len(tokens), len(policies))
 	}
 }
 

@@ -323,3 +323,27 @@ func TestWatchesInTheConfigurationRunAndReload(t *testing.T) {
 	awaitFile(t, seen, `"Service":"consul"`)
 	p.stopsCleanlyOn(syscall.SIGTERM)
 }
+
+func TestAgentJoinsThroughACommandAndItsLogCanBeFollowed(t *testing.T) {
+	t.Parallel()
+	c := agenttest.Start(t, agenttest.Options{})
+	p := newAgentProcess(t, c)
+	p.flags[len(p.flags)-1] = "-retry-join=exec=echo " + c.Servers[0].GossipAddress()
+	p.start()
+
+	path := filepath.Join(t.TempDir(), "followed")
+	followed, err := os.Create(path)
+	p.must(err)
+	defer followed.Close()
+	exited := make(chan int, 1)
+	go func() {
+		exited <- run(t.Context(), append([]string{"muster"}, p.words("monitor -log-level=debug -log-json")...), followed, followed)
+	}()
+	awaitFile(t, path, `"msg":"a monitor follows the log"`)
+	p.prints("Configuration reload triggered\n", "reload")
+	awaitFile(t, path, "reloaded")
+	p.stopsCleanlyOn(syscall.SIGTERM)
+	if code := <-exited; code != exitFailure {
+		t.Errorf("monitor exited with %d when the agent stopped", code)
+	}
+}

@@ -227,6 +227,8 @@ func TestValidate(t *testing.T) {
 		"\nretry_jion = []": `bad.hcl:2: unknown key "retry_jion"`,
 		`service { name = "web", check { tcp = "127.0.0.1:1" } }`:   "Interval",
 		`check { name = "disk", args = ["true"], interval = "1s" }`: "enable_local_script_checks",
+		`check { name = "disk", ttl = "1s", service_id = "gone" }`:  `service ID "gone"`,
+		`cert_file = "/no/such.pem", key_file = "/no/such.key"`:     "/no/such.pem",
 	} {
 		expectFailure(t, 1, words, "validate", "-quiet", writeTempFile(t, "bad.hcl", content))
 	}

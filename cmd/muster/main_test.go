@@ -90,7 +90,10 @@ func writeTempFile(t *testing.T, name, content string) string {
 
 func TestMistakesAreOneLineAndSendNothing(t *testing.T) {
 	agent := startCannedAgent(t, nil)
-	expectFailure(t, 127, `unknown command "kv"`, "kv")
+	expectFailure(t, 127, `unknown command "nope"`, "nope")
+	for command := range absentCommands {
+		expectFailure(t, 127, "`"+command+"` is not implemented", strings.Fields(command+" any -flag")...)
+	}
 	expectFailure(t, 127, "muster catalog -help", "catalog", "nope")
 	for line, words := range map[string]string{
 		"members -nope":                         "-nope",
@@ -141,9 +144,9 @@ func TestTokenPrecedence(t *testing.T) {
 func TestMembersTable(t *testing.T) {
 	startCannedAgent(t, map[string]string{"/v1/agent/members": `[
 		{"Name":"a","Addr":"::1","Port":8301,"Status":4,"Tags":{"role":"node","dc":"dc1","build":"1.20.0:abc","vsn":"2"}},
-		{"Name":"z","Addr":"127.0.0.2","Port":8301,"Status":1,"Tags":{"role":"consul","dc":"dc1","build":"1.20.0:abc","vsn":"2"}}]`})
-	expectOutput(t, `Node  Address         Status  Type    Build   Protocol  DC   Partition  Segment
-z     127.0.0.2:8301  alive   server  1.20.0  2         dc1  default    <all>
+		{"Name":"z","Addr":"127.0.0.2","Port":8301,"Status":1,"Tags":{"role":"consul","dc":"dc1","build":"1.20.0:abc","vsn":"2","muster":"1.2.3"}}]`})
+	expectOutput(t, `Node  Address         Status  Type    Build   Protocol  DC   Partition  Segment    Muster
+z     127.0.0.2:8301  alive   server  1.20.0  2         dc1  default    <all>      1.2.3
 a     [::1]:8301      failed  client  1.20.0  2         dc1  default    <default>
 `, "members")
 	expectOutput(t, `Node  Address     Status  Tags

@@ -33,7 +33,7 @@ func TestRunKeepsACommandRegistered(t *testing.T) {
 	term.fails(128+9, "", "run -name web -- sh -c", "kill -9 $$")
 	term.fails(127, "no such file", "run -name web --", filepath.Join(t.TempDir(), "absent"))
 	term.fails(126, "permission denied", "run -name web --", writeTempFile(t, "text", ""))
-	term.fails(1, "reserved", "run -name consul -- echo started")
+	term.fails(1, "reserved", "run -name web -meta consul-x=1 -- echo started")
 	term.fails(1, "command to run", "run -name web")
 	term.fails(1, "-check-http", "run -name web -check-http= -- echo started")
 	expectNoService("after commands that ended")

@@ -79,16 +79,19 @@ func TestSecureSetUpOnThePage(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	local := strings.NewReplacer("10.0.0.", fmt.Sprintf("127.%d.%d.", 1+rand.N(254), rand.N(255)),
-		"/etc/muster.d", "$PWD/server-$n", "/var/lib/muster", "$PWD/data-$n").Replace(string(page))
+	network := fmt.Sprintf("127.%d.%d.", 1+rand.N(254), rand.N(255))
+	local := strings.NewReplacer("10.0.0.", network, "127.0.0.1", network+"4",
+		"/etc/muster.d", "$PWD/$node", "/var/lib/muster", "$PWD/data-$node").Replace(string(page))
 
 	var watched func() string
 	for _, block := range regexp.MustCompile("(?s)```sh\n(#[^\n]*)\n(.*?)```").FindAllStringSubmatch(local, -1) {
 		switch where, script := block[1], block[2]; {
 		case strings.Contains(where, "each server"):
 			for n := 1; n <= 3; n++ {
-				r.start(fmt.Sprintf("n=%d\n%s", n, script))
+				r.start(fmt.Sprintf("node=server-%d\n%s", n, script))
 			}
+		case strings.Contains(where, "application node; keeps running"):
+			r.start("node=app-1\n" + script)
 		case strings.Contains(where, "keeps running"):
 			_, watched = r.start(script)
 			agenttest.Eventually(t, "the watch finds no passing instance", func() bool { return strings.HasPrefix(watched(), "[]") })
@@ -103,11 +106,18 @@ func TestSecureSetUpOnThePage(t *testing.T) {
 		return regexp.MustCompile(`(?s)"service:web".*\n\[\]\s*$`).MatchString(watched())
 	})
 
+	if printed := r.run("muster validate $PWD/server-1; muster validate $PWD/app-1"); printed != strings.Repeat("Configuration is valid!\n", 2)+"the block has finished\n" {
+		t.Errorf("the page's files draw a warning: %s", printed)
+	}
 	for script, words := range map[string]string{
+		"muster operator raft list-peers -token-file=operator.token": "server-3",
+		"! muster drain -node=app-1 -token-file=operator.token":      "Permission denied",
+		"muster catalog nodes -token-file=prometheus.token":          "app-1",
+		"muster services register -name=job -token-file=nomad.token": "Registered",
 		"! CONSUL_HTTP_TOKEN_FILE= muster services register web.hcl": "Permission denied",
-		"! muster services register -name=db":                        "Permission denied",
+		"! muster services register -name=db -token-file=web.token":  "Permission denied",
 		"! CONSUL_CLIENT_CERT= CONSUL_CLIENT_KEY= muster members":    "muster: ",
-		"muster keyring -list -token-file=management.token":          "[3/3]",
+		"muster keyring -list -token-file=management.token":          "[4/4]",
 		"muster sync -token-file=management.token":                   " 0 refused",
 		"muster acl token read -self -token-file=management.token":   "global-management",
 	} {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -118,7 +119,7 @@ var faulty = []struct{ text, want string }{
 	{`{"meta": {"a": "1", "a": "2"}}`, "meta.a: already set"},
 	{"check { args = [\"a\"] }\ncheck { argv = [\"b\"] }", `line 2: check.argv: already set to another value by "args"`},
 	{"{\n\"name\": \"a\"", "line 2: invalid JSON: unexpected end"},
-	{"{\"name\": \"a\",\n}", "line 2: invalid JSON"},
+	{"{\"name\": \"a\",\n,}", "line 2: invalid JSON"},
 	{`{} {}`, "invalid JSON"},
 	{"port = 1\nname = # to do\n", `line 2: invalid HCL: expected a value after "="`},
 	{`check { ttl = } }`, `expected a value after "="`},
@@ -233,4 +234,22 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("read as %s (%v)", encoded, err)
 		}
 	})
+}
+
+func TestALastCommaIsTakenWhereHCLIs(t *testing.T) {
+	const text = `{"tags": ["a,]", "b\",}",], "port": 8.08e3,}`
+	var got struct {
+		Tags []string
+		Port int
+	}
+	root, err := document.Parse([]byte(text))
+	if err == nil {
+		err = root.Decode(&got)
+	}
+	if err != nil || !slices.Equal(got.Tags, []string{"a,]", `b",}`}) || got.Port != 8080 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := document.ParseJSON([]byte(text)); err == nil {
+		t.Error("plain JSON took a last comma")
+	}
 }

@@ -67,6 +67,8 @@ func (s *Summary) add(record *pb.SnapshotRecord) {
 		s.Policies++
 	case *pb.SnapshotRecord_Role:
 		s.Roles++
+	case *pb.SnapshotRecord_BindingRule:
+		s.BindingRules++
 	case *pb.SnapshotRecord_Token:
 		s.Tokens++
 	}
