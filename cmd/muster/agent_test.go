@@ -334,7 +334,7 @@ func TestAgentJoinsThroughACommandAndItsLogCanBeFollowed(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "followed")
 	followed, err := os.Create(path)
 	p.must(err)
-	defer followed.Close()
+	defer func() { p.must(followed.Close()) }()
 	exited := make(chan int, 1)
 	go func() {
 		exited <- run(t.Context(), append([]string{"muster"}, p.words("monitor -log-level=debug -log-json")...), followed, followed)

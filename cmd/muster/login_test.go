@@ -12,12 +12,11 @@ import (
 	"github.com/muster-registry/muster/internal/jwttest"
 )
 
-func startWithACLs(t *testing.T) *agenttest.Node {
+func startWithACLs(t *testing.T) {
 	node := agenttest.Start(t, agenttest.Options{Clients: 1, ACL: true}).Clients[0]
 	t.Setenv("CONSUL_HTTP_ADDR", node.URL)
 	t.Setenv("CONSUL_HTTP_TOKEN_FILE", "")
 	t.Setenv("CONSUL_HTTP_TOKEN", agenttest.ManagementToken)
-	return node
 }
 
 func TestLoginCommands(t *testing.T) {

@@ -50,7 +50,7 @@ func followLog(ctx context.Context, cmd *cli.Command) error {
 		}
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // being stopped is no failure
+		return nil // being stopped is no failure
 	}
 	return errors.Join(errors.New("the log has ended: the agent has stopped, or the token no longer works"), lines.Err())
 }

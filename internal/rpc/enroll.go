@@ -13,7 +13,7 @@ import (
 	"github.com/muster-registry/muster/internal/pb"
 )
 
-// EnrollProtocol, offered in the TLS handshake, asks for a connection that carries one pb.EnrollRequest and its reply.
+// EnrollProtocol is offered in the TLS handshake to ask for a connection that carries one pb.EnrollRequest and its reply.
 const EnrollProtocol = "muster-enroll"
 
 const maxEnrollBytes = 32 << 10

@@ -80,7 +80,9 @@ func TestKeysAreFetchedAndFollowARotation(t *testing.T) {
 			current.Load().ServeHTTP(w, r)
 			return
 		}
-		fmt.Fprintf(w, `{"issuer": "https://%s", "jwks_uri": "https://%[1]s/keys"}`, r.Host)
+		if _, err := fmt.Fprintf(w, `{"issuer": "https://%s", "jwks_uri": "https://%[1]s/keys"}`, r.Host); err != nil {
+			t.Error(err)
+		}
 	}))
 	server.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)
 	server.StartTLS()
