@@ -32,8 +32,9 @@ const (
 const (
 	// streamSilence is three of the agent's keep-alives.
 	streamSilence = 3 * time.Second
-	// streamStart is longer than an agent waits for a server.
-	streamStart = 10 * time.Second
+	// streamStart is the silence allowed until the first snapshot is whole, before which the reader believes nothing.
+	// An agent takes many seconds to fetch a million instances, and to count those that it leaves out.
+	streamStart = 2 * time.Minute
 )
 
 // ErrStreamSilent ends a stream whose agent has stopped sending.
@@ -109,12 +110,14 @@ func (c *Client) follow(ctx context.Context, r request, watchdog *time.Timer, yi
 		return errors.New("the answer is not an event stream; check the address")
 	}
 
-	lines := bufio.NewReader(watchedReader{resp.Body, watchdog})
+	body := &watchedReader{resp.Body, watchdog, streamStart}
+	lines := bufio.NewReader(body)
 	for {
 		kind, data, err := nextEvent(lines)
 		if err != nil {
 			return err
 		}
+		body.patience = streamSilence
 		switch kind {
 		case EventSnapshot, EventChanges, EventStale:
 			event := StreamEvent{Kind: kind}
@@ -159,10 +162,11 @@ func nextEvent(lines *bufio.Reader) (kind string, data []byte, err error) {
 type watchedReader struct {
 	body     io.Reader
 	watchdog *time.Timer
+	patience time.Duration
 }
 
-func (r watchedReader) Read(into []byte) (int, error) {
-	r.watchdog.Reset(streamSilence)
+func (r *watchedReader) Read(into []byte) (int, error) {
+	r.watchdog.Reset(r.patience)
 	defer r.watchdog.Stop()
 	return r.body.Read(into)
 }

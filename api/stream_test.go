@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/muster-registry/muster/api"
 )
@@ -38,5 +39,31 @@ func TestStreamNeverEndsQuietly(t *testing.T) {
 		if !slices.Equal(kinds, []string{api.EventSnapshot, ""}) || !errors.Is(err, want) {
 			t.Errorf("%s: got %q and %v, want a snapshot and then %v", name, kinds, err, want)
 		}
+	}
+}
+
+// A snapshot of a million instances has long pauses in it.
+func TestStreamWaitsOutAPauseInItsFirstSnapshot(t *testing.T) {
+	t.Parallel()
+	agent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		_, err := fmt.Fprint(w, "event: snapshot\ndata: {")
+		err = errors.Join(err, http.NewResponseController(w).Flush())
+		time.Sleep(3500 * time.Millisecond)
+		if _, endErr := fmt.Fprint(w, "}\n\n"); errors.Join(err, endErr) != nil {
+			t.Error(err, endErr)
+		}
+	}))
+	t.Cleanup(agent.Close)
+	client, err := api.New(api.Config{Address: agent.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(client.Close)
+	for event, err := range client.Health().Stream(t.Context(), nil, api.Query{}) {
+		if event.Kind != api.EventSnapshot {
+			t.Errorf("got %q, %v", event.Kind, err)
+		}
+		break
 	}
 }

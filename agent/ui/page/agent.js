@@ -3,8 +3,8 @@
 const tokenKey = "muster.token";
 /** The agent sends something every second, and waits up to 7 s for a server before it starts. */
 const silenceMs = 3000, startMs = 10_000, retryMs = 1000;
-/** It takes longer to fetch a million instances, and does not start until it has. */
-const loadMs = 30_000;
+/** Until the first snapshot is whole, the page claims nothing. An agent takes many seconds to fetch and count a million instances. */
+const loadMs = 120_000;
 /** With more instances than this, the agent sends only those that are not passing, and counts the rest. */
 const maxInstances = 20_000;
 const pollMs = 2000, freshMs = 8000;
@@ -70,14 +70,17 @@ async function* events(signal) {
   try {
     const response = await within(loadMs, get(`health/stream?limit=${maxInstances}`, AbortSignal.any([signal, connection.signal])));
     const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-    for (let kind = "", line = ""; reader; ) {
-      const { value } = await within(silenceMs, reader.read());
+    for (let kind = "", line = "", patience = loadMs; reader; ) {
+      const { value } = await within(patience, reader.read());
       if (value === undefined || signal.aborted) break;
       const [rest, ...starts] = value.split("\n");
       line += rest;
       for (const start of starts) {
         if (line.startsWith("event: ")) kind = line.slice("event: ".length);
-        if (line.startsWith("data: ")) yield { kind, data: JSON.parse(line.slice("data: ".length)) };
+        if (line.startsWith("data: ")) {
+          patience = silenceMs;
+          yield { kind, data: JSON.parse(line.slice("data: ".length)) };
+        }
         line = start;
       }
     }
