@@ -25,14 +25,18 @@ keyring = "write"
 agent_prefix "" { policy = "write" }
 node_prefix "" { policy = "write" }
 service_prefix "" { policy = "write" }
+key_prefix "" { policy = "write" }
+session_prefix "" { policy = "write" }
 `
 
-// ReadOnlyRules lets everything be read but secrets: reading ACLs hides those of tokens, and the gossip keys are left out.
+// ReadOnlyRules lets everything be read but the gossip keys. Reading ACLs hides the secrets of tokens.
 const ReadOnlyRules = `acl = "read"
 operator = "read"
 agent_prefix "" { policy = "read" }
 node_prefix "" { policy = "read" }
 service_prefix "" { policy = "read" }
+key_prefix "" { policy = "read" }
+session_prefix "" { policy = "read" }
 `
 
 // IsBuiltIn reports whether a policy is one that every cluster has.
@@ -53,11 +57,13 @@ var (
 // Resource is a kind of thing that rules protect.
 type Resource uint8
 
-// Service, Node and Agent have names. The others are one thing each, and a name given for them is ignored.
+// Those up to Session have names, and a session's is that of its node. The others are one thing each, and a name given for them is ignored.
 const (
 	Service Resource = iota
 	Node
 	Agent
+	Key
+	Session
 	ACL
 	Operator
 	Keyring
@@ -67,24 +73,21 @@ const (
 
 // String returns the resource's key in the rule language.
 func (r Resource) String() string {
-	return [resourceCount]string{"service", "node", "agent", "acl", "operator", "keyring"}[r]
+	return [resourceCount]string{"service", "node", "agent", "key", "session", "acl", "operator", "keyring"}[r]
 }
 
-func (r Resource) named() bool { return r <= Agent }
+func (r Resource) named() bool { return r <= Session }
 
-// Access is what a caller wants to do. A rule that allows Write allows Read.
+// Access is what a caller wants to do. A rule that allows one allows those before it.
 type Access uint8
 
 // The kinds of access.
 const (
 	Read Access = iota
+	// List is for the keys under a prefix.
+	List
 	Write
 )
 
-// String returns "read" or "write".
-func (a Access) String() string {
-	if a == Read {
-		return "read"
-	}
-	return "write"
-}
+// String returns the word that a rule has for it.
+func (a Access) String() string { return [...]string{Read: "read", List: "list", Write: "write"}[a] }

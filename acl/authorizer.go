@@ -12,13 +12,18 @@ type Authorizer struct {
 // NewAuthorizer merges a token's policies.
 //
 // A rule for the exact name decides; failing that, the rule with the longest prefix. Where several
-// rules are as specific, deny wins, then write. With no rule, defaultAllow decides, except that it
+// rules are as specific, deny wins, then write, then list. With no rule, defaultAllow decides, except that it
 // never gives access to ACLs themselves. Names are compared byte for byte.
 func NewAuthorizer(accessorID string, defaultAllow bool, policies ...*Policy) *Authorizer {
 	a := &Authorizer{accessorID: accessorID, defaultAllow: defaultAllow}
 	for _, policy := range policies {
 		for _, r := range policy.rules {
 			a.rules[r.resource].add(r)
+		}
+	}
+	for _, policy := range policies {
+		for _, resource := range policy.unreadable {
+			a.rules[resource] = trie{prefix: deny}
 		}
 	}
 	return a
@@ -47,6 +52,8 @@ func (a *Authorizer) Allows(resource Resource, name string, access Access) bool 
 	switch a.rules[resource].find(name) {
 	case write:
 		return true
+	case list:
+		return access <= List
 	case read:
 		return access == Read
 	case deny:
@@ -54,6 +61,15 @@ func (a *Authorizer) Allows(resource Resource, name string, access Access) bool 
 	default:
 		return a.defaultAllow && resource != ACL
 	}
+}
+
+// RequireTree returns nil if the token may write every key that starts with a prefix, whichever exist.
+func (a *Authorizer) RequireTree(prefix string) error {
+	covering, narrowed := a.rules[Key].findTree(prefix)
+	if !narrowed && (covering == write || covering == unset && a.defaultAllow) {
+		return nil
+	}
+	return a.denial(Key, Write, fmt.Sprintf(" on all that starts with %.256q", prefix))
 }
 
 // MaySee reports whether something may be read that is on a node and of a service. An empty name asks for nothing.
@@ -67,12 +83,16 @@ func (a *Authorizer) Require(resource Resource, name string, access Access) erro
 	if a.Allows(resource, name, access) {
 		return nil
 	}
-	token, target := "the token", ""
+	if resource.named() {
+		return a.denial(resource, access, fmt.Sprintf(" on %.256q", name))
+	}
+	return a.denial(resource, access, "")
+}
+
+func (a *Authorizer) denial(resource Resource, access Access, target string) error {
+	token := "the token"
 	if a.accessorID != "" {
 		token = fmt.Sprintf("token with AccessorID '%s'", a.accessorID)
-	}
-	if resource.named() {
-		target = fmt.Sprintf(" on %.256q", name)
 	}
 	if a.accessorID == AnonymousAccessorID {
 		target += "; that is the anonymous token, used when a request carries none"

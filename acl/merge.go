@@ -22,7 +22,7 @@ func Merge(policies ...*Policy) string {
 
 	var text strings.Builder
 	for _, r := range rules {
-		word := [...]string{read: "read", write: "write", deny: "deny"}[r.level]
+		word := [...]string{read: "read", list: "list", write: "write", deny: "deny"}[r.level]
 		if r.resource.named() {
 			fmt.Fprintf(&text, "%s { policy = %q }\n", r.subject(), word)
 		} else {

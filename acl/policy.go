@@ -3,6 +3,7 @@ package acl
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/muster-registry/muster/internal/document"
@@ -14,6 +15,8 @@ const MaxRulesSize = 256 << 10
 // Policy is a set of rules. It never changes, so Authorizers may share it.
 type Policy struct {
 	rules []rule
+	// unreadable lists the resources whose rules could not be read. The policy denies all of each.
+	unreadable []Resource
 }
 
 type rule struct {
@@ -29,6 +32,7 @@ type level uint8
 const (
 	unset level = iota
 	read
+	list
 	write
 	deny
 )
@@ -39,28 +43,36 @@ func (l *level) UnmarshalText(text []byte) error {
 		*l = unset
 	case "read":
 		*l = read
+	case "list":
+		*l = list
 	case "write":
 		*l = write
 	case "deny":
 		*l = deny
 	default:
-		return fmt.Errorf(`%.40q is not "read", "write" or "deny"`, text)
+		return fmt.Errorf(`%.40q is not "read", "write", "deny" or, in key_prefix, "list"`, text)
 	}
 	return nil
 }
 
 // ruleText is the rule language. A name may have several blocks.
 type ruleText struct {
-	Service       map[string][]ruleBlock `json:"service"`
-	ServicePrefix map[string][]ruleBlock `json:"service_prefix"`
-	Node          map[string][]ruleBlock `json:"node"`
-	NodePrefix    map[string][]ruleBlock `json:"node_prefix"`
-	Agent         map[string][]ruleBlock `json:"agent"`
-	AgentPrefix   map[string][]ruleBlock `json:"agent_prefix"`
-	ACL           level                  `json:"acl"`
-	Operator      level                  `json:"operator"`
-	Keyring       level                  `json:"keyring"`
+	Service       ruleBlocks `json:"service"`
+	ServicePrefix ruleBlocks `json:"service_prefix"`
+	Node          ruleBlocks `json:"node"`
+	NodePrefix    ruleBlocks `json:"node_prefix"`
+	Agent         ruleBlocks `json:"agent"`
+	AgentPrefix   ruleBlocks `json:"agent_prefix"`
+	Key           ruleBlocks `json:"key"`
+	KeyPrefix     ruleBlocks `json:"key_prefix"`
+	Session       ruleBlocks `json:"session"`
+	SessionPrefix ruleBlocks `json:"session_prefix"`
+	ACL           level      `json:"acl"`
+	Operator      level      `json:"operator"`
+	Keyring       level      `json:"keyring"`
 }
+
+type ruleBlocks map[string][]ruleBlock
 
 type ruleBlock struct {
 	Policy     level  `json:"policy"`
@@ -69,23 +81,42 @@ type ruleBlock struct {
 
 // otherFeatures are the rules for what Muster does not have. They are accepted and have no effect.
 var otherFeatures = []string{
-	"key", "key_prefix", "session", "session_prefix", "event", "event_prefix", "query", "query_prefix",
+	"event", "event_prefix", "query", "query_prefix",
 	"identity", "identity_prefix", "namespace", "namespace_prefix", "partition", "partition_prefix",
 	"mesh", "peering",
 }
 
 // Parse reads rules in HCL or JSON. An unknown key is an error, because a misspelt deny would grant access.
-func Parse(rules string) (*Policy, error) {
-	policy, err := parse(rules)
+func Parse(rules string) (*Policy, error) { return parseWithout(rules) }
+
+// ParseStored is Parse for a policy that the first release may have stored, which never looked at the rules for
+// keys and sessions. If those of either cannot be read, the policy denies all of it.
+func ParseStored(rules string) (policy *Policy, err error) {
+	for _, unreadable := range [][]Resource{nil, {Key}, {Session}, {Key, Session}} {
+		policy, err = parseWithout(rules, unreadable...)
+		if err == nil {
+			break
+		}
+	}
+	return policy, err
+}
+
+func parseWithout(rules string, unreadable ...Resource) (*Policy, error) {
+	ignored := slices.Clip(otherFeatures)
+	for _, resource := range unreadable {
+		ignored = append(ignored, resource.String(), resource.String()+"_prefix")
+	}
+	policy, err := parse(rules, ignored)
 	if err != nil {
 		return nil, fmt.Errorf("invalid ACL rules: %w", err)
 	}
+	policy.unreadable = unreadable
 	return policy, nil
 }
 
 var errTooLarge = errors.New("more than 256 KiB; use prefix rules, or split them into several policies")
 
-func parse(rules string) (*Policy, error) {
+func parse(rules string, ignored []string) (*Policy, error) {
 	if len(rules) > MaxRulesSize {
 		return nil, errTooLarge
 	}
@@ -94,7 +125,7 @@ func parse(rules string) (*Policy, error) {
 		return nil, err
 	}
 	var text ruleText
-	if _, err := root.DecodeExcept(&text, otherFeatures); err != nil {
+	if _, err := root.DecodeExcept(&text, ignored); err != nil {
 		return nil, err
 	}
 	policy := &Policy{rules: []rule{
@@ -105,11 +136,13 @@ func parse(rules string) (*Policy, error) {
 	for _, group := range []struct {
 		resource Resource
 		prefix   bool
-		blocks   map[string][]ruleBlock
+		blocks   ruleBlocks
 	}{
 		{Service, false, text.Service}, {Service, true, text.ServicePrefix},
 		{Node, false, text.Node}, {Node, true, text.NodePrefix},
 		{Agent, false, text.Agent}, {Agent, true, text.AgentPrefix},
+		{Key, false, text.Key}, {Key, true, text.KeyPrefix},
+		{Session, false, text.Session}, {Session, true, text.SessionPrefix},
 	} {
 		for name, blocks := range group.blocks {
 			for _, block := range blocks {
@@ -119,6 +152,9 @@ func parse(rules string) (*Policy, error) {
 				policy.rules = append(policy.rules, rule{group.resource, name, group.prefix, block.Policy})
 			}
 		}
+	}
+	if i := slices.IndexFunc(policy.rules, func(r rule) bool { return r.level == list && r.resource != Key }); i >= 0 {
+		return nil, fmt.Errorf(`%s: "list" is only for keys`, policy.rules[i].resource)
 	}
 	return policy, nil
 }

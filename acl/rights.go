@@ -10,7 +10,7 @@ import (
 func Compile(rights *pb.Rights) (*Authorizer, error) {
 	var policies []*Policy
 	for _, rules := range rights.Rules {
-		policy, err := Parse(rules)
+		policy, err := ParseStored(rules)
 		if err != nil {
 			return nil, fmt.Errorf("a policy of token %s: %w", rights.AccessorId, err)
 		}

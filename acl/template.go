@@ -27,6 +27,7 @@ service_prefix "" { policy = "read" }
 	{"builtin/nomad-client", "Lets a Nomad client register its jobs' services.", `agent_prefix "" { policy = "read" }
 node_prefix "" { policy = "read" }
 service_prefix "" { policy = "write" }
+key_prefix "" { policy = "read" }
 `},
 	{"builtin/nomad-server", "Lets a Nomad server register itself, and manage tokens.", `acl = "write"
 agent_prefix "" { policy = "read" }

@@ -59,3 +59,25 @@ func (t *trie) find(name string) level {
 	}
 	return cmp.Or(t.exact, longest)
 }
+
+// findTree returns the level of the longest prefix rule that covers all names with a prefix, and whether a rule for some of them is short of write.
+func (t *trie) findTree(prefix string) (covering level, narrowed bool) {
+	for covering = t.prefix; prefix != ""; covering = cmp.Or(t.prefix, covering) {
+		i, found := t.childFor(prefix)
+		if !found {
+			return covering, false
+		}
+		t = t.children[i]
+		rest, within := strings.CutPrefix(prefix, t.label)
+		if !within {
+			return covering, strings.HasPrefix(t.label, prefix) && t.narrows()
+		}
+		prefix = rest
+	}
+	return covering, t.narrows()
+}
+
+func (t *trie) narrows() bool {
+	short := func(l level) bool { return l != unset && l != write }
+	return short(t.exact) || short(t.prefix) || slices.ContainsFunc(t.children, (*trie).narrows)
+}

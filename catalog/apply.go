@@ -22,6 +22,7 @@ func (t *Txn) Skip(index uint64) { t.Index = index }
 // Apply applies one entry. If it returns an error, only the index has moved.
 func (t *Txn) Apply(index uint64, command *pb.Command) error {
 	t.Index, t.time, t.batch = index, command.Time, command.GetSync().GetBatch()
+	t.position, t.outcomes = 0, nil
 	defer t.finishEntry()
 	switch change := command.Change.(type) {
 	case *pb.Command_Genesis:
@@ -35,6 +36,7 @@ func (t *Txn) Apply(index uint64, command *pb.Command) error {
 	case *pb.Command_Deregister:
 		t.deregister(change.Deregister)
 	case *pb.Command_Marks:
+		t.ExpiryIndex = index
 		for _, record := range change.Marks.Marks {
 			t.recordExpiry(record)
 		}
@@ -44,6 +46,10 @@ func (t *Txn) Apply(index uint64, command *pb.Command) error {
 		return t.changeACL(change.Acl)
 	case *pb.Command_Drain:
 		return t.changeDrain(change.Drain)
+	case *pb.Command_Transactions:
+		t.transactAll(change.Transactions)
+	case *pb.Command_SessionEnds:
+		t.endSessions(change.SessionEnds)
 	case *pb.Command_Level:
 		return t.raiseLevel(Level(change.Level))
 	default:
@@ -194,6 +200,7 @@ func (t *Txn) changeNodeStatuses(changes *pb.NodeStatusChanges) {
 		if t.owns(owner) && t.SyncState(owner.AgentID()).GetFailedAt() == 0 {
 			n := t.edit(owner.Node)
 			t.setSerfHealth(n, changes.Time)
+			t.endSessionsOfFailedNode(n)
 			t.disturb(n)
 		}
 	}

@@ -17,6 +17,8 @@ type Changes struct {
 	Agents []AgentChange
 	// Disturbed lists the agents whose node changed in a way that they did not ask for, or whose drains did.
 	Disturbed []pb.AgentID
+	// Keys, Sessions and LockDelays name those that came, changed or went. The last are named by their keys.
+	Keys, Sessions, LockDelays []string
 }
 
 func (c *Changes) makeRoom(edits int) {
@@ -102,6 +104,9 @@ func (t *Txn) finishEntry() {
 
 func (t *Txn) checkChanged(n *node, service StoredService, id string, now StoredCheck) {
 	t.touch(n, service.ID, service.Name, ChecksOnly)
+	if now.ID == "" || now.Status == pb.Status_CRITICAL {
+		t.endSessionsTiedTo(n, id)
+	}
 	if agent := n.record.AgentID(); agent != "" {
 		t.changes.Checks = append(t.changes.Checks, CheckChange{agent, id, now})
 	}

@@ -16,6 +16,8 @@ const (
 	// LevelLogins came with the same release. It adds auth methods, binding rules and templated policies, localities and
 	// named ports, and external nodes without an address.
 	LevelLogins = LevelAdmission
+	// LevelKeys came with it too. It adds keys, sessions and transactions.
+	LevelKeys = LevelAdmission
 	// MaxLevel is the highest that this release understands.
 	MaxLevel = LevelAdmission
 )

@@ -78,6 +78,7 @@ func (r *restorer) add(record *pb.SnapshotRecord, items encoded) error {
 		header := record.Header
 		r.Index, r.Epoch, r.ACLIndex, r.BootstrapIndex = header.Index, header.Epoch, header.AclIndex, header.BootstrapIndex
 		r.changeIndex, r.nodesIndex, r.removalIndex = r.Index, r.Index, r.Index
+		r.keys.index, r.keys.forgotten, r.sessions.index = header.KeysIndex, header.KeysIndex, header.SessionsIndex
 		r.Level = Level(header.Level)
 		if r.Level > MaxLevel {
 			return fmt.Errorf("was %w (feature level %d; this one goes up to %d)", envelope.ErrNewer, r.Level, MaxLevel)
@@ -95,6 +96,12 @@ func (r *restorer) add(record *pb.SnapshotRecord, items encoded) error {
 		return r.addItems(items)
 	case *pb.SnapshotRecord_Drain:
 		r.drains.set(pair(Fold(record.Drain.Node), record.Drain.ServiceId), record.Drain)
+	case *pb.SnapshotRecord_LockSession:
+		r.storeSession(record.LockSession)
+	case *pb.SnapshotRecord_LockDelay:
+		r.sessions.delays.set(record.LockDelay.Key, record.LockDelay)
+	case *pb.SnapshotRecord_Keys:
+		return r.addKeys(record.Keys.Keys)
 	case *pb.SnapshotRecord_Policy:
 		r.policies.set(record.Policy)
 	case *pb.SnapshotRecord_Role:
@@ -107,6 +114,19 @@ func (r *restorer) add(record *pb.SnapshotRecord, items encoded) error {
 		r.storeToken(record.Token)
 	default:
 		return errors.New("is of an unknown kind")
+	}
+	return nil
+}
+
+func (r *restorer) addKeys(keys []*pb.Key) error {
+	for _, key := range keys {
+		switch {
+		case key.Name == "" || r.Key(key.Name) != "":
+			return errors.New("holds a key twice, or one with no name")
+		case key.Session != "" && r.Session(key.Session) == nil:
+			return errors.New("holds a lock without its session")
+		}
+		r.storeKey(key, "")
 	}
 	return nil
 }

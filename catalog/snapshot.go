@@ -1,6 +1,9 @@
 package catalog
 
 import (
+	"iter"
+
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/muster-registry/muster/internal/pb"
@@ -17,6 +20,7 @@ const (
 func (s *State) Snapshot(write func([]byte) error) error {
 	w := &snapshotWriter{write: write, last: map[string]string{}}
 	header := &pb.SnapshotHeader{Index: s.Index, Epoch: s.Epoch, AclIndex: s.ACLIndex, BootstrapIndex: s.BootstrapIndex, Level: uint32(s.Level)}
+	header.KeysIndex, header.SessionsIndex = s.keys.index, s.sessions.index
 	w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Header{Header: header}})
 	for number := range s.nodesByName.values() {
 		if w.err != nil {
@@ -27,6 +31,13 @@ func (s *State) Snapshot(write func([]byte) error) error {
 	for drain := range s.Drains() {
 		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Drain{Drain: drain}})
 	}
+	for session := range s.Sessions("") {
+		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_LockSession{LockSession: session}})
+	}
+	for delay := range s.LockDelays() {
+		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_LockDelay{LockDelay: delay}})
+	}
+	w.keys(s.keys.byName.values())
 	for policy := range s.Policies() {
 		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Policy{Policy: policy}})
 	}
@@ -56,7 +67,7 @@ type snapshotWriter struct {
 	// Most instances have their siblings', and maps are what is slowest to decode.
 	last map[string]string
 
-	items     []byte // an encoded pb.SavedItems
+	items     []byte // an encoded pb.SavedItems or pb.SavedKeys
 	itemCount int
 	// These only keep their room.
 	record, part, saved []byte
@@ -82,14 +93,27 @@ func (w *snapshotWriter) node(n *node) {
 		w.emit(&pb.SnapshotRecord{Record: &pb.SnapshotRecord_Session{Session: n.synced}})
 	}
 	for _, saved := range n.services.all() {
-		w.makeRoom()
+		w.makeRoom(snapshotItems)
 		w.service(saved)
 	}
 	for _, saved := range n.checks.all() {
-		w.makeRoom()
+		w.makeRoom(snapshotItems)
 		w.items = appendField(w.items, savedChecks, saved)
 	}
-	w.flushItems()
+	w.flushItems(snapshotItems)
+}
+
+func (w *snapshotWriter) keys(keys iter.Seq[StoredKey]) {
+	for key := range keys {
+		if w.err != nil {
+			return
+		}
+		w.makeRoom(snapshotKeys)
+		w.items = appendField(w.items, savedKeys, key)
+	}
+	if w.itemCount > 0 {
+		w.flushItems(snapshotKeys)
+	}
 }
 
 func (w *snapshotWriter) service(saved encoded) {
@@ -106,15 +130,15 @@ func (w *snapshotWriter) service(saved encoded) {
 	w.items = appendField(w.items, savedServices, w.saved)
 }
 
-func (w *snapshotWriter) makeRoom() {
+func (w *snapshotWriter) makeRoom(kind protowire.Number) {
 	if w.itemCount >= savedAtOnce || len(w.items) >= savedAtOnceBytes {
-		w.flushItems()
+		w.flushItems(kind)
 	}
 	w.itemCount++
 }
 
-func (w *snapshotWriter) flushItems() {
-	w.record = appendField(w.record[:0], snapshotItems, w.items)
+func (w *snapshotWriter) flushItems(kind protowire.Number) {
+	w.record = appendField(w.record[:0], kind, w.items)
 	w.items, w.itemCount = w.items[:0], 0
 	w.flush()
 }
@@ -127,12 +151,13 @@ func (s *State) WithEpoch(epoch, index uint64) *State {
 }
 
 // Counts counts the records of each kind.
-type Counts struct{ Nodes, Agents, Services, Checks, Drains, Tokens, Policies, Roles, BindingRules int }
+type Counts struct{ Nodes, Agents, Services, Checks, Drains, Tokens, Policies, Roles, BindingRules, Keys, Sessions int }
 
 // Counts takes no longer for a large catalog than for a small one.
 func (s *State) Counts() Counts {
 	return Counts{
 		Nodes: s.nodes.Len(), Agents: s.nodesByAgent.len(), Services: s.serviceCount, Checks: s.checkCount, Drains: s.drains.len(),
 		Tokens: s.tokens.len(), Policies: s.policies.byID.len(), Roles: s.roles.byID.len(), BindingRules: s.bindingRules.len(),
+		Keys: s.keys.byName.len(), Sessions: s.sessions.byID.len(),
 	}
 }

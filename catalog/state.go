@@ -27,7 +27,9 @@ type State struct {
 	ACLIndex uint64
 	// BootstrapIndex is that of the entry that made the first management token.
 	BootstrapIndex uint64
-	Level          Level
+	// ExpiryIndex is that of the last expiry record.
+	ExpiryIndex uint64
+	Level       Level
 
 	// The last change to any node, service or check; to a node; and the last removal of a node or a service name.
 	changeIndex, nodesIndex, removalIndex uint64
@@ -48,6 +50,9 @@ type State struct {
 
 	serviceCount, checkCount int
 
+	keys     keyTables
+	sessions sessionTables
+
 	tokens         table[*pb.Token] // accessor, in lower case
 	tokensBySecret table[*pb.Token]
 	policies       namedTable[*pb.Policy]
@@ -62,6 +67,7 @@ func New() *State {
 	return &State{
 		nodes: btree.NewMap[uint64, *node](treeDegree), nodesByName: newTable[uint64](), nodesByID: newTable[uint64](), nodesByAgent: newTable[uint64](),
 		names: newTable[nameRow](), nameCounts: newTable[int](), tagCounts: newTable[int](), drains: newTable[*pb.Drain](),
+		keys: newKeyTables(), sessions: newSessionTables(),
 		tokens: newTable[*pb.Token](), tokensBySecret: newTable[*pb.Token](),
 		policies: newNamedTable[*pb.Policy](), roles: newNamedTable[*pb.Role](),
 		authMethods: newTable[*pb.AuthMethod](), bindingRules: newTable[*pb.BindingRule](),
@@ -73,6 +79,7 @@ func (s *State) fork() State {
 	next.generation++
 	next.nodes, next.nodesByName, next.nodesByID, next.nodesByAgent = s.nodes.Copy(), s.nodesByName.fork(), s.nodesByID.fork(), s.nodesByAgent.fork()
 	next.names, next.nameCounts, next.tagCounts, next.drains = s.names.fork(), s.nameCounts.fork(), s.tagCounts.fork(), s.drains.fork()
+	next.keys, next.sessions = s.keys.fork(), s.sessions.fork()
 	next.tokens, next.tokensBySecret = s.tokens.fork(), s.tokensBySecret.fork()
 	next.policies, next.roles = s.policies.fork(), s.roles.fork()
 	next.authMethods, next.bindingRules = s.authMethods.fork(), s.bindingRules.fork()

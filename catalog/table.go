@@ -43,6 +43,10 @@ func (t table[V]) withPrefix(prefix string) iter.Seq2[string, V] {
 	}
 }
 
+func keysOf[V any](rows iter.Seq2[string, V]) iter.Seq[string] {
+	return func(yield func(string) bool) { rows(func(key string, _ V) bool { return yield(key) }) }
+}
+
 func valuesOf[V any](rows iter.Seq2[string, V]) iter.Seq[V] {
 	return func(yield func(V) bool) { rows(func(_ string, value V) bool { return yield(value) }) }
 }

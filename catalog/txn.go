@@ -15,6 +15,9 @@ type Txn struct {
 	// The current entry's time, and its batch if it is an agent's.
 	time  int64
 	batch uint64
+	// The place of the current transaction in its entry, and the outcomes so far.
+	position uint64
+	outcomes []*pb.Outcome
 	// The nodes whose own record or checks changed in the current entry. All their services change with them.
 	wholeNodes map[uint64]struct{}
 }
@@ -115,6 +118,7 @@ func (t *Txn) removeNode(name string) {
 		t.serviceGone(n, s, storedService(saved).Decode())
 	}
 	t.checkCount -= n.checks.len()
+	t.endSessionsOn(n)
 	t.touch(n, "", "", Listing)
 	t.itemChanged(n, NodeKey, SummarizeNode(n.record), Summary{})
 	t.nodes.Delete(n.number)

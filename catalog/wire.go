@@ -18,6 +18,9 @@ const (
 
 	itemID, itemName protowire.Number = 1, 2
 
+	keyValue, keySession, keyModifyIndex protowire.Number = 2, 4, 7
+	snapshotKeys, savedKeys              protowire.Number = 12, 1
+
 	serviceTags, serviceAddress, servicePort, serviceSocketPath    protowire.Number = 3, 4, 5, 6
 	serviceMeta, serviceTaggedAddresses                            protowire.Number = 7, 8
 	servicePassingWeight, serviceWarningWeight, serviceTagOverride protowire.Number = 9, 10, 11

@@ -15,6 +15,7 @@ import (
 	"github.com/muster-registry/muster/server/internal/admission"
 	"github.com/muster-registry/muster/server/internal/consensus"
 	"github.com/muster-registry/muster/server/internal/listener"
+	"github.com/muster-registry/muster/server/internal/sessions"
 )
 
 // router decides where a call that needs the leader is served.
@@ -83,4 +84,12 @@ func (r router) admittingPeers() (peers []admission.Peer) {
 		peers = append(peers, link)
 	}
 	return peers
+}
+
+// sessionPeer is nil for a server to which there is no link.
+func (r router) sessionPeer(id string) sessions.Peer {
+	if link := r.peers.LinkTo(id); link != nil {
+		return link
+	}
+	return nil
 }

@@ -13,17 +13,21 @@ import (
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/wake"
 	"github.com/muster-registry/muster/server/internal/feed"
+	"github.com/muster-registry/muster/server/internal/kv"
 	"github.com/muster-registry/muster/server/internal/links"
 	"github.com/muster-registry/muster/server/internal/liveness"
+	"github.com/muster-registry/muster/server/internal/sessions"
 	"github.com/muster-registry/muster/server/raftstore"
 )
 
-// fsm applies Raft's entries to the catalog. It then tells the leases, the feeds and the links, in that order.
+// fsm applies Raft's entries to the catalog. It then tells the parts that follow it.
 type fsm struct {
 	catalog *catalog.Current
 	leases  *liveness.Leases
 	feeds   *feed.Hub
 	links   *links.Hub
+	timers  *sessions.Timers
+	watches kv.Watches
 	// statusChanged is ready when what every agent is told may have changed.
 	statusChanged wake.One
 
@@ -36,6 +40,7 @@ var _ raft.BatchingFSM = (*fsm)(nil)
 // newFSM builds the parts that follow the catalog. queued counts the agents that have yet to be let in.
 func newFSM(o Options, queued func() int) *fsm {
 	f := &fsm{catalog: catalog.NewCurrent(), leases: liveness.New(o.Clock, o.Name), statusChanged: wake.NewOne(), halted: make(chan error, 1)}
+	f.timers = sessions.NewTimers(o.Clock)
 	f.feeds = feed.NewHub(o.Clock, f.leases)
 	f.leases.Notify(f.feeds)
 	f.links = links.NewHub(f.catalog, f.leases, o.Gossip, o.Clock, queued)
@@ -66,7 +71,7 @@ func (f *fsm) failure() error {
 
 func (f *fsm) Apply(entry *raft.Log) any { return f.ApplyBatch([]*raft.Log{entry})[0] }
 
-// ApplyBatch gives each entry an error or nil as its result.
+// ApplyBatch gives each entry an error, the outcomes of its transactions, or nil as its result.
 func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 	// Heartbeats and answers wait while the leases and the feeds go through one Txn's changes.
 	const publishAt = 1024
@@ -78,6 +83,8 @@ func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 		}
 		if err := f.apply(txn, entry); err != nil {
 			results[i] = err
+		} else if entry.Type == raft.LogCommand && txn.Outcomes() != nil {
+			results[i] = txn.Outcomes()
 		}
 	}
 	f.publish(txn)
@@ -88,14 +95,16 @@ func (f *fsm) publish(txn *catalog.Txn) {
 	old := f.catalog.State()
 	state, changes := txn.Commit()
 	f.leases.Apply(state, changes)
+	f.timers.Apply(state, changes)
 	f.catalog.Set(state)
+	f.watches.Publish(changes)
 	for _, change := range changes.Agents {
 		f.links.Notify(change.Agent)
 	}
 	for _, agent := range changes.Disturbed {
 		f.links.Notify(agent)
 	}
-	if state.ACLIndex != old.ACLIndex || state.Epoch != old.Epoch {
+	if state.ACLIndex != old.ACLIndex || state.Epoch != old.Epoch || state.Level != old.Level {
 		f.statusChanged.Wake()
 	}
 }
@@ -130,7 +139,9 @@ func (f *fsm) Restore(from io.ReadCloser) error {
 		return err
 	}
 	f.leases.Restore(state)
+	f.timers.Restore(state)
 	f.catalog.Set(state)
+	f.watches.FireAll()
 	f.statusChanged.Wake()
 	f.links.NotifyAll()
 	return nil

@@ -19,11 +19,13 @@ import (
 	"github.com/muster-registry/muster/server/internal/admission"
 	"github.com/muster-registry/muster/server/internal/auth"
 	"github.com/muster-registry/muster/server/internal/consensus"
+	"github.com/muster-registry/muster/server/internal/kv"
 	"github.com/muster-registry/muster/server/internal/links"
 	"github.com/muster-registry/muster/server/internal/listener"
 	"github.com/muster-registry/muster/server/internal/liveness"
 	"github.com/muster-registry/muster/server/internal/membership"
 	"github.com/muster-registry/muster/server/internal/query"
+	"github.com/muster-registry/muster/server/internal/sessions"
 )
 
 // handlers serves the calls of agents and peers. Each authenticates, routes, and calls one part.
@@ -42,6 +44,9 @@ type handlers struct {
 	leases    *liveness.Leases
 	links     *links.Hub
 	queries   *query.Service
+	keys      *kv.Service
+	watches   *kv.Watches
+	timers    *sessions.Timers
 	roster    *membership.Roster
 	applicant *admission.Applicant
 	status    *statusPublisher

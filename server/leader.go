@@ -15,9 +15,11 @@ import (
 	"github.com/muster-registry/muster/server/internal/admission"
 	"github.com/muster-registry/muster/server/internal/auth"
 	"github.com/muster-registry/muster/server/internal/consensus"
+	"github.com/muster-registry/muster/server/internal/kv"
 	"github.com/muster-registry/muster/server/internal/liveness"
 	"github.com/muster-registry/muster/server/internal/membership"
 	"github.com/muster-registry/muster/server/internal/registrar"
+	"github.com/muster-registry/muster/server/internal/sessions"
 )
 
 // leader is what a server does while it leads. It implements consensus.Leadership.
@@ -39,6 +41,8 @@ type term struct {
 	raft      *consensus.Term
 	registrar *registrar.Registrar
 	members   *membership.Manager
+	keys      *kv.Writer
+	sessions  *sessions.Keeper
 }
 
 // current returns nil unless this server may answer as the leader.
@@ -86,6 +90,8 @@ func (l *leader) Lead(ctx context.Context, _ *consensus.Term) {
 	}
 	loops.Go(func() { t.members.Run(ctx) })
 	loops.Go(func() { t.registrar.Run(ctx) })
+	loops.Go(func() { t.keys.Run(ctx) })
+	loops.Go(func() { t.sessions.Run(ctx) })
 	every(liveness.RecordEvery, "commit expiries", l.recorder.RecordExpiries)
 	every(liveness.RecordEvery, "record departed nodes", l.recorder.RecordNodes)
 	every(250*time.Millisecond, "set up ACLs", l.acls.SetUpAfterReload)

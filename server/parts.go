@@ -5,18 +5,24 @@ import (
 	"github.com/muster-registry/muster/server/internal/admission"
 	"github.com/muster-registry/muster/server/internal/auth"
 	"github.com/muster-registry/muster/server/internal/consensus"
+	"github.com/muster-registry/muster/server/internal/kv"
 	"github.com/muster-registry/muster/server/internal/liveness"
 	"github.com/muster-registry/muster/server/internal/login"
 	"github.com/muster-registry/muster/server/internal/membership"
 	"github.com/muster-registry/muster/server/internal/query"
 	"github.com/muster-registry/muster/server/internal/registrar"
+	"github.com/muster-registry/muster/server/internal/sessions"
 )
 
 // newHandlers builds the parts that need Raft, from the bottom up.
-func newHandlers(o Options, machine *fsm, node *consensus.Node, secret *serverauth.Secret) *handlers {
+func newHandlers(o Options, machine *fsm, node *consensus.Node, secret *serverauth.Secret, rates kv.Limiter) *handlers {
 	h := &handlers{
 		name: o.Name, datacenter: o.Datacenter, clock: o.Clock, logger: o.Logger, gossip: o.Gossip, node: node,
 		catalog: machine.catalog, leases: machine.leases, links: machine.links, auth: auth.New(o.Datacenter, o.ACL),
+		watches: &machine.watches, timers: machine.timers,
+	}
+	h.keys = &kv.Service{
+		Settings: o.Keys, Catalog: h.catalog, Auth: h.auth, Rates: rates, MayRegister: registrar.MayRegister, MayDeregister: registrar.MayDeregister,
 	}
 	h.roster = membership.New(membership.Options{
 		Bootstrap: o.Bootstrap, BootstrapExpect: o.BootstrapExpect, Autopilot: o.Autopilot, Logger: o.Logger,
@@ -35,6 +41,10 @@ func newHandlers(o Options, machine *fsm, node *consensus.Node, secret *serverau
 				raft:      raftTerm,
 				registrar: registrar.New(h.catalog, h.auth, cluster{h.leases, node, o.Gossip, h.auth}, node.Propose),
 				members:   membership.NewManager(h.roster, granter, h.catalog),
+				keys:      kv.NewWriter(h.keys, node.Transact, h.timers.PassedDelay),
+				sessions: sessions.NewKeeper(sessions.Options{
+					Term: raftTerm.Number, Leader: node, Timers: h.timers, Catalog: h.catalog, Peer: h.router.sessionPeer, Over: h.leases.Over, Logger: o.Logger,
+				}),
 			}
 		},
 	}

@@ -27,6 +27,7 @@ import (
 	"github.com/muster-registry/muster/server/internal/auth"
 	"github.com/muster-registry/muster/server/internal/consensus"
 	"github.com/muster-registry/muster/server/internal/enroll"
+	"github.com/muster-registry/muster/server/internal/kv"
 	"github.com/muster-registry/muster/server/internal/listener"
 	"github.com/muster-registry/muster/server/internal/liveness"
 )
@@ -36,6 +37,9 @@ type ACLSettings = auth.Settings
 
 // AutoEncryptSettings say whether, and for how long, client agents are given certificates.
 type AutoEncryptSettings = enroll.Options
+
+// KeySettings are the limits on keys and sessions.
+type KeySettings = kv.Settings
 
 // PortOptions are the settings of the server port. Start sets its address, secret and logger.
 type PortOptions = listener.Options
@@ -60,6 +64,7 @@ type Options struct {
 	ReconnectTimeout time.Duration
 	ACL              ACLSettings
 	AutoEncrypt      AutoEncryptSettings
+	Keys             KeySettings
 	Rates            rpc.RateLimits
 	// Tokens gives the secrets, none of them empty, with which this server may ask to be admitted.
 	Tokens func() []string
@@ -101,7 +106,7 @@ func Start(o Options) (*Server, error) {
 		return nil, err
 	}
 
-	s.handlers = newHandlers(o, s.fsm, s.node, secret)
+	s.handlers = newHandlers(o, s.fsm, s.node, secret, s.rates)
 	h := s.handlers
 	h.status.publish()
 	s.grpc = listener.NewServer(h, s.rates)
@@ -111,6 +116,7 @@ func Start(o Options) (*Server, error) {
 		func(ctx context.Context) { s.node.RunTerms(ctx, h.leader) },
 		func(ctx context.Context) { s.node.CatchUp(ctx, func() uint64 { return h.catalog.State().Index }) },
 		func(ctx context.Context) { liveness.Run(ctx, h.leases, h.router.peerLinks, h.links.Load, o.Logger) },
+		func(ctx context.Context) { h.timers.FollowVoters(ctx, s.node) },
 		s.maintain, h.status.keepPublishing, h.links.Broadcast, h.roster.Form, h.applicant.Run,
 	)
 	return s, nil
@@ -205,6 +211,9 @@ type Stats struct {
 	// Expiries and NodeFailures count what it has recorded as leader.
 	Expiries, NodeFailures        uint64
 	ReadsOverRate, WritesOverRate rpc.Excess
+	Keys, Sessions                int
+	// KeysSize is what the keys count against KeysQuota.
+	KeysSize, KeysQuota uint64
 }
 
 // Stats returns the figures now.
@@ -212,6 +221,9 @@ func (s *Server) Stats() Stats {
 	leader := s.node.Leader()
 	stats := Stats{LeaderAddress: leader.Address, Leads: leader.ID == s.node.ID()}
 	stats.Expiries, stats.NodeFailures = s.handlers.leader.recorder.Counts()
+	state := s.handlers.catalog.State()
+	stats.Keys, stats.Sessions = state.Counts().Keys, state.Counts().Sessions
+	stats.KeysSize, stats.KeysQuota = state.KeysSize(), s.handlers.keys.Settings.Quota
 	stats.ReadsOverRate, stats.WritesOverRate = s.rates.Excess()
 	return stats
 }

@@ -53,7 +53,7 @@ func (p *statusPublisher) publish() {
 		AclsEnabled: acls.Enabled, AclsDenyByDefault: !acls.DefaultAllow,
 	}
 	if state := p.catalog.State(); status.Ready {
-		status.Epoch, status.AclIndex = state.Epoch, state.ACLIndex
+		status.Epoch, status.AclIndex, status.Level = state.Epoch, state.ACLIndex, uint32(state.Level)
 	}
 	if self := p.gossip.Server(status.Server.Id, status.Server.Address); self.ID != "" {
 		status.Server.GossipAddress = self.Address.String()

@@ -18,19 +18,26 @@ import (
 
 // Write makes a change that is not an agent's own.
 func (h *handlers) Write(ctx context.Context, request *pb.WriteRequest) (*pb.WriteReply, error) {
+	return routeWrite(ctx, h, request, (*rpcclient.Link).Write, func(t *term) (*pb.WriteReply, error) { return h.write(ctx, t, request) })
+}
+
+// routeWrite is route for a call that cannot be repeated.
+func routeWrite[Request relayable, Reply any](ctx context.Context, h *handlers, request Request,
+	remote func(*rpcclient.Link, context.Context, Request, ...grpc.CallOption) (Reply, error), local func(*term) (Reply, error),
+) (none Reply, _ error) {
 	h.writes.Add(1)
 	defer h.writes.Add(-1)
 	if h.retiring.Load() {
-		return nil, fmt.Errorf("%w: it is stopping", errkind.ErrNotLeader)
+		return none, fmt.Errorf("%w: it is stopping", errkind.ErrNotLeader)
 	}
-	relay := func(leader *rpcclient.Link, ctx context.Context, request *pb.WriteRequest, _ ...grpc.CallOption) (*pb.WriteReply, error) {
-		// A write cannot be repeated, so it goes only to a leader that has just been heard from.
+	relay := func(leader *rpcclient.Link, ctx context.Context, request Request, _ ...grpc.CallOption) (Reply, error) {
+		// It goes only to a leader that has just been heard from.
 		if err := leader.Confirm(ctx); err != nil {
-			return nil, fmt.Errorf("%w, and cannot reach the one that is: %s", errkind.ErrNotLeader, err.Error())
+			return none, fmt.Errorf("%w, and cannot reach the one that is: %s", errkind.ErrNotLeader, err.Error())
 		}
-		return leader.Write(ctx, request)
+		return remote(leader, ctx, request)
 	}
-	return route(ctx, h.router, request, relay, func(t *term) (*pb.WriteReply, error) { return h.write(ctx, t, request) })
+	return route(ctx, h.router, request, relay, local)
 }
 
 // finishWrites refuses any more, and waits up to a second for those in flight.

@@ -8,15 +8,10 @@ import (
 	"github.com/muster-registry/muster/internal/pb"
 )
 
-const (
-	// indexScale leaves room between two Raft indexes. Clients ignore an answer whose index did not
-	// move, and leases change answers with no Raft entry.
-	indexScale = 1024
-	maxIndexes = 4 * maxViews
-)
+const maxIndexes = 4 * maxViews
 
 // PublicIndex is a Raft index on the scale that clients see.
-func PublicIndex(raftIndex uint64) uint64 { return raftIndex * indexScale }
+func PublicIndex(raftIndex uint64) uint64 { return raftIndex * catalog.IndexScale }
 
 // indexes remembers the last index given for each topic, so that none goes back when its view is dropped.
 type indexes struct {
@@ -25,7 +20,7 @@ type indexes struct {
 	floor uint64 // at least the last index of every topic that was forgotten
 }
 
-// next gives the index for new content.
+// next gives the index for new content. Clients ignore an answer whose index did not move, and leases change answers with no Raft entry.
 func (x *indexes) next(topic catalog.Topic, answer *pb.Answer) uint64 {
 	x.mu.Lock()
 	defer x.mu.Unlock()

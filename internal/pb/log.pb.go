@@ -37,6 +37,8 @@ type Command struct {
 	//	*Command_Acl
 	//	*Command_Drain
 	//	*Command_Level
+	//	*Command_Transactions
+	//	*Command_SessionEnds
 	Change isCommand_Change `protobuf_oneof:"change"`
 	// By the leader's clock. It only dates the history.
 	Time          int64 `protobuf:"varint,8,opt,name=time,proto3" json:"time,omitempty"`
@@ -162,6 +164,24 @@ func (x *Command) GetLevel() uint32 {
 	return 0
 }
 
+func (x *Command) GetTransactions() *Transactions {
+	if x != nil {
+		if x, ok := x.Change.(*Command_Transactions); ok {
+			return x.Transactions
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetSessionEnds() *SessionEnds {
+	if x != nil {
+		if x, ok := x.Change.(*Command_SessionEnds); ok {
+			return x.SessionEnds
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetTime() int64 {
 	if x != nil {
 		return x.Time
@@ -210,6 +230,14 @@ type Command_Level struct {
 	Level uint32 `protobuf:"varint,10,opt,name=level,proto3,oneof"`
 }
 
+type Command_Transactions struct {
+	Transactions *Transactions `protobuf:"bytes,11,opt,name=transactions,proto3,oneof"`
+}
+
+type Command_SessionEnds struct {
+	SessionEnds *SessionEnds `protobuf:"bytes,12,opt,name=session_ends,json=sessionEnds,proto3,oneof"`
+}
+
 func (*Command_Genesis) isCommand_Change() {}
 
 func (*Command_Sync) isCommand_Change() {}
@@ -227,6 +255,10 @@ func (*Command_Acl) isCommand_Change() {}
 func (*Command_Drain) isCommand_Change() {}
 
 func (*Command_Level) isCommand_Change() {}
+
+func (*Command_Transactions) isCommand_Change() {}
+
+func (*Command_SessionEnds) isCommand_Change() {}
 
 // Genesis gives a catalog its epoch, unless it has one.
 type Genesis struct {
@@ -1216,6 +1248,9 @@ type SnapshotRecord struct {
 	//	*SnapshotRecord_Token
 	//	*SnapshotRecord_AuthMethod
 	//	*SnapshotRecord_BindingRule
+	//	*SnapshotRecord_Keys
+	//	*SnapshotRecord_LockSession
+	//	*SnapshotRecord_LockDelay
 	//	*SnapshotRecord_Trailer
 	Record        isSnapshotRecord_Record `protobuf_oneof:"record"`
 	unknownFields protoimpl.UnknownFields
@@ -1349,6 +1384,33 @@ func (x *SnapshotRecord) GetBindingRule() *BindingRule {
 	return nil
 }
 
+func (x *SnapshotRecord) GetKeys() *SavedKeys {
+	if x != nil {
+		if x, ok := x.Record.(*SnapshotRecord_Keys); ok {
+			return x.Keys
+		}
+	}
+	return nil
+}
+
+func (x *SnapshotRecord) GetLockSession() *Session {
+	if x != nil {
+		if x, ok := x.Record.(*SnapshotRecord_LockSession); ok {
+			return x.LockSession
+		}
+	}
+	return nil
+}
+
+func (x *SnapshotRecord) GetLockDelay() *LockDelay {
+	if x != nil {
+		if x, ok := x.Record.(*SnapshotRecord_LockDelay); ok {
+			return x.LockDelay
+		}
+	}
+	return nil
+}
+
 func (x *SnapshotRecord) GetTrailer() uint64 {
 	if x != nil {
 		if x, ok := x.Record.(*SnapshotRecord_Trailer); ok {
@@ -1403,6 +1465,18 @@ type SnapshotRecord_BindingRule struct {
 	BindingRule *BindingRule `protobuf:"bytes,11,opt,name=binding_rule,json=bindingRule,proto3,oneof"`
 }
 
+type SnapshotRecord_Keys struct {
+	Keys *SavedKeys `protobuf:"bytes,12,opt,name=keys,proto3,oneof"`
+}
+
+type SnapshotRecord_LockSession struct {
+	LockSession *Session `protobuf:"bytes,13,opt,name=lock_session,json=lockSession,proto3,oneof"`
+}
+
+type SnapshotRecord_LockDelay struct {
+	LockDelay *LockDelay `protobuf:"bytes,14,opt,name=lock_delay,json=lockDelay,proto3,oneof"`
+}
+
 type SnapshotRecord_Trailer struct {
 	// The number of frames before this one.
 	Trailer uint64 `protobuf:"varint,9,opt,name=trailer,proto3,oneof"`
@@ -1427,6 +1501,12 @@ func (*SnapshotRecord_Token) isSnapshotRecord_Record() {}
 func (*SnapshotRecord_AuthMethod) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_BindingRule) isSnapshotRecord_Record() {}
+
+func (*SnapshotRecord_Keys) isSnapshotRecord_Record() {}
+
+func (*SnapshotRecord_LockSession) isSnapshotRecord_Record() {}
+
+func (*SnapshotRecord_LockDelay) isSnapshotRecord_Record() {}
 
 func (*SnapshotRecord_Trailer) isSnapshotRecord_Record() {}
 
@@ -1596,8 +1676,11 @@ type SnapshotHeader struct {
 	AclIndex       uint64                 `protobuf:"varint,3,opt,name=acl_index,json=aclIndex,proto3" json:"acl_index,omitempty"`
 	BootstrapIndex uint64                 `protobuf:"varint,4,opt,name=bootstrap_index,json=bootstrapIndex,proto3" json:"bootstrap_index,omitempty"`
 	Level          uint32                 `protobuf:"varint,5,opt,name=level,proto3" json:"level,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Those of the last change to a key and to a session, on the scale that clients see.
+	KeysIndex     uint64 `protobuf:"varint,6,opt,name=keys_index,json=keysIndex,proto3" json:"keys_index,omitempty"`
+	SessionsIndex uint64 `protobuf:"varint,7,opt,name=sessions_index,json=sessionsIndex,proto3" json:"sessions_index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SnapshotHeader) Reset() {
@@ -1665,11 +1748,26 @@ func (x *SnapshotHeader) GetLevel() uint32 {
 	return 0
 }
 
+func (x *SnapshotHeader) GetKeysIndex() uint64 {
+	if x != nil {
+		return x.KeysIndex
+	}
+	return 0
+}
+
+func (x *SnapshotHeader) GetSessionsIndex() uint64 {
+	if x != nil {
+		return x.SessionsIndex
+	}
+	return 0
+}
+
 var File_log_proto protoreflect.FileDescriptor
 
 const file_log_proto_rawDesc = "" +
 	"\n" +
-	"\tlog.proto\x12\x06muster\x1a\tacl.proto\x1a\rrecords.proto\"\xc5\x03\n" +
+	"\tlog.proto\x12\x06muster\x1a\tacl.proto\x1a\n" +
+	"keys.proto\x1a\rrecords.proto\"\xbb\x04\n" +
 	"\aCommand\x12+\n" +
 	"\agenesis\x18\x01 \x01(\v2\x0f.muster.GenesisH\x00R\agenesis\x12)\n" +
 	"\x04sync\x18\x02 \x01(\v2\x13.muster.SyncCommandH\x00R\x04sync\x122\n" +
@@ -1684,7 +1782,9 @@ const file_log_proto_rawDesc = "" +
 	"\x03acl\x18\a \x01(\v2\x11.muster.ACLChangeH\x00R\x03acl\x12+\n" +
 	"\x05drain\x18\t \x01(\v2\x13.muster.DrainChangeH\x00R\x05drain\x12\x16\n" +
 	"\x05level\x18\n" +
-	" \x01(\rH\x00R\x05level\x12\x12\n" +
+	" \x01(\rH\x00R\x05level\x12:\n" +
+	"\ftransactions\x18\v \x01(\v2\x14.muster.TransactionsH\x00R\ftransactions\x128\n" +
+	"\fsession_ends\x18\f \x01(\v2\x13.muster.SessionEndsH\x00R\vsessionEnds\x12\x12\n" +
 	"\x04time\x18\b \x01(\x03R\x04timeB\b\n" +
 	"\x06change\"\x1f\n" +
 	"\aGenesis\x12\x14\n" +
@@ -1752,7 +1852,7 @@ const file_log_proto_rawDesc = "" +
 	"\x06change\",\n" +
 	"\tBootstrap\x12\x1f\n" +
 	"\vreset_index\x18\x01 \x01(\x04R\n" +
-	"resetIndex\"\xf9\x03\n" +
+	"resetIndex\"\x8c\x05\n" +
 	"\x0eSnapshotRecord\x120\n" +
 	"\x06header\x18\x01 \x01(\v2\x16.muster.SnapshotHeaderH\x00R\x06header\x12\"\n" +
 	"\x04node\x18\x02 \x01(\v2\f.muster.NodeH\x00R\x04node\x122\n" +
@@ -1765,7 +1865,11 @@ const file_log_proto_rawDesc = "" +
 	"\vauth_method\x18\n" +
 	" \x01(\v2\x12.muster.AuthMethodH\x00R\n" +
 	"authMethod\x128\n" +
-	"\fbinding_rule\x18\v \x01(\v2\x13.muster.BindingRuleH\x00R\vbindingRule\x12\x1a\n" +
+	"\fbinding_rule\x18\v \x01(\v2\x13.muster.BindingRuleH\x00R\vbindingRule\x12'\n" +
+	"\x04keys\x18\f \x01(\v2\x11.muster.SavedKeysH\x00R\x04keys\x124\n" +
+	"\flock_session\x18\r \x01(\v2\x0f.muster.SessionH\x00R\vlockSession\x122\n" +
+	"\n" +
+	"lock_delay\x18\x0e \x01(\v2\x11.muster.LockDelayH\x00R\tlockDelay\x12\x1a\n" +
 	"\atrailer\x18\t \x01(\x04H\x00R\atrailerB\b\n" +
 	"\x06record\"j\n" +
 	"\n" +
@@ -1778,13 +1882,16 @@ const file_log_proto_rawDesc = "" +
 	"\n" +
 	"SavedCheck\x12#\n" +
 	"\x05check\x18\x01 \x01(\v2\r.muster.CheckR\x05check\x12,\n" +
-	"\ahistory\x18\x02 \x03(\v2\x12.muster.TransitionR\ahistory\"\x98\x01\n" +
+	"\ahistory\x18\x02 \x03(\v2\x12.muster.TransitionR\ahistory\"\xde\x01\n" +
 	"\x0eSnapshotHeader\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x1b\n" +
 	"\tacl_index\x18\x03 \x01(\x04R\baclIndex\x12'\n" +
 	"\x0fbootstrap_index\x18\x04 \x01(\x04R\x0ebootstrapIndex\x12\x14\n" +
-	"\x05level\x18\x05 \x01(\rR\x05levelB/Z-github.com/muster-registry/muster/internal/pbb\x06proto3"
+	"\x05level\x18\x05 \x01(\rR\x05level\x12\x1d\n" +
+	"\n" +
+	"keys_index\x18\x06 \x01(\x04R\tkeysIndex\x12%\n" +
+	"\x0esessions_index\x18\a \x01(\x04R\rsessionsIndexB/Z-github.com/muster-registry/muster/internal/pbb\x06proto3"
 
 var (
 	file_log_proto_rawDescOnce sync.Once
@@ -1818,19 +1925,24 @@ var file_log_proto_goTypes = []any{
 	(*SavedService)(nil),      // 15: muster.SavedService
 	(*SavedCheck)(nil),        // 16: muster.SavedCheck
 	(*SnapshotHeader)(nil),    // 17: muster.SnapshotHeader
-	(*Refusal)(nil),           // 18: muster.Refusal
-	(*Node)(nil),              // 19: muster.Node
-	(*Service)(nil),           // 20: muster.Service
-	(*Check)(nil),             // 21: muster.Check
-	(*Drain)(nil),             // 22: muster.Drain
-	(*Expiry)(nil),            // 23: muster.Expiry
-	(*Token)(nil),             // 24: muster.Token
-	(*Policy)(nil),            // 25: muster.Policy
-	(*Role)(nil),              // 26: muster.Role
-	(*AuthMethod)(nil),        // 27: muster.AuthMethod
-	(*BindingRule)(nil),       // 28: muster.BindingRule
-	(*AgentSyncState)(nil),    // 29: muster.AgentSyncState
-	(*Transition)(nil),        // 30: muster.Transition
+	(*Transactions)(nil),      // 18: muster.Transactions
+	(*SessionEnds)(nil),       // 19: muster.SessionEnds
+	(*Refusal)(nil),           // 20: muster.Refusal
+	(*Node)(nil),              // 21: muster.Node
+	(*Service)(nil),           // 22: muster.Service
+	(*Check)(nil),             // 23: muster.Check
+	(*Drain)(nil),             // 24: muster.Drain
+	(*Expiry)(nil),            // 25: muster.Expiry
+	(*Token)(nil),             // 26: muster.Token
+	(*Policy)(nil),            // 27: muster.Policy
+	(*Role)(nil),              // 28: muster.Role
+	(*AuthMethod)(nil),        // 29: muster.AuthMethod
+	(*BindingRule)(nil),       // 30: muster.BindingRule
+	(*AgentSyncState)(nil),    // 31: muster.AgentSyncState
+	(*SavedKeys)(nil),         // 32: muster.SavedKeys
+	(*Session)(nil),           // 33: muster.Session
+	(*LockDelay)(nil),         // 34: muster.LockDelay
+	(*Transition)(nil),        // 35: muster.Transition
 }
 var file_log_proto_depIdxs = []int32{
 	1,  // 0: muster.Command.genesis:type_name -> muster.Genesis
@@ -1841,47 +1953,52 @@ var file_log_proto_depIdxs = []int32{
 	10, // 5: muster.Command.departures:type_name -> muster.NodeStatusChanges
 	11, // 6: muster.Command.acl:type_name -> muster.ACLChange
 	7,  // 7: muster.Command.drain:type_name -> muster.DrainChange
-	3,  // 8: muster.SyncCommand.edits:type_name -> muster.Edit
-	18, // 9: muster.SyncCommand.refusals:type_name -> muster.Refusal
-	4,  // 10: muster.SyncCommand.replaces:type_name -> muster.Owner
-	19, // 11: muster.Edit.node:type_name -> muster.Node
-	20, // 12: muster.Edit.service:type_name -> muster.Service
-	21, // 13: muster.Edit.check:type_name -> muster.Check
-	19, // 14: muster.Registration.node:type_name -> muster.Node
-	20, // 15: muster.Registration.service:type_name -> muster.Service
-	21, // 16: muster.Registration.checks:type_name -> muster.Check
-	22, // 17: muster.DrainChange.drain:type_name -> muster.Drain
-	9,  // 18: muster.ExpiryRecords.marks:type_name -> muster.ExpiryRecord
-	4,  // 19: muster.ExpiryRecord.owner:type_name -> muster.Owner
-	23, // 20: muster.ExpiryRecord.expiry:type_name -> muster.Expiry
-	4,  // 21: muster.NodeStatusChanges.failed:type_name -> muster.Owner
-	4,  // 22: muster.NodeStatusChanges.left:type_name -> muster.Owner
-	24, // 23: muster.ACLChange.token:type_name -> muster.Token
-	25, // 24: muster.ACLChange.policy:type_name -> muster.Policy
-	26, // 25: muster.ACLChange.role:type_name -> muster.Role
-	27, // 26: muster.ACLChange.auth_method:type_name -> muster.AuthMethod
-	28, // 27: muster.ACLChange.binding_rule:type_name -> muster.BindingRule
-	12, // 28: muster.ACLChange.bootstrap:type_name -> muster.Bootstrap
-	17, // 29: muster.SnapshotRecord.header:type_name -> muster.SnapshotHeader
-	19, // 30: muster.SnapshotRecord.node:type_name -> muster.Node
-	29, // 31: muster.SnapshotRecord.session:type_name -> muster.AgentSyncState
-	14, // 32: muster.SnapshotRecord.items:type_name -> muster.SavedItems
-	22, // 33: muster.SnapshotRecord.drain:type_name -> muster.Drain
-	25, // 34: muster.SnapshotRecord.policy:type_name -> muster.Policy
-	26, // 35: muster.SnapshotRecord.role:type_name -> muster.Role
-	24, // 36: muster.SnapshotRecord.token:type_name -> muster.Token
-	27, // 37: muster.SnapshotRecord.auth_method:type_name -> muster.AuthMethod
-	28, // 38: muster.SnapshotRecord.binding_rule:type_name -> muster.BindingRule
-	15, // 39: muster.SavedItems.services:type_name -> muster.SavedService
-	16, // 40: muster.SavedItems.checks:type_name -> muster.SavedCheck
-	20, // 41: muster.SavedService.service:type_name -> muster.Service
-	21, // 42: muster.SavedCheck.check:type_name -> muster.Check
-	30, // 43: muster.SavedCheck.history:type_name -> muster.Transition
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	18, // 8: muster.Command.transactions:type_name -> muster.Transactions
+	19, // 9: muster.Command.session_ends:type_name -> muster.SessionEnds
+	3,  // 10: muster.SyncCommand.edits:type_name -> muster.Edit
+	20, // 11: muster.SyncCommand.refusals:type_name -> muster.Refusal
+	4,  // 12: muster.SyncCommand.replaces:type_name -> muster.Owner
+	21, // 13: muster.Edit.node:type_name -> muster.Node
+	22, // 14: muster.Edit.service:type_name -> muster.Service
+	23, // 15: muster.Edit.check:type_name -> muster.Check
+	21, // 16: muster.Registration.node:type_name -> muster.Node
+	22, // 17: muster.Registration.service:type_name -> muster.Service
+	23, // 18: muster.Registration.checks:type_name -> muster.Check
+	24, // 19: muster.DrainChange.drain:type_name -> muster.Drain
+	9,  // 20: muster.ExpiryRecords.marks:type_name -> muster.ExpiryRecord
+	4,  // 21: muster.ExpiryRecord.owner:type_name -> muster.Owner
+	25, // 22: muster.ExpiryRecord.expiry:type_name -> muster.Expiry
+	4,  // 23: muster.NodeStatusChanges.failed:type_name -> muster.Owner
+	4,  // 24: muster.NodeStatusChanges.left:type_name -> muster.Owner
+	26, // 25: muster.ACLChange.token:type_name -> muster.Token
+	27, // 26: muster.ACLChange.policy:type_name -> muster.Policy
+	28, // 27: muster.ACLChange.role:type_name -> muster.Role
+	29, // 28: muster.ACLChange.auth_method:type_name -> muster.AuthMethod
+	30, // 29: muster.ACLChange.binding_rule:type_name -> muster.BindingRule
+	12, // 30: muster.ACLChange.bootstrap:type_name -> muster.Bootstrap
+	17, // 31: muster.SnapshotRecord.header:type_name -> muster.SnapshotHeader
+	21, // 32: muster.SnapshotRecord.node:type_name -> muster.Node
+	31, // 33: muster.SnapshotRecord.session:type_name -> muster.AgentSyncState
+	14, // 34: muster.SnapshotRecord.items:type_name -> muster.SavedItems
+	24, // 35: muster.SnapshotRecord.drain:type_name -> muster.Drain
+	27, // 36: muster.SnapshotRecord.policy:type_name -> muster.Policy
+	28, // 37: muster.SnapshotRecord.role:type_name -> muster.Role
+	26, // 38: muster.SnapshotRecord.token:type_name -> muster.Token
+	29, // 39: muster.SnapshotRecord.auth_method:type_name -> muster.AuthMethod
+	30, // 40: muster.SnapshotRecord.binding_rule:type_name -> muster.BindingRule
+	32, // 41: muster.SnapshotRecord.keys:type_name -> muster.SavedKeys
+	33, // 42: muster.SnapshotRecord.lock_session:type_name -> muster.Session
+	34, // 43: muster.SnapshotRecord.lock_delay:type_name -> muster.LockDelay
+	15, // 44: muster.SavedItems.services:type_name -> muster.SavedService
+	16, // 45: muster.SavedItems.checks:type_name -> muster.SavedCheck
+	22, // 46: muster.SavedService.service:type_name -> muster.Service
+	23, // 47: muster.SavedCheck.check:type_name -> muster.Check
+	35, // 48: muster.SavedCheck.history:type_name -> muster.Transition
+	49, // [49:49] is the sub-list for method output_type
+	49, // [49:49] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_log_proto_init() }
@@ -1890,6 +2007,7 @@ func file_log_proto_init() {
 		return
 	}
 	file_acl_proto_init()
+	file_keys_proto_init()
 	file_records_proto_init()
 	file_log_proto_msgTypes[0].OneofWrappers = []any{
 		(*Command_Genesis)(nil),
@@ -1901,6 +2019,8 @@ func file_log_proto_init() {
 		(*Command_Acl)(nil),
 		(*Command_Drain)(nil),
 		(*Command_Level)(nil),
+		(*Command_Transactions)(nil),
+		(*Command_SessionEnds)(nil),
 	}
 	file_log_proto_msgTypes[3].OneofWrappers = []any{
 		(*Edit_Node)(nil),
@@ -1932,6 +2052,9 @@ func file_log_proto_init() {
 		(*SnapshotRecord_Token)(nil),
 		(*SnapshotRecord_AuthMethod)(nil),
 		(*SnapshotRecord_BindingRule)(nil),
+		(*SnapshotRecord_Keys)(nil),
+		(*SnapshotRecord_LockSession)(nil),
+		(*SnapshotRecord_LockDelay)(nil),
 		(*SnapshotRecord_Trailer)(nil),
 	}
 	type x struct{}

@@ -752,8 +752,10 @@ type ClusterStatus struct {
 	// The server's own settings, which a reload can change.
 	AclsEnabled       bool `protobuf:"varint,15,opt,name=acls_enabled,json=aclsEnabled,proto3" json:"acls_enabled,omitempty"`
 	AclsDenyByDefault bool `protobuf:"varint,16,opt,name=acls_deny_by_default,json=aclsDenyByDefault,proto3" json:"acls_deny_by_default,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The feature level, once the server is ready.
+	Level         uint32 `protobuf:"varint,17,opt,name=level,proto3" json:"level,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterStatus) Reset() {
@@ -896,6 +898,13 @@ func (x *ClusterStatus) GetAclsDenyByDefault() bool {
 		return x.AclsDenyByDefault
 	}
 	return false
+}
+
+func (x *ClusterStatus) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 // ACLChanges are the tokens, policies and roles that have changed since the link's last status, by the hashes of their IDs.
@@ -3367,7 +3376,8 @@ var File_rpc_proto protoreflect.FileDescriptor
 
 const file_rpc_proto_rawDesc = "" +
 	"\n" +
-	"\trpc.proto\x12\x06muster\x1a\tacl.proto\x1a\tlog.proto\x1a\roperate.proto\x1a\rrecords.proto\"X\n" +
+	"\trpc.proto\x12\x06muster\x1a\tacl.proto\x1a\n" +
+	"keys.proto\x1a\bkv.proto\x1a\tlog.proto\x1a\roperate.proto\x1a\rrecords.proto\"X\n" +
 	"\n" +
 	"Credential\x12\x1e\n" +
 	"\n" +
@@ -3414,7 +3424,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\x05clock\x18\x01 \x01(\x03R\x05clock\x12-\n" +
 	"\x06status\x18\x02 \x01(\v2\x15.muster.ClusterStatusR\x06status\x12%\n" +
 	"\x0eload_allowance\x18\x03 \x01(\x03R\rloadAllowance\x12'\n" +
-	"\x0fwants_inventory\x18\x04 \x01(\bR\x0ewantsInventory\"\xad\x04\n" +
+	"\x0fwants_inventory\x18\x04 \x01(\bR\x0ewantsInventory\"\xc3\x04\n" +
 	"\rClusterStatus\x12$\n" +
 	"\x06server\x18\x01 \x01(\v2\f.muster.PeerR\x06server\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x16\n" +
@@ -3436,7 +3446,8 @@ const file_rpc_proto_rawDesc = "" +
 	"\vacl_changes\x18\x0e \x01(\v2\x12.muster.ACLChangesR\n" +
 	"aclChanges\x12!\n" +
 	"\facls_enabled\x18\x0f \x01(\bR\vaclsEnabled\x12/\n" +
-	"\x14acls_deny_by_default\x18\x10 \x01(\bR\x11aclsDenyByDefault\"&\n" +
+	"\x14acls_deny_by_default\x18\x10 \x01(\bR\x11aclsDenyByDefault\x12\x14\n" +
+	"\x05level\x18\x11 \x01(\rR\x05level\"&\n" +
 	"\n" +
 	"ACLChanges\x12\x18\n" +
 	"\arecords\x18\x01 \x03(\x06R\arecords\"\x81\x01\n" +
@@ -3676,7 +3687,7 @@ const file_rpc_proto_rawDesc = "" +
 	"\x05ROLES\x10\x03\x12\b\n" +
 	"\x04SELF\x10\x04\x12\x10\n" +
 	"\fAUTH_METHODS\x10\x05\x12\x11\n" +
-	"\rBINDING_RULES\x10\x062\xeb\x06\n" +
+	"\rBINDING_RULES\x10\x062\xbe\t\n" +
 	"\bRegistry\x12,\n" +
 	"\x04Link\x12\x0e.muster.LinkUp\x1a\x10.muster.LinkDown(\x010\x01\x12*\n" +
 	"\x04Sync\x12\r.muster.Batch\x1a\x11.muster.SyncReply0\x01\x12-\n" +
@@ -3689,7 +3700,13 @@ const file_rpc_proto_rawDesc = "" +
 	"\aExplain\x12\r.muster.Query\x1a\x13.muster.Explanation\x129\n" +
 	"\aOperate\x12\x17.muster.OperatorRequest\x1a\x15.muster.OperatorReply\x128\n" +
 	"\fSaveSnapshot\x12\x17.muster.SnapshotRequest\x1a\r.muster.Chunk0\x01\x128\n" +
-	"\x0fRestoreSnapshot\x12\r.muster.Chunk\x1a\x14.muster.RestoreReply(\x01\x12)\n" +
+	"\x0fRestoreSnapshot\x12\r.muster.Chunk\x1a\x14.muster.RestoreReply(\x01\x124\n" +
+	"\bReadKeys\x12\x12.muster.KeyQueries\x1a\x12.muster.KeyAnswers0\x01\x129\n" +
+	"\tWatchKeys\x12\x12.muster.KeyWatchUp\x1a\x14.muster.KeyWatchDown(\x010\x01\x120\n" +
+	"\tWriteKeys\x12\x11.muster.KeyWrites\x1a\x10.muster.Outcomes\x125\n" +
+	"\fRenewSession\x12\x14.muster.RenewRequest\x1a\x0f.muster.Session\x127\n" +
+	"\fHearRenewals\x12\x10.muster.Renewals\x1a\x15.muster.RenewalsHeard\x12>\n" +
+	"\x0fReportDeadlines\x12\x18.muster.DeadlinesRequest\x1a\x11.muster.Deadlines\x12)\n" +
 	"\x04Ping\x12\x13.muster.PingRequest\x1a\f.muster.Pong\x121\n" +
 	"\x03Ask\x12\x15.muster.LeaseQuestion\x1a\x13.muster.LeaseAnswer\x12)\n" +
 	"\x05Prove\x12\r.muster.Chunk\x1a\r.muster.Chunk(\x010\x01\x12<\n" +
@@ -3712,81 +3729,93 @@ func file_rpc_proto_rawDescGZIP() []byte {
 var file_rpc_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_rpc_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_rpc_proto_goTypes = []any{
-	(TopicKind)(0),          // 0: muster.TopicKind
-	(Consistency)(0),        // 1: muster.Consistency
-	(ACLKind)(0),            // 2: muster.ACLKind
-	(*Credential)(nil),      // 3: muster.Credential
-	(*Lease)(nil),           // 4: muster.Lease
-	(*NodeLease)(nil),       // 5: muster.NodeLease
-	(*ItemSummary)(nil),     // 6: muster.ItemSummary
-	(*LinkUp)(nil),          // 7: muster.LinkUp
-	(*LinkDown)(nil),        // 8: muster.LinkDown
-	(*ClusterStatus)(nil),   // 9: muster.ClusterStatus
-	(*ACLChanges)(nil),      // 10: muster.ACLChanges
-	(*Peer)(nil),            // 11: muster.Peer
-	(*Batch)(nil),           // 12: muster.Batch
-	(*Item)(nil),            // 13: muster.Item
-	(*SyncReply)(nil),       // 14: muster.SyncReply
-	(*BatchResult)(nil),     // 15: muster.BatchResult
-	(*Digest)(nil),          // 16: muster.Digest
-	(*Comparison)(nil),      // 17: muster.Comparison
-	(*Held)(nil),            // 18: muster.Held
-	(*Topic)(nil),           // 19: muster.Topic
-	(*Cursor)(nil),          // 20: muster.Cursor
-	(*Query)(nil),           // 21: muster.Query
-	(*Entry)(nil),           // 22: muster.Entry
-	(*Answer)(nil),          // 23: muster.Answer
-	(*Explanation)(nil),     // 24: muster.Explanation
-	(*FollowUp)(nil),        // 25: muster.FollowUp
-	(*FollowDown)(nil),      // 26: muster.FollowDown
-	(*Update)(nil),          // 27: muster.Update
-	(*WriteRequest)(nil),    // 28: muster.WriteRequest
-	(*Login)(nil),           // 29: muster.Login
-	(*ACLWrite)(nil),        // 30: muster.ACLWrite
-	(*WriteReply)(nil),      // 31: muster.WriteReply
-	(*ResolveRequest)(nil),  // 32: muster.ResolveRequest
-	(*ResolveReply)(nil),    // 33: muster.ResolveReply
-	(*ACLQuery)(nil),        // 34: muster.ACLQuery
-	(*ACLRecords)(nil),      // 35: muster.ACLRecords
-	(*PingRequest)(nil),     // 36: muster.PingRequest
-	(*Pong)(nil),            // 37: muster.Pong
-	(*LeaseQuestion)(nil),   // 38: muster.LeaseQuestion
-	(*KnownInventory)(nil),  // 39: muster.KnownInventory
-	(*LeaseAnswer)(nil),     // 40: muster.LeaseAnswer
-	(*LeaseReport)(nil),     // 41: muster.LeaseReport
-	nil,                     // 42: muster.FollowUp.SubscribeEntry
-	nil,                     // 43: muster.Login.MetaEntry
-	nil,                     // 44: muster.LeaseQuestion.HoldersEntry
-	nil,                     // 45: muster.LeaseQuestion.InventoriesEntry
-	(Status)(0),             // 46: muster.Status
-	(ItemKind)(0),           // 47: muster.ItemKind
-	(*Drain)(nil),           // 48: muster.Drain
-	(*Edit)(nil),            // 49: muster.Edit
-	(*Refusal)(nil),         // 50: muster.Refusal
-	(*Node)(nil),            // 51: muster.Node
-	(*Service)(nil),         // 52: muster.Service
-	(*Check)(nil),           // 53: muster.Check
-	(*CheckDetail)(nil),     // 54: muster.CheckDetail
-	(*Stuck)(nil),           // 55: muster.Stuck
-	(*Withdrawal)(nil),      // 56: muster.Withdrawal
-	(*Registration)(nil),    // 57: muster.Registration
-	(*Deregistration)(nil),  // 58: muster.Deregistration
-	(*DrainChange)(nil),     // 59: muster.DrainChange
-	(*ACLChange)(nil),       // 60: muster.ACLChange
-	(*Rights)(nil),          // 61: muster.Rights
-	(*Token)(nil),           // 62: muster.Token
-	(*Policy)(nil),          // 63: muster.Policy
-	(*Role)(nil),            // 64: muster.Role
-	(*AuthMethod)(nil),      // 65: muster.AuthMethod
-	(*BindingRule)(nil),     // 66: muster.BindingRule
-	(*OperatorRequest)(nil), // 67: muster.OperatorRequest
-	(*SnapshotRequest)(nil), // 68: muster.SnapshotRequest
-	(*Chunk)(nil),           // 69: muster.Chunk
-	(*SecretRequest)(nil),   // 70: muster.SecretRequest
-	(*ServerSecret)(nil),    // 71: muster.ServerSecret
-	(*OperatorReply)(nil),   // 72: muster.OperatorReply
-	(*RestoreReply)(nil),    // 73: muster.RestoreReply
-	(*SecretStored)(nil),    // 74: muster.SecretStored
+	(TopicKind)(0),           // 0: muster.TopicKind
+	(Consistency)(0),         // 1: muster.Consistency
+	(ACLKind)(0),             // 2: muster.ACLKind
+	(*Credential)(nil),       // 3: muster.Credential
+	(*Lease)(nil),            // 4: muster.Lease
+	(*NodeLease)(nil),        // 5: muster.NodeLease
+	(*ItemSummary)(nil),      // 6: muster.ItemSummary
+	(*LinkUp)(nil),           // 7: muster.LinkUp
+	(*LinkDown)(nil),         // 8: muster.LinkDown
+	(*ClusterStatus)(nil),    // 9: muster.ClusterStatus
+	(*ACLChanges)(nil),       // 10: muster.ACLChanges
+	(*Peer)(nil),             // 11: muster.Peer
+	(*Batch)(nil),            // 12: muster.Batch
+	(*Item)(nil),             // 13: muster.Item
+	(*SyncReply)(nil),        // 14: muster.SyncReply
+	(*BatchResult)(nil),      // 15: muster.BatchResult
+	(*Digest)(nil),           // 16: muster.Digest
+	(*Comparison)(nil),       // 17: muster.Comparison
+	(*Held)(nil),             // 18: muster.Held
+	(*Topic)(nil),            // 19: muster.Topic
+	(*Cursor)(nil),           // 20: muster.Cursor
+	(*Query)(nil),            // 21: muster.Query
+	(*Entry)(nil),            // 22: muster.Entry
+	(*Answer)(nil),           // 23: muster.Answer
+	(*Explanation)(nil),      // 24: muster.Explanation
+	(*FollowUp)(nil),         // 25: muster.FollowUp
+	(*FollowDown)(nil),       // 26: muster.FollowDown
+	(*Update)(nil),           // 27: muster.Update
+	(*WriteRequest)(nil),     // 28: muster.WriteRequest
+	(*Login)(nil),            // 29: muster.Login
+	(*ACLWrite)(nil),         // 30: muster.ACLWrite
+	(*WriteReply)(nil),       // 31: muster.WriteReply
+	(*ResolveRequest)(nil),   // 32: muster.ResolveRequest
+	(*ResolveReply)(nil),     // 33: muster.ResolveReply
+	(*ACLQuery)(nil),         // 34: muster.ACLQuery
+	(*ACLRecords)(nil),       // 35: muster.ACLRecords
+	(*PingRequest)(nil),      // 36: muster.PingRequest
+	(*Pong)(nil),             // 37: muster.Pong
+	(*LeaseQuestion)(nil),    // 38: muster.LeaseQuestion
+	(*KnownInventory)(nil),   // 39: muster.KnownInventory
+	(*LeaseAnswer)(nil),      // 40: muster.LeaseAnswer
+	(*LeaseReport)(nil),      // 41: muster.LeaseReport
+	nil,                      // 42: muster.FollowUp.SubscribeEntry
+	nil,                      // 43: muster.Login.MetaEntry
+	nil,                      // 44: muster.LeaseQuestion.HoldersEntry
+	nil,                      // 45: muster.LeaseQuestion.InventoriesEntry
+	(Status)(0),              // 46: muster.Status
+	(ItemKind)(0),            // 47: muster.ItemKind
+	(*Drain)(nil),            // 48: muster.Drain
+	(*Edit)(nil),             // 49: muster.Edit
+	(*Refusal)(nil),          // 50: muster.Refusal
+	(*Node)(nil),             // 51: muster.Node
+	(*Service)(nil),          // 52: muster.Service
+	(*Check)(nil),            // 53: muster.Check
+	(*CheckDetail)(nil),      // 54: muster.CheckDetail
+	(*Stuck)(nil),            // 55: muster.Stuck
+	(*Withdrawal)(nil),       // 56: muster.Withdrawal
+	(*Registration)(nil),     // 57: muster.Registration
+	(*Deregistration)(nil),   // 58: muster.Deregistration
+	(*DrainChange)(nil),      // 59: muster.DrainChange
+	(*ACLChange)(nil),        // 60: muster.ACLChange
+	(*Rights)(nil),           // 61: muster.Rights
+	(*Token)(nil),            // 62: muster.Token
+	(*Policy)(nil),           // 63: muster.Policy
+	(*Role)(nil),             // 64: muster.Role
+	(*AuthMethod)(nil),       // 65: muster.AuthMethod
+	(*BindingRule)(nil),      // 66: muster.BindingRule
+	(*OperatorRequest)(nil),  // 67: muster.OperatorRequest
+	(*SnapshotRequest)(nil),  // 68: muster.SnapshotRequest
+	(*Chunk)(nil),            // 69: muster.Chunk
+	(*KeyQueries)(nil),       // 70: muster.KeyQueries
+	(*KeyWatchUp)(nil),       // 71: muster.KeyWatchUp
+	(*KeyWrites)(nil),        // 72: muster.KeyWrites
+	(*RenewRequest)(nil),     // 73: muster.RenewRequest
+	(*Renewals)(nil),         // 74: muster.Renewals
+	(*DeadlinesRequest)(nil), // 75: muster.DeadlinesRequest
+	(*SecretRequest)(nil),    // 76: muster.SecretRequest
+	(*ServerSecret)(nil),     // 77: muster.ServerSecret
+	(*OperatorReply)(nil),    // 78: muster.OperatorReply
+	(*RestoreReply)(nil),     // 79: muster.RestoreReply
+	(*KeyAnswers)(nil),       // 80: muster.KeyAnswers
+	(*KeyWatchDown)(nil),     // 81: muster.KeyWatchDown
+	(*Outcomes)(nil),         // 82: muster.Outcomes
+	(*Session)(nil),          // 83: muster.Session
+	(*RenewalsHeard)(nil),    // 84: muster.RenewalsHeard
+	(*Deadlines)(nil),        // 85: muster.Deadlines
+	(*SecretStored)(nil),     // 86: muster.SecretStored
 }
 var file_rpc_proto_depIdxs = []int32{
 	46, // 0: muster.Lease.status:type_name -> muster.Status
@@ -3863,30 +3892,42 @@ var file_rpc_proto_depIdxs = []int32{
 	67, // 71: muster.Registry.Operate:input_type -> muster.OperatorRequest
 	68, // 72: muster.Registry.SaveSnapshot:input_type -> muster.SnapshotRequest
 	69, // 73: muster.Registry.RestoreSnapshot:input_type -> muster.Chunk
-	36, // 74: muster.Registry.Ping:input_type -> muster.PingRequest
-	38, // 75: muster.Registry.Ask:input_type -> muster.LeaseQuestion
-	69, // 76: muster.Registry.Prove:input_type -> muster.Chunk
-	70, // 77: muster.Registry.RequestSecret:input_type -> muster.SecretRequest
-	71, // 78: muster.Registry.GiveSecret:input_type -> muster.ServerSecret
-	8,  // 79: muster.Registry.Link:output_type -> muster.LinkDown
-	14, // 80: muster.Registry.Sync:output_type -> muster.SyncReply
-	17, // 81: muster.Registry.Compare:output_type -> muster.Comparison
-	23, // 82: muster.Registry.Fetch:output_type -> muster.Answer
-	26, // 83: muster.Registry.Follow:output_type -> muster.FollowDown
-	31, // 84: muster.Registry.Write:output_type -> muster.WriteReply
-	33, // 85: muster.Registry.Resolve:output_type -> muster.ResolveReply
-	35, // 86: muster.Registry.ReadACL:output_type -> muster.ACLRecords
-	24, // 87: muster.Registry.Explain:output_type -> muster.Explanation
-	72, // 88: muster.Registry.Operate:output_type -> muster.OperatorReply
-	69, // 89: muster.Registry.SaveSnapshot:output_type -> muster.Chunk
-	73, // 90: muster.Registry.RestoreSnapshot:output_type -> muster.RestoreReply
-	37, // 91: muster.Registry.Ping:output_type -> muster.Pong
-	40, // 92: muster.Registry.Ask:output_type -> muster.LeaseAnswer
-	69, // 93: muster.Registry.Prove:output_type -> muster.Chunk
-	71, // 94: muster.Registry.RequestSecret:output_type -> muster.ServerSecret
-	74, // 95: muster.Registry.GiveSecret:output_type -> muster.SecretStored
-	79, // [79:96] is the sub-list for method output_type
-	62, // [62:79] is the sub-list for method input_type
+	70, // 74: muster.Registry.ReadKeys:input_type -> muster.KeyQueries
+	71, // 75: muster.Registry.WatchKeys:input_type -> muster.KeyWatchUp
+	72, // 76: muster.Registry.WriteKeys:input_type -> muster.KeyWrites
+	73, // 77: muster.Registry.RenewSession:input_type -> muster.RenewRequest
+	74, // 78: muster.Registry.HearRenewals:input_type -> muster.Renewals
+	75, // 79: muster.Registry.ReportDeadlines:input_type -> muster.DeadlinesRequest
+	36, // 80: muster.Registry.Ping:input_type -> muster.PingRequest
+	38, // 81: muster.Registry.Ask:input_type -> muster.LeaseQuestion
+	69, // 82: muster.Registry.Prove:input_type -> muster.Chunk
+	76, // 83: muster.Registry.RequestSecret:input_type -> muster.SecretRequest
+	77, // 84: muster.Registry.GiveSecret:input_type -> muster.ServerSecret
+	8,  // 85: muster.Registry.Link:output_type -> muster.LinkDown
+	14, // 86: muster.Registry.Sync:output_type -> muster.SyncReply
+	17, // 87: muster.Registry.Compare:output_type -> muster.Comparison
+	23, // 88: muster.Registry.Fetch:output_type -> muster.Answer
+	26, // 89: muster.Registry.Follow:output_type -> muster.FollowDown
+	31, // 90: muster.Registry.Write:output_type -> muster.WriteReply
+	33, // 91: muster.Registry.Resolve:output_type -> muster.ResolveReply
+	35, // 92: muster.Registry.ReadACL:output_type -> muster.ACLRecords
+	24, // 93: muster.Registry.Explain:output_type -> muster.Explanation
+	78, // 94: muster.Registry.Operate:output_type -> muster.OperatorReply
+	69, // 95: muster.Registry.SaveSnapshot:output_type -> muster.Chunk
+	79, // 96: muster.Registry.RestoreSnapshot:output_type -> muster.RestoreReply
+	80, // 97: muster.Registry.ReadKeys:output_type -> muster.KeyAnswers
+	81, // 98: muster.Registry.WatchKeys:output_type -> muster.KeyWatchDown
+	82, // 99: muster.Registry.WriteKeys:output_type -> muster.Outcomes
+	83, // 100: muster.Registry.RenewSession:output_type -> muster.Session
+	84, // 101: muster.Registry.HearRenewals:output_type -> muster.RenewalsHeard
+	85, // 102: muster.Registry.ReportDeadlines:output_type -> muster.Deadlines
+	37, // 103: muster.Registry.Ping:output_type -> muster.Pong
+	40, // 104: muster.Registry.Ask:output_type -> muster.LeaseAnswer
+	69, // 105: muster.Registry.Prove:output_type -> muster.Chunk
+	77, // 106: muster.Registry.RequestSecret:output_type -> muster.ServerSecret
+	86, // 107: muster.Registry.GiveSecret:output_type -> muster.SecretStored
+	85, // [85:108] is the sub-list for method output_type
+	62, // [62:85] is the sub-list for method input_type
 	62, // [62:62] is the sub-list for extension type_name
 	62, // [62:62] is the sub-list for extension extendee
 	0,  // [0:62] is the sub-list for field type_name
@@ -3898,6 +3939,8 @@ func file_rpc_proto_init() {
 		return
 	}
 	file_acl_proto_init()
+	file_keys_proto_init()
+	file_kv_proto_init()
 	file_log_proto_init()
 	file_operate_proto_init()
 	file_records_proto_init()

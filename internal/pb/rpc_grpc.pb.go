@@ -35,6 +35,12 @@ const (
 	Registry_Operate_FullMethodName         = "/muster.Registry/Operate"
 	Registry_SaveSnapshot_FullMethodName    = "/muster.Registry/SaveSnapshot"
 	Registry_RestoreSnapshot_FullMethodName = "/muster.Registry/RestoreSnapshot"
+	Registry_ReadKeys_FullMethodName        = "/muster.Registry/ReadKeys"
+	Registry_WatchKeys_FullMethodName       = "/muster.Registry/WatchKeys"
+	Registry_WriteKeys_FullMethodName       = "/muster.Registry/WriteKeys"
+	Registry_RenewSession_FullMethodName    = "/muster.Registry/RenewSession"
+	Registry_HearRenewals_FullMethodName    = "/muster.Registry/HearRenewals"
+	Registry_ReportDeadlines_FullMethodName = "/muster.Registry/ReportDeadlines"
 	Registry_Ping_FullMethodName            = "/muster.Registry/Ping"
 	Registry_Ask_FullMethodName             = "/muster.Registry/Ask"
 	Registry_Prove_FullMethodName           = "/muster.Registry/Prove"
@@ -62,6 +68,14 @@ type RegistryClient interface {
 	SaveSnapshot(ctx context.Context, in *SnapshotRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Chunk], error)
 	// RestoreSnapshot must be sent to the leader.
 	RestoreSnapshot(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[Chunk, RestoreReply], error)
+	ReadKeys(ctx context.Context, in *KeyQueries, opts ...grpc.CallOption) (grpc.ServerStreamingClient[KeyAnswers], error)
+	WatchKeys(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[KeyWatchUp, KeyWatchDown], error)
+	// WriteKeys is not safe to repeat.
+	WriteKeys(ctx context.Context, in *KeyWrites, opts ...grpc.CallOption) (*Outcomes, error)
+	RenewSession(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*Session, error)
+	// HearRenewals and ReportDeadlines are for servers only.
+	HearRenewals(ctx context.Context, in *Renewals, opts ...grpc.CallOption) (*RenewalsHeard, error)
+	ReportDeadlines(ctx context.Context, in *DeadlinesRequest, opts ...grpc.CallOption) (*Deadlines, error)
 	Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*Pong, error)
 	// Ask is for servers only.
 	Ask(ctx context.Context, in *LeaseQuestion, opts ...grpc.CallOption) (*LeaseAnswer, error)
@@ -228,6 +242,78 @@ func (c *registryClient) RestoreSnapshot(ctx context.Context, opts ...grpc.CallO
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Registry_RestoreSnapshotClient = grpc.ClientStreamingClient[Chunk, RestoreReply]
 
+func (c *registryClient) ReadKeys(ctx context.Context, in *KeyQueries, opts ...grpc.CallOption) (grpc.ServerStreamingClient[KeyAnswers], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Registry_ServiceDesc.Streams[5], Registry_ReadKeys_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[KeyQueries, KeyAnswers]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Registry_ReadKeysClient = grpc.ServerStreamingClient[KeyAnswers]
+
+func (c *registryClient) WatchKeys(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[KeyWatchUp, KeyWatchDown], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Registry_ServiceDesc.Streams[6], Registry_WatchKeys_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[KeyWatchUp, KeyWatchDown]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Registry_WatchKeysClient = grpc.BidiStreamingClient[KeyWatchUp, KeyWatchDown]
+
+func (c *registryClient) WriteKeys(ctx context.Context, in *KeyWrites, opts ...grpc.CallOption) (*Outcomes, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Outcomes)
+	err := c.cc.Invoke(ctx, Registry_WriteKeys_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *registryClient) RenewSession(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*Session, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Session)
+	err := c.cc.Invoke(ctx, Registry_RenewSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *registryClient) HearRenewals(ctx context.Context, in *Renewals, opts ...grpc.CallOption) (*RenewalsHeard, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewalsHeard)
+	err := c.cc.Invoke(ctx, Registry_HearRenewals_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *registryClient) ReportDeadlines(ctx context.Context, in *DeadlinesRequest, opts ...grpc.CallOption) (*Deadlines, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Deadlines)
+	err := c.cc.Invoke(ctx, Registry_ReportDeadlines_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *registryClient) Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*Pong, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Pong)
@@ -250,7 +336,7 @@ func (c *registryClient) Ask(ctx context.Context, in *LeaseQuestion, opts ...grp
 
 func (c *registryClient) Prove(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Chunk, Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Registry_ServiceDesc.Streams[5], Registry_Prove_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Registry_ServiceDesc.Streams[7], Registry_Prove_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -301,6 +387,14 @@ type RegistryServer interface {
 	SaveSnapshot(*SnapshotRequest, grpc.ServerStreamingServer[Chunk]) error
 	// RestoreSnapshot must be sent to the leader.
 	RestoreSnapshot(grpc.ClientStreamingServer[Chunk, RestoreReply]) error
+	ReadKeys(*KeyQueries, grpc.ServerStreamingServer[KeyAnswers]) error
+	WatchKeys(grpc.BidiStreamingServer[KeyWatchUp, KeyWatchDown]) error
+	// WriteKeys is not safe to repeat.
+	WriteKeys(context.Context, *KeyWrites) (*Outcomes, error)
+	RenewSession(context.Context, *RenewRequest) (*Session, error)
+	// HearRenewals and ReportDeadlines are for servers only.
+	HearRenewals(context.Context, *Renewals) (*RenewalsHeard, error)
+	ReportDeadlines(context.Context, *DeadlinesRequest) (*Deadlines, error)
 	Ping(context.Context, *PingRequest) (*Pong, error)
 	// Ask is for servers only.
 	Ask(context.Context, *LeaseQuestion) (*LeaseAnswer, error)
@@ -355,6 +449,24 @@ func (UnimplementedRegistryServer) SaveSnapshot(*SnapshotRequest, grpc.ServerStr
 }
 func (UnimplementedRegistryServer) RestoreSnapshot(grpc.ClientStreamingServer[Chunk, RestoreReply]) error {
 	return status.Error(codes.Unimplemented, "method RestoreSnapshot not implemented")
+}
+func (UnimplementedRegistryServer) ReadKeys(*KeyQueries, grpc.ServerStreamingServer[KeyAnswers]) error {
+	return status.Error(codes.Unimplemented, "method ReadKeys not implemented")
+}
+func (UnimplementedRegistryServer) WatchKeys(grpc.BidiStreamingServer[KeyWatchUp, KeyWatchDown]) error {
+	return status.Error(codes.Unimplemented, "method WatchKeys not implemented")
+}
+func (UnimplementedRegistryServer) WriteKeys(context.Context, *KeyWrites) (*Outcomes, error) {
+	return nil, status.Error(codes.Unimplemented, "method WriteKeys not implemented")
+}
+func (UnimplementedRegistryServer) RenewSession(context.Context, *RenewRequest) (*Session, error) {
+	return nil, status.Error(codes.Unimplemented, "method RenewSession not implemented")
+}
+func (UnimplementedRegistryServer) HearRenewals(context.Context, *Renewals) (*RenewalsHeard, error) {
+	return nil, status.Error(codes.Unimplemented, "method HearRenewals not implemented")
+}
+func (UnimplementedRegistryServer) ReportDeadlines(context.Context, *DeadlinesRequest) (*Deadlines, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportDeadlines not implemented")
 }
 func (UnimplementedRegistryServer) Ping(context.Context, *PingRequest) (*Pong, error) {
 	return nil, status.Error(codes.Unimplemented, "method Ping not implemented")
@@ -561,6 +673,96 @@ func _Registry_RestoreSnapshot_Handler(srv interface{}, stream grpc.ServerStream
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Registry_RestoreSnapshotServer = grpc.ClientStreamingServer[Chunk, RestoreReply]
 
+func _Registry_ReadKeys_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(KeyQueries)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RegistryServer).ReadKeys(m, &grpc.GenericServerStream[KeyQueries, KeyAnswers]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Registry_ReadKeysServer = grpc.ServerStreamingServer[KeyAnswers]
+
+func _Registry_WatchKeys_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(RegistryServer).WatchKeys(&grpc.GenericServerStream[KeyWatchUp, KeyWatchDown]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Registry_WatchKeysServer = grpc.BidiStreamingServer[KeyWatchUp, KeyWatchDown]
+
+func _Registry_WriteKeys_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(KeyWrites)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RegistryServer).WriteKeys(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Registry_WriteKeys_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RegistryServer).WriteKeys(ctx, req.(*KeyWrites))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Registry_RenewSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RegistryServer).RenewSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Registry_RenewSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RegistryServer).RenewSession(ctx, req.(*RenewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Registry_HearRenewals_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Renewals)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RegistryServer).HearRenewals(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Registry_HearRenewals_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RegistryServer).HearRenewals(ctx, req.(*Renewals))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Registry_ReportDeadlines_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeadlinesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RegistryServer).ReportDeadlines(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Registry_ReportDeadlines_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RegistryServer).ReportDeadlines(ctx, req.(*DeadlinesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Registry_Ping_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PingRequest)
 	if err := dec(in); err != nil {
@@ -676,6 +878,22 @@ var Registry_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Registry_Operate_Handler,
 		},
 		{
+			MethodName: "WriteKeys",
+			Handler:    _Registry_WriteKeys_Handler,
+		},
+		{
+			MethodName: "RenewSession",
+			Handler:    _Registry_RenewSession_Handler,
+		},
+		{
+			MethodName: "HearRenewals",
+			Handler:    _Registry_HearRenewals_Handler,
+		},
+		{
+			MethodName: "ReportDeadlines",
+			Handler:    _Registry_ReportDeadlines_Handler,
+		},
+		{
 			MethodName: "Ping",
 			Handler:    _Registry_Ping_Handler,
 		},
@@ -718,6 +936,17 @@ var Registry_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "RestoreSnapshot",
 			Handler:       _Registry_RestoreSnapshot_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "ReadKeys",
+			Handler:       _Registry_ReadKeys_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchKeys",
+			Handler:       _Registry_WatchKeys_Handler,
+			ServerStreams: true,
 			ClientStreams: true,
 		},
 		{

@@ -69,6 +69,10 @@ func (s *Summary) add(record *pb.SnapshotRecord) {
 		s.Roles++
 	case *pb.SnapshotRecord_BindingRule:
 		s.BindingRules++
+	case *pb.SnapshotRecord_Keys:
+		s.Keys += len(record.Keys.Keys)
+	case *pb.SnapshotRecord_LockSession:
+		s.Sessions++
 	case *pb.SnapshotRecord_Token:
 		s.Tokens++
 	}

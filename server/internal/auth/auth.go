@@ -21,6 +21,8 @@ const maxCachedCallers = 50_000
 // Settings are a server's access control settings.
 type Settings struct {
 	Enabled, DefaultAllow bool
+	// KeyListPolicy makes a listing of keys need the right to list its prefix.
+	KeyListPolicy bool
 	// InitialManagementToken, if set, is the secret of a token that the leader creates with every permission.
 	InitialManagementToken string
 }

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,10 +31,12 @@ func (a *Admin) CreateBuiltIns() error {
 	var missing []*pb.ACLChange
 	for _, policy := range []*pb.Policy{
 		{Id: acl.ManagementPolicyID, Name: acl.ManagementPolicyName, Description: "Built-in policy that grants everything", Rules: acl.ManagementRules},
-		{Id: acl.ReadOnlyPolicyID, Name: acl.ReadOnlyPolicyName, Description: "Built-in policy that reads everything but secrets", Rules: acl.ReadOnlyRules},
+		{Id: acl.ReadOnlyPolicyID, Name: acl.ReadOnlyPolicyName, Description: "Built-in policy that reads everything but gossip keys and the secrets of tokens", Rules: acl.ReadOnlyRules},
 	} {
-		if state.Policy(&pb.Reference{Id: policy.Id}) == nil {
-			missing = append(missing, &pb.ACLChange{Change: &pb.ACLChange_Policy{Policy: policy}})
+		// An earlier release's has no rules for keys and sessions.
+		if old := state.Policy(&pb.Reference{Id: policy.Id}); old.GetRules() != policy.Rules {
+			policy.Name = cmp.Or(old.GetName(), policy.Name)
+			missing = append(missing, &pb.ACLChange{Change: &pb.ACLChange_Policy{Policy: policy}, Replaces: old.GetModifyIndex()})
 		}
 	}
 	if state.Token(acl.AnonymousAccessorID) == nil {

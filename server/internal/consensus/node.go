@@ -174,31 +174,38 @@ func (n *Node) Close() (err error) {
 // Propose commits a command and returns the state machine's verdict on it. It does not take a context:
 // Raft answers within an election timeout or so, and a caller that left could not say what happened.
 func (n *Node) Propose(command *pb.Command) error {
+	_, err := n.Transact(command)
+	return err
+}
+
+// Transact is Propose for a command to which the state machine gives outcomes.
+func (n *Node) Transact(command *pb.Command) ([]*pb.Outcome, error) {
 	started := time.Now()
 	command.Time = started.UnixNano()
 	data, err := raftstore.Format.Seal(nil, command)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	select {
 	case n.proposals <- struct{}{}:
 		defer func() { <-n.proposals }()
 	default:
-		return errkind.ErrOverloaded
+		return nil, errkind.ErrOverloaded
 	}
 	future := n.raft.Apply(data, rpc.Patience)
 	err = future.Error()
 	switch {
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
-		return errkind.ErrNotLeader
+		return nil, errkind.ErrNotLeader
 	case errors.Is(err, raft.ErrEnqueueTimeout):
-		return errkind.ErrOverloaded
+		return nil, errkind.ErrOverloaded
 	case err != nil:
-		return err
+		return nil, err
 	}
 	n.options.Committed(time.Since(started))
+	outcomes, _ := future.Response().([]*pb.Outcome)
 	verdict, _ := future.Response().(error)
-	return verdict
+	return outcomes, verdict
 }
 
 // ID is this server's.

@@ -98,28 +98,44 @@ func (t *Term) Confirm(ctx context.Context) error {
 		return nil
 	}
 
-	var pings sync.WaitGroup
-	defer pings.Wait()
+	started := time.Now()
+	err := t.node.Majority(ctx, func(ctx context.Context, id string) bool { return t.node.TermOf(ctx, id) == t.Number })
+	if err == nil {
+		t.confirmedFrom = started
+	}
+	return err
+}
+
+// Majority asks all voters at once, this server included. It returns nil as soon as most agree, and ends the other questions.
+func (n *Node) Majority(ctx context.Context, agrees func(ctx context.Context, id string) bool) error {
+	var asking sync.WaitGroup
+	defer asking.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	started, servers := time.Now(), t.node.Servers()
-	votes, voters := make(chan bool, len(servers)), 0
-	for _, server := range servers {
-		if server.Suffrage == raft.Voter {
-			voters++
-			pings.Go(func() { votes <- t.node.TermOf(ctx, string(server.ID)) == t.Number })
-		}
+	voters := n.Voters()
+	votes := make(chan bool, len(voters))
+	for _, id := range voters {
+		asking.Go(func() { votes <- agrees(ctx, id) })
 	}
-	for agreed, heard := 0, 0; heard < voters; heard++ {
+	for agreed, heard := 0, 0; heard < len(voters); heard++ {
 		if <-votes {
 			agreed++
 		}
-		if agreed > voters/2 {
-			t.confirmedFrom = started
+		if agreed > len(voters)/2 {
 			return nil
 		}
 	}
 	return errkind.ErrNotLeader
+}
+
+// Voters lists the IDs of the servers that vote.
+func (n *Node) Voters() (ids []string) {
+	for _, server := range configuration(n.raft) {
+		if server.Suffrage == raft.Voter {
+			ids = append(ids, string(server.ID))
+		}
+	}
+	return ids
 }
 
 // TermOf returns 0 for a server that does not answer.

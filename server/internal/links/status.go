@@ -21,7 +21,7 @@ func (s agentStatus) message(earlier *pb.ClusterStatus, state *catalog.State, dr
 	all := s.cluster
 	message := &pb.ClusterStatus{
 		Server: all.Server, Term: all.Term, Leader: all.Leader, Servers: all.Servers, Ready: all.Ready, Epoch: all.Epoch,
-		AclIndex: all.AclIndex, AclsEnabled: all.AclsEnabled, AclsDenyByDefault: all.AclsDenyByDefault, AclChanges: aclChangesSince(earlier, state),
+		AclIndex: all.AclIndex, Level: all.Level, AclsEnabled: all.AclsEnabled, AclsDenyByDefault: all.AclsDenyByDefault, AclChanges: aclChangesSince(earlier, state),
 		Registered: s.registered, Disturbed: s.disturbed, HighestVersion: s.highestVersion,
 	}
 	if s.gossipedAt.IsValid() {

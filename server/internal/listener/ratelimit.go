@@ -84,12 +84,23 @@ func (l *RateLimiter) admit(ctx context.Context, method string, request relayabl
 	if a == nil || request.GetRelayed() && RequireServer(ctx) == nil {
 		return nil
 	}
+	return l.take(a, "call", method, "from", originOf(ctx).Addr)
+}
+
+// AdmitRead counts one read of keys or sessions, of which a call may carry many.
+func (l *RateLimiter) AdmitRead() error { return l.take(&l.read) }
+
+// AdmitWrite is AdmitRead for a write.
+func (l *RateLimiter) AdmitWrite() error { return l.take(&l.write) }
+
+// take logs the attributes with its warning.
+func (l *RateLimiter) take(a *allowance, attributes ...any) error {
 	b := a.bucket.Load()
 	if b == nil || b.Allow() {
 		return nil
 	}
 	a.warning.Do(func() {
-		l.logger.Warn("calls are over their rate", "limit", a.key, "enforced", b.enforce, "call", method, "from", originOf(ctx).Addr)
+		l.logger.With("limit", a.key, "enforced", b.enforce).Warn("calls are over their rate", attributes...)
 	})
 	if !b.enforce {
 		a.allowed.Add(1)

@@ -70,6 +70,11 @@ func (l *Leases) Verdict(now time.Duration, agent pb.AgentID, check catalog.Stor
 	return l.table.Verdict(now, agent, check)
 }
 
+// Over reports whether a TTL check is judged to be critical now.
+func (l *Leases) Over(agent pb.AgentID, check catalog.StoredCheck) bool {
+	return l.Verdict(l.clock.Now(), agent, check).Status == pb.Status_CRITICAL
+}
+
 // Announce tells the feeds of every lease that has become near. Others may take the lock in between.
 func (l *Leases) Announce() {
 	until := l.clock.Now()

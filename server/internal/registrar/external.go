@@ -15,19 +15,27 @@ const maxRegistrationChecks = 1024
 // Register writes to the catalog directly, past any agent.
 func (r *Registrar) Register(who *auth.Caller, registration *pb.Registration) error {
 	state := r.catalog.State()
-	if err := validRegistration(registration); err != nil {
-		return err
-	}
-	if err := mayRegister(state, who, registration); err != nil {
+	if err := MayRegister(state, who, registration); err != nil {
 		return err
 	}
 	if err := state.CheckRegistration(registration); err != nil {
 		return err
 	}
+	return r.propose(&pb.Command{Change: &pb.Command_Register{Register: registration}})
+}
+
+// MayRegister refuses a direct write that is malformed, not allowed, or for a node that is full.
+func MayRegister(state *catalog.State, who *auth.Caller, registration *pb.Registration) error {
+	if err := validRegistration(registration); err != nil {
+		return err
+	}
+	if err := requireWrites(state, who, registration); err != nil {
+		return err
+	}
 	if state.ItemCount(registration.Node.Name) >= catalog.MaxItemsPerNode && state.Service(registration.Node.Name, registration.Service.GetId()) == nil {
 		return errkind.Invalidf("node %q has reached the limit of %d services and checks", registration.Node.Name, catalog.MaxItemsPerNode)
 	}
-	return r.propose(&pb.Command{Change: &pb.Command_Register{Register: registration}})
+	return nil
 }
 
 func validRegistration(r *pb.Registration) error {
@@ -57,8 +65,8 @@ func validRegistration(r *pb.Registration) error {
 	return nil
 }
 
-// mayRegister requires write on everything that the registration changes or takes something from.
-func mayRegister(state *catalog.State, who *auth.Caller, r *pb.Registration) error {
+// requireWrites requires write on everything that the registration changes or takes something from.
+func requireWrites(state *catalog.State, who *auth.Caller, r *pb.Registration) error {
 	name := r.Node.GetName()
 	var written []*pb.Service // nil stands for the node
 	if old := state.Node(name); old == nil || !r.SkipNodeUpdate && changesNode(old, r.Node) {
@@ -96,17 +104,19 @@ func changesNode(old, given *pb.Node) bool {
 // Deregister removes a service, or else a check, or else the whole node.
 func (r *Registrar) Deregister(who *auth.Caller, d *pb.Deregistration) error {
 	state := r.catalog.State()
+	if err := MayDeregister(state, who, d); err != nil || state.Node(d.Node) == nil {
+		return err
+	}
+	return r.propose(&pb.Command{Change: &pb.Command_Deregister{Deregister: d}})
+}
+
+// MayDeregister is MayRegister for a removal.
+func MayDeregister(state *catalog.State, who *auth.Caller, d *pb.Deregistration) error {
 	if d.Node == "" {
 		return errkind.Invalidf("Node is missing")
 	}
-	if who.MayWrite(d.Node, nil) != nil {
-		service := state.Service(d.Node, cmp.Or(d.ServiceId, state.Check(d.Node, d.CheckId).GetServiceId()))
-		if err := who.MayWrite(d.Node, service); err != nil {
-			return err
-		}
-	}
-	if state.Node(d.Node) == nil {
+	if who.MayWrite(d.Node, nil) == nil {
 		return nil
 	}
-	return r.propose(&pb.Command{Change: &pb.Command_Deregister{Deregister: d}})
+	return who.MayWrite(d.Node, state.Service(d.Node, cmp.Or(d.ServiceId, state.Check(d.Node, d.CheckId).GetServiceId())))
 }
