@@ -36,7 +36,7 @@ linters:
           allow: [$gostd]
         tools:
           list-mode: lax
-          files: ["${base-path}/internal/{boltfile,clock,coalesce,connlimit,discover,document,durable,envelope,errkind,logs,openfiles,pacing,pb,serverauth,subprocess,task,version,wake,watch}/*.go", "!$test"]
+          files: ["${base-path}/internal/{batch,boltfile,clock,coalesce,connlimit,discover,document,durable,envelope,errkind,logs,openfiles,pacing,pb,serverauth,subprocess,task,version,wake,watch}/*.go", "!$test"]
           deny:
             - pkg: github.com/muster-registry/muster/acl
             - pkg: github.com/muster-registry/muster/agent
@@ -110,7 +110,7 @@ linters:
             - pkg: github.com/muster-registry/muster/server/internal/registrar
         server-parts:
           list-mode: lax
-          files: ["${base-path}/server/internal/{admission,membership,query,registrar}/*.go", "!$test"]
+          files: ["${base-path}/server/internal/{admission,kv,membership,query,registrar,sessions}/*.go", "!$test"]
           deny:
             - pkg: github.com/muster-registry/muster/server/internal/admission
             - pkg: github.com/muster-registry/muster/server/internal/links
@@ -118,6 +118,8 @@ linters:
             - pkg: github.com/muster-registry/muster/server/internal/membership
             - pkg: github.com/muster-registry/muster/server/internal/query
             - pkg: github.com/muster-registry/muster/server/internal/registrar
+            - pkg: github.com/muster-registry/muster/server/internal/kv
+            - pkg: github.com/muster-registry/muster/server/internal/sessions
         # Only the wiring in agent starts a server.
         agent-side:
           list-mode: lax

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/muster-registry/muster/agent/kv"
+
 	"github.com/muster-registry/muster/agent/certs"
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/agent/convert"
@@ -63,6 +65,7 @@ type Agent struct {
 	tokens   tokens.Store
 	client   *rpcclient.Client
 	views    *views.Views
+	kv       *kv.Client
 	resolver *tokens.Resolver
 	local    *localstate.State
 	probes   *probes
@@ -176,6 +179,7 @@ func (a *Agent) openState() (err error) {
 	c := a.config
 	a.client = rpcclient.New(a.clock, a.dialer(), cmp.Or(c.NodeTTL, lease.DefaultNodeTTL), a.logger)
 	a.views = views.New(a.client, a.clock, a.logger)
+	a.kv = kv.New(a.client, a.logger)
 	a.resolver = tokens.NewResolver(resolverOptions(c), &a.tokens, a.client, a.logger)
 	probes, formerID := newProbes(a), a.formerID()
 	a.probes = probes

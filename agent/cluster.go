@@ -96,7 +96,8 @@ func serverOptions(c *config.Config) server.Options {
 		},
 		ReconnectTimeout: c.ReconnectTimeout,
 		Rates:            rateLimits(c),
-		ACL:              server.ACLSettings{Enabled: c.ACL.Enabled, DefaultAllow: c.ACL.DefaultAllow, InitialManagementToken: c.ACL.Tokens.InitialManagement},
+		ACL:              aclSettings(c),
+		Keys:             server.KeySettings{Quota: uint64(c.Keys.Quota), MinSessionTTL: c.Keys.SessionTTLMin},
 		Port:             server.PortOptions{HandshakeTimeout: c.Limits.RPCHandshakeTimeout, MaxConnsPerClient: c.Limits.RPCMaxConnsPerClient},
 	}
 	if c.AutoEncrypt.AllowTLS {
@@ -108,6 +109,13 @@ func serverOptions(c *config.Config) server.Options {
 	return options
 }
 
+func aclSettings(c *config.Config) server.ACLSettings {
+	return server.ACLSettings{
+		Enabled: c.ACL.Enabled, DefaultAllow: c.ACL.DefaultAllow, KeyListPolicy: c.ACL.KeyListPolicy,
+		InitialManagementToken: c.ACL.Tokens.InitialManagement,
+	}
+}
+
 func (a *Agent) startLinks() error {
 	credential := &pb.Credential{Datacenter: a.config.Datacenter, Node: a.config.NodeName, Secret: a.local.Identity().Secret}
 	a.own(func(ctx context.Context) { a.client.Run(ctx, credential, a.onStatus) })
@@ -116,6 +124,7 @@ func (a *Agent) startLinks() error {
 			a.stop(err)
 		}
 	})
+	a.own(a.kv.Run)
 	a.stopSync = a.own(func(ctx context.Context) { a.local.Sync(ctx, a.client) })
 	a.own(func(ctx context.Context) { a.local.ReviewTokens(ctx, a.resolver) })
 	if a.server != nil {

@@ -20,6 +20,7 @@ type consulDebugConfig struct {
 	AutoEncryptAllowTLS                                                         bool
 	BootstrapExpect                                                             int
 	BindAddr, AdvertiseAddrLAN, AdvertiseAddrWAN, DNSDomain                     string
+	SessionTTLMin                                                               string
 	SerfAdvertiseAddrLAN, SerfBindAddrLAN                                       string
 	HTTPPort, HTTPSPort, SerfPortLAN, ServerPort                                int
 	DNSPort, GRPCPort, GRPCTLSPort, SerfPortWAN                                 int
@@ -42,7 +43,7 @@ func (a *Agent) debugConfig() (json.RawMessage, error) {
 		HTTPPort: config.TCPPort(c.HTTPAddrs), HTTPSPort: config.TCPPort(c.HTTPSAddrs), SerfPortLAN: int(gossip.Port()), ServerPort: int(c.ServerPort),
 		DNSPort: off, GRPCPort: off, GRPCTLSPort: off, SerfPortWAN: off, DNSAddrs: []string{}, GRPCAddrs: []string{},
 		ClientAddrs: hostsOf(c.HTTPAddrs), HTTPAddrs: urlsOf(c.HTTPAddrs), HTTPSAddrs: urlsOf(c.HTTPSAddrs), RetryJoinLAN: c.ShownRetryJoin(),
-		NodeMeta: c.NodeMeta, TaggedAddresses: c.TaggedAddresses,
+		NodeMeta: c.NodeMeta, TaggedAddresses: c.TaggedAddresses, SessionTTLMin: c.Keys.SessionTTLMin.String(),
 	}
 	theirs.Logging.LogLevel = strings.ToUpper(c.Log.LevelName())
 	text, err := json.Marshal(theirs)

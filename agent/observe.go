@@ -37,6 +37,7 @@ func (a *Agent) reading() metrics.Reading {
 	if a.server != nil {
 		server := a.server.Stats()
 		reading.Leader, reading.ExpiredByServer, reading.NodeFailures = server.Leads, server.Expiries, server.NodeFailures
+		reading.Keys = &metrics.Keys{Keys: server.Keys, Sessions: server.Sessions, Bytes: server.KeysSize, Quota: server.KeysQuota}
 		reading.ReadsOverRate, reading.WritesOverRate = server.ReadsOverRate, server.WritesOverRate
 	}
 	return reading

@@ -171,7 +171,7 @@ func (a *Agent) takeUp(running, next *config.Config) {
 	a.resolver.SetOptions(resolverOptions(next))
 	a.web.handler.Reload(next)
 	if a.server != nil {
-		a.server.Reload(serverOptions(next).ACL, rateLimits(next))
+		a.server.Reload(aclSettings(next), rateLimits(next))
 	}
 	if next.ACL.Enabled != running.ACL.Enabled || next.ACL.DefaultAllow != running.ACL.DefaultAllow {
 		a.resolver.Invalidate()

@@ -16,7 +16,7 @@ import (
 func plan(w config.Watch) watch.Plan {
 	return watch.Plan{
 		Type: watch.Type(w.Type), Service: w.Service, State: w.State, Tags: w.Tags, PassingOnly: w.PassingOnly,
-		Filter: w.Filter, Stale: w.Stale, Datacenter: w.Datacenter, Token: w.Token,
+		Filter: w.Filter, Stale: w.Stale, Datacenter: w.Datacenter, Token: w.Token, Key: w.Key, Prefix: w.Prefix,
 	}
 }
 

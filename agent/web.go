@@ -61,7 +61,7 @@ func (a *Agent) startWeb() error {
 	c := a.config
 	a.web.handler = httpapi.New(httpapi.Options{
 		Config: c, Agent: a, Local: a.local, Views: a.views, Servers: a.client, Tokens: a.resolver, Metrics: a.metrics, Logger: a.logger,
-		Monitors: &a.monitors,
+		Monitors: &a.monitors, KV: a.kv,
 	})
 	requests, endRequests := context.WithCancel(context.Background())
 	server := &http.Server{

@@ -102,6 +102,8 @@ type request struct {
 	body   any       // sent as JSON unless nil
 	stream io.Reader // sent as it is, if there is no body
 	accept []int     // statuses besides 200 that may carry an answer
+	// mayBeAbsent takes a 404 that has an index for an answer of null.
+	mayBeAbsent bool
 }
 
 // route joins a fixed prefix and a name that may hold any character.
@@ -190,6 +192,9 @@ func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 		return resp, nil
 	}
 	defer resp.Body.Close()
+	if r.mayBeAbsent && resp.StatusCode == http.StatusNotFound && resp.Header.Get("X-Consul-Index") != "" {
+		return &http.Response{Header: resp.Header, Body: io.NopCloser(strings.NewReader("null"))}, nil
+	}
 	text, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
 	refusal := &StatusError{Code: resp.StatusCode, Message: strings.Join(strings.Fields(string(text)), " ")}
 	if err != nil {

@@ -34,6 +34,8 @@ func (b *builder) acl() {
 	setAtLeast(b, "acl.policy_ttl", &a.PolicyTTL, given.PolicyTTL, 0)
 	setAtLeast(b, "acl.role_ttl", &a.RoleTTL, given.RoleTTL, 0)
 	a.EnableTokenPersistence = given.EnableTokenPersistence
+	a.KeyListPolicy = k.ACLKeyListPolicy
+	set(&a.KeyListPolicy, given.EnableKeyListPolicy)
 	tokens := &given.Tokens
 	a.Tokens = Tokens{
 		InitialManagement:      cmp.Or(tokens.InitialManagement, tokens.Master, k.ACLMasterToken),

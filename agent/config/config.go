@@ -80,6 +80,7 @@ type Config struct {
 	ServerName  string
 	AutoEncrypt AutoEncrypt
 	Limits      Limits
+	Keys        Keys
 
 	// CheckUpdateInterval is how long a change in a check's output alone may wait to be synced. 0 syncs at once.
 	CheckUpdateInterval time.Duration
@@ -204,6 +205,8 @@ type ACL struct {
 	DownPolicy   DownPolicy
 	// TokenTTL, PolicyTTL and RoleTTL bound how long an agent trusts what it has cached.
 	TokenTTL, PolicyTTL, RoleTTL time.Duration
+	// KeyListPolicy makes a listing of keys need the right to list its prefix.
+	KeyListPolicy bool
 	// EnableTokenPersistence keeps tokens set through the API across restarts.
 	EnableTokenPersistence bool
 	Tokens                 Tokens
@@ -329,10 +332,12 @@ type WatchType string
 
 // The types of watch.
 const (
-	WatchService  WatchType = "service"
-	WatchServices WatchType = "services"
-	WatchNodes    WatchType = "nodes"
-	WatchChecks   WatchType = "checks"
+	WatchService   WatchType = "service"
+	WatchServices  WatchType = "services"
+	WatchNodes     WatchType = "nodes"
+	WatchChecks    WatchType = "checks"
+	WatchKey       WatchType = "key"
+	WatchKeyPrefix WatchType = "keyprefix"
 )
 
 // Watch runs a handler whenever a query's result changes. Exactly one of Args, Shell and HTTP is set.
@@ -340,6 +345,8 @@ type Watch struct {
 	Type WatchType
 	// Service is required by WatchService. WatchChecks takes it or State, not both.
 	Service string
+	// Key is required by WatchKey. WatchKeyPrefix takes Prefix.
+	Key, Prefix string
 	// Tags and PassingOnly narrow WatchService.
 	Tags        []string
 	PassingOnly bool

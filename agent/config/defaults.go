@@ -65,6 +65,7 @@ func Default() *Config {
 			RPCHandshakeTimeout:   5 * time.Second,
 			Requests:              RequestLimits{Mode: LimitsDisabled, ReadRate: -1, WriteRate: -1},
 		},
+		Keys:                Keys{MaxValueBytes: 512 << 10, MaxTxnBytes: 1 << 20, Quota: 1 << 30, SessionTTLMin: 10 * time.Second},
 		CheckUpdateInterval: 5 * time.Minute,
 		CheckOutputMaxSize:  4096,
 		Log:                 Log{Level: slog.LevelInfo, RotateDuration: 24 * time.Hour},

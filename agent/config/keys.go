@@ -34,6 +34,7 @@ type keys struct {
 	SkipLeaveOnInterrupt *bool          `json:"skip_leave_on_interrupt"`
 	NodeTTL              *time.Duration `json:"node_ttl"`
 	ReconnectTimeout     *time.Duration `json:"reconnect_timeout"`
+	SessionTTLMin        *time.Duration `json:"session_ttl_min"`
 
 	addressKeys
 	httpKeys
@@ -106,6 +107,9 @@ type httpKeys struct {
 		HTTPSHandshakeTimeout *time.Duration `json:"https_handshake_timeout"`
 		RPCHandshakeTimeout   *time.Duration `json:"rpc_handshake_timeout"`
 		OpenFiles             int            `json:"open_files"`
+		KVMaxValueSize        *int64         `json:"kv_max_value_size"`
+		TxnMaxReqLen          *int64         `json:"txn_max_req_len"`
+		KVQuota               *int64         `json:"kv_quota"`
 		RequestLimits         struct {
 			Mode      string   `json:"mode"`
 			ReadRate  *float64 `json:"read_rate"`
@@ -155,6 +159,7 @@ type aclKeys struct {
 		PolicyTTL              *time.Duration `json:"policy_ttl"`
 		RoleTTL                *time.Duration `json:"role_ttl"`
 		EnableTokenPersistence bool           `json:"enable_token_persistence"`
+		EnableKeyListPolicy    *bool          `json:"enable_key_list_policy"`
 		Tokens                 struct {
 			InitialManagement      string `json:"initial_management"`
 			Master                 string `json:"master"`
@@ -174,6 +179,7 @@ type aclKeys struct {
 	ACLToken            string         `json:"acl_token"`
 	ACLAgentToken       string         `json:"acl_agent_token"`
 	ACLAgentMasterToken string         `json:"acl_agent_master_token"`
+	ACLKeyListPolicy    bool           `json:"acl_enable_key_list_policy"`
 }
 
 type tlsKeys struct {

@@ -258,12 +258,12 @@ func TestWarningsComeOnceAndSayWhere(t *testing.T) {
 		connect { enabled = true }
 		service { name = "a", connect { sidecar_service {} } }
 		service { name = "a", port = 2 }
-		watches { type = "key", key = "k", handler = "x" }
+		watches { type = "event", name = "k", handler = "x" }
 		acl { default_policy = "deny" }`)
 	flags.UIDir, flags.DNSPort = new("y"), new(53)
 	c, warnings := mustLoad(t, flags)
 	want := []string{
-		"a.hcl:1: ui_dir is ignored", "a.hcl:2: connect is ignored: Muster runs no service mesh", `a.hcl:5: a watch of type "key" never runs`,
+		"a.hcl:1: ui_dir is ignored", "a.hcl:2: connect is ignored: Muster runs no service mesh", `a.hcl:5: a watch of type "event" never runs`,
 		"-dns-port: ports.dns is ignored: Muster answers no DNS", "a.hcl:6: acl.default_policy: nothing is denied",
 		`a.hcl:4: service "a" replaces the one at a.hcl:3`,
 	}

@@ -59,7 +59,7 @@ func (c *Config) Running() map[string]json.RawMessage {
 
 // settings are those of which a change is the key's own doing.
 func (c *Config) settings() []setting {
-	return slices.Concat(c.nodeSettings(), c.httpSettings(), c.clusterSettings(), c.ACL.settings(),
+	return slices.Concat(c.nodeSettings(), c.httpSettings(), c.clusterSettings(), c.ACL.settings(), c.Keys.settings(),
 		c.RPCTLS.settings("tls.internal_rpc."), c.HTTPSTLS.settings("tls.https."))
 }
 
@@ -209,6 +209,7 @@ func (a ACL) settings() []setting {
 		textSetting("acl.token_ttl", a.TokenTTL),
 		textSetting("acl.policy_ttl", a.PolicyTTL),
 		textSetting("acl.role_ttl", a.RoleTTL),
+		settingOf("acl.enable_key_list_policy", a.KeyListPolicy),
 		settingOf("acl.enable_token_persistence", a.EnableTokenPersistence),
 		secretSetting("acl.tokens.initial_management", a.Tokens.InitialManagement),
 		secretSetting("acl.tokens.default", a.Tokens.Default),

@@ -12,7 +12,6 @@ import (
 const (
 	noDNS        = "Muster answers no DNS queries"
 	noMesh       = "Muster runs no service mesh, and secures no traffic between services"
-	noKV         = "Muster has no key/value store, sessions or locks"
 	noPush       = "no metrics are pushed, renamed or filtered; Prometheus can scrape /v1/agent/metrics"
 	noFederation = "this datacenter will not federate or peer with another"
 )
@@ -42,8 +41,7 @@ var unsupportedTable = []unsupportedKeys{
 		"ports.grpc ports.grpc_tls addresses.grpc addresses.grpc_tls tls.grpc " +
 		"ports.sidecar_min_port ports.sidecar_max_port ports.expose_min_port ports.expose_max_port ports.proxy_min_port ports.proxy_max_port " +
 		"performance.grpc_keepalive_interval performance.grpc_keepalive_timeout performance.enable_xds_load_balancing", reason: noMesh},
-	{keys: "session_ttl_min limits.kv_max_value_size limits.txn_max_req_len acl.enable_key_list_policy acl_enable_key_list_policy " +
-		"disable_kv_key_validation disable_http_unprintable_char_filter", reason: noKV},
+	{keys: "disable_kv_key_validation disable_http_unprintable_char_filter", reason: "a key's name may be any UTF-8 text"},
 	{keys: "peering retry_join_wan start_join_wan retry_interval_wan retry_max_wan reconnect_timeout_wan gossip_wan " +
 		"serf_wan serf_wan_bind serf_wan_allowed_cidrs ports.serf_wan translate_wan_addrs primary_gateways primary_gateways_interval " +
 		"acl.enable_token_replication acl.tokens.replication acl_replication_token enable_acl_replication", reason: noFederation},
@@ -81,7 +79,7 @@ var unsupportedTable = []unsupportedKeys{
 
 // unsupportedWatches says why each of Consul's other types of watch never fires.
 var unsupportedWatches = map[string]string{
-	"key": noKV, "keyprefix": noKV, "event": "Muster has no user events",
+	"event":         "Muster has no user events",
 	"connect_roots": noMesh, "connect_leaf": noMesh, "agent_service": noMesh,
 }
 

@@ -16,6 +16,8 @@ const defaultHandlerTimeout = 10 * time.Second
 type watchKeys struct {
 	Type        WatchType `json:"type"`
 	Service     string    `json:"service"`
+	Key         string    `json:"key"`
+	Prefix      string    `json:"prefix"`
 	Tag         []string  `json:"tag"`
 	PassingOnly bool      `json:"passingonly"`
 	State       string    `json:"state"`
@@ -56,6 +58,7 @@ func (b *builder) addWatch(n *document.Node, position Position) error {
 	watch := Watch{
 		Type: k.Type, Service: k.Service, Tags: k.Tag, PassingOnly: k.PassingOnly, State: k.State, Filter: k.Filter,
 		Stale: k.Stale, Datacenter: k.Datacenter, Token: k.Token, Args: k.Args, Shell: k.Handler, Position: position,
+		Key: k.Key, Prefix: k.Prefix,
 	}
 	if h := k.HTTPHandlerConfig; h != nil {
 		watch.HTTP = &HTTPHandler{
@@ -69,8 +72,14 @@ func (b *builder) addWatch(n *document.Node, position Position) error {
 
 func (k *watchKeys) queryProblem() string {
 	switch {
-	case !slices.Contains([]WatchType{WatchService, WatchServices, WatchNodes, WatchChecks}, k.Type):
-		return fmt.Sprintf(`the type %q is not "service", "services", "nodes" or "checks"`, k.Type)
+	case !slices.Contains([]WatchType{WatchService, WatchServices, WatchNodes, WatchChecks, WatchKey, WatchKeyPrefix}, k.Type):
+		return fmt.Sprintf(`the type %q is not "service", "services", "nodes", "checks", "key" or "keyprefix"`, k.Type)
+	case (k.Type == WatchKey) != (k.Key != ""):
+		return "a key watch needs a key, and no other takes one"
+	case k.Type != WatchKeyPrefix && k.Prefix != "":
+		return "only a keyprefix watch takes a prefix"
+	case (k.Type == WatchKey || k.Type == WatchKeyPrefix) && k.Filter != "":
+		return "a watch of keys takes no filter"
 	case k.Type == WatchService && k.Service == "":
 		return "a service watch needs a service"
 	case k.Type != WatchService && (len(k.Tag) > 0 || k.PassingOnly):

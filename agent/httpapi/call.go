@@ -82,18 +82,26 @@ var (
 
 // decode reads the request's body.
 func decode[T any](c *call) (*T, error) {
-	var data []byte
-	var err error
-	if c.r.ContentLength <= maxBodyBytes {
-		data, err = io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBodyBytes))
+	data, err := c.readBody(maxBodyBytes)
+	if err != nil {
+		return nil, err
 	}
-	if _, cut := errors.AsType[*http.MaxBytesError](err); cut || c.r.ContentLength > maxBodyBytes {
+	return decodeBytes[T](data)
+}
+
+// readBody fails with errBodyTooLong, whatever the limit.
+func (c *call) readBody(limit int64) ([]byte, error) {
+	if c.r.ContentLength > limit {
+		return nil, errBodyTooLong
+	}
+	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, limit))
+	if _, cut := errors.AsType[*http.MaxBytesError](err); cut {
 		return nil, errBodyTooLong
 	}
 	if err != nil {
 		return nil, errkind.Invalidf("cannot read the request's body: %v", err)
 	}
-	return decodeBytes[T](data)
+	return data, nil
 }
 
 // decodeReport is decode for a body that may carry bad news, which is never refused for its free text.

@@ -5,6 +5,8 @@ import (
 	"context"
 	"log/slog"
 
+	"github.com/muster-registry/muster/agent/kv"
+
 	"github.com/muster-registry/muster/agent/config"
 	"github.com/muster-registry/muster/agent/metrics"
 	"github.com/muster-registry/muster/agent/tokens"
@@ -22,6 +24,7 @@ type Options struct {
 	Agent    Agent
 	Local    *localstate.State
 	Views    *views.Views
+	KV       *kv.Client
 	Servers  *rpcclient.Client
 	Tokens   *tokens.Resolver
 	Metrics  *metrics.Metrics

@@ -74,6 +74,18 @@ func duration(query url.Values, name string) (time.Duration, error) {
 	return d, nil
 }
 
+// number reads a parameter that is 0 when it is absent.
+func number(query url.Values, name string) (uint64, error) {
+	if !query.Has(name) {
+		return 0, nil
+	}
+	n, err := strconv.ParseUint(query.Get(name), 10, 64)
+	if err != nil {
+		return 0, errkind.Invalidf("%s=%.40q is not a whole number from 0 up", name, query.Get(name))
+	}
+	return n, nil
+}
+
 // parseRead reads how fresh a read must be, and how long it may block.
 func parseRead(query url.Values, header http.Header, limits *config.HTTP) (request views.Request, err error) {
 	if request.MaxStale, err = duration(query, "max_stale"); err != nil {

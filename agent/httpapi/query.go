@@ -69,14 +69,7 @@ func (c *call) read(request views.Request, variant string, selector func() (view
 }
 
 func (c *call) describe(asked views.Mode, result views.Result) {
-	consistency := "stale"
-	switch result.Mode {
-	case views.Default:
-		consistency = "leader"
-	case views.Consistent:
-		consistency = "consistent"
-	}
-	c.setReadHeaders(result.Index, consistency, result.KnownLeader, result.LastContact)
+	c.setReadHeaders(result.Index, consistencyOf(result.Mode), result.KnownLeader, result.LastContact)
 	if result.Filtered {
 		c.markFiltered()
 	}
@@ -87,6 +80,17 @@ func (c *call) describe(asked views.Mode, result views.Result) {
 		header.Set("Age", strconv.FormatInt(int64(result.Age/time.Second), 10))
 	default:
 		header.Set("X-Cache", "MISS")
+	}
+}
+
+func consistencyOf(mode views.Mode) string {
+	switch mode {
+	case views.Default:
+		return "leader"
+	case views.Consistent:
+		return "consistent"
+	default:
+		return "stale"
 	}
 }
 

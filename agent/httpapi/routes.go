@@ -29,6 +29,12 @@ var routes = []route{
 	{get, "/v1/health/service/{service}", byServers, (*call).healthService},
 	{put, "/v1/agent/check/pass/{id}", byBeat, beat(pb.Status_PASSING)},
 	{put, "/v1/agent/check/update/{id}", byBeat, (*call).updateCheck},
+	{get, "/v1/kv/", byServers, (*call).readKeys},
+	{put, "/v1/kv/", byServers, (*call).putKey},
+	{del, "/v1/kv/", byServers, (*call).deleteKeys},
+	{get, "/v1/kv/{key}", byServers, (*call).readKeys},
+	{put, "/v1/kv/{key}", byServers, (*call).putKey},
+	{del, "/v1/kv/{key}", byServers, (*call).deleteKeys},
 	{put, "/v1/agent/service/register", byItem, (*call).registerService},
 	{put, "/v1/agent/service/deregister/{id}", byItem, (*call).deregisterService},
 	{get, "/v1/catalog/service/{service}", byServers, (*call).catalogService},
@@ -78,6 +84,13 @@ var routes = []route{
 	{put, "/v1/catalog/undrain", byServers, changeDrain(true)},
 	{get, "/v1/catalog/drains", byServers, (*call).drains},
 
+	{put, "/v1/txn", byServers, (*call).transact},
+	{put, "/v1/session/renew/{id}", byServers, (*call).renewSession},
+	{put, "/v1/session/create", byServers, (*call).createSession},
+	{put, "/v1/session/destroy/{id}", byServers, (*call).destroySession},
+	{get, "/v1/session/info/{id}", byServers, readSessions(pb.Subject_SUBJECT_SESSION)},
+	{get, "/v1/session/node/{node}", byServers, readSessions(pb.Subject_SUBJECT_SESSIONS)},
+	{get, "/v1/session/list", byServers, readSessions(pb.Subject_SUBJECT_SESSIONS)},
 	{get, "/v1/status/leader", public, (*call).leader},
 	{get, "/v1/status/peers", public, (*call).peers},
 
@@ -147,8 +160,6 @@ var absent = []struct {
 	feature string
 	paths   []string
 }{
-	{"key/value store", []string{"kv", "txn"}},
-	{"sessions or locks", []string{"session"}},
 	{"prepared queries", []string{"query"}},
 	{"user events", []string{"event"}},
 	{"network coordinates", []string{"coordinate"}},
@@ -174,5 +185,5 @@ func (s *server) noRoute(path string) error {
 			}
 		}
 	}
-	return statusf(http.StatusNotFound, "no route has this path; the API is under /v1/agent, /v1/catalog, /v1/health, /v1/status and /v1/acl")
+	return statusf(http.StatusNotFound, "no route has this path; the API is under /v1/agent, /v1/catalog, /v1/health, /v1/kv, /v1/session, /v1/status and /v1/acl")
 }

@@ -85,8 +85,8 @@ func TestRefusals(t *testing.T) {
 		status  int
 		words   string
 	}{
-		{"GET /v1/kv/a/b", 501, "key/value"},
-		{"GET /v1/kvetch", 404, "no route"},
+		{"GET /v1/query/a/b", 501, "prepared queries"},
+		{"GET /v1/querying", 404, "no route"},
 		{"GET /v1/agent/self", 403, "block_endpoints"},
 		{"GET /v1/agent/check/pass/c", 405, "use PUT"},
 		{"GET /v1/health/service/", 400, "{service}"},

@@ -23,6 +23,14 @@ type Reading struct {
 	LeaderChanges, LostLinks, Hedges          uint64
 	ConnectionsClosed, ConnectionsRefused     uint64
 	ReadsOverRate, WritesOverRate             rpc.Excess
+	// Keys is nil on a client.
+	Keys *Keys
+}
+
+// Keys is what a server holds of keys and sessions.
+type Keys struct {
+	Keys, Sessions int
+	Bytes, Quota   uint64
 }
 
 // Metrics serves the scrapes. Every label's values come from a fixed set, never from a user's text.
@@ -96,6 +104,12 @@ func (read reader) Collect(out chan<- prometheus.Metric) {
 	emit(counter, "rpc_hedges_total", "Calls that also went to another server because the first was silent.", float64(r.Hedges), nil)
 	emit(counter, "connections_shed_total", shed, float64(r.ConnectionsClosed), prometheus.Labels{"how": "closed"})
 	emit(counter, "connections_shed_total", shed, float64(r.ConnectionsRefused), prometheus.Labels{"how": "refused"})
+	if r.Keys != nil {
+		emit(gauge, "kv_keys", "Keys on this server.", float64(r.Keys.Keys), nil)
+		emit(gauge, "kv_bytes", "What the keys on this server count against the quota.", float64(r.Keys.Bytes), nil)
+		emit(gauge, "kv_quota_bytes", "This server's limits.kv_quota.", float64(r.Keys.Quota), nil)
+		emit(gauge, "sessions", "Sessions on this server.", float64(r.Keys.Sessions), nil)
+	}
 	for limit, excess := range map[string]rpc.Excess{"read": r.ReadsOverRate, "write": r.WritesOverRate} {
 		emit(counter, "rate_limit_exceeded_total", overRate, float64(excess.Refused), prometheus.Labels{"limit": limit, "action": "refused"})
 		emit(counter, "rate_limit_exceeded_total", overRate, float64(excess.Allowed), prometheus.Labels{"limit": limit, "action": "allowed"})

@@ -34,6 +34,8 @@ func fourTokens(t *testing.T, node *agenttest.Node) []string {
 	const rules = `service_prefix "" { policy = %[1]q }
 node_prefix "" { policy = %[1]q }
 agent_prefix "" { policy = %[1]q }
+key_prefix "" { policy = %[1]q }
+session_prefix "" { policy = %[1]q }
 acl = %[1]q
 operator = %[1]q
 keyring = %[1]q`
@@ -81,6 +83,8 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		health, err := node.Client.Operator().AutopilotHealth(t.Context(), api.Query{})
 		return err == nil && health.Healthy
 	})
+	session, err := node.Client.Sessions().Create(t.Context(), api.Session{})
+	must(t, err)
 	policy, key := spare.Policies[0], func(fill byte) string { return `{"Key":"` + keyText(fill) + `"}` }
 
 	// Rows run in order, and only the last token changes anything.
@@ -105,6 +109,19 @@ func TestEveryRouteWithEveryToken(t *testing.T) {
 		{"GET /v1/catalog/datacenters", "", "", public, "dc1"},
 		{"PUT /v1/catalog/register", "", `{"Node":"outside","Address":"192.0.2.1"}`, writes, ""},
 		{"PUT /v1/catalog/deregister", "", `{"Node":"outside"}`, writes, ""},
+		{"PUT /v1/kv/{key}", "colour", "blue", writes, ""},
+		{"GET /v1/kv/{key}", "colour", "", reads, "colour"},
+		{"PUT /v1/txn", "", `[{"KV":{"Verb":"set","Key":"size"}}]`, "409 403 409 200", "size"},
+		{"DELETE /v1/kv/{key}", "size", "", writes, ""},
+		{"GET /v1/kv/", "", "", "400 400 400 400", ""},
+		{"PUT /v1/kv/", "", "", "400 400 400 400", ""},
+		{"DELETE /v1/kv/", "", "", "400 400 400 400", ""},
+		{"PUT /v1/session/create", "", "", writes, "ID"},
+		{"GET /v1/session/list", "", "", filtered, session},
+		{"GET /v1/session/node/{node}", "client-1", "", filtered, session},
+		{"GET /v1/session/info/{id}", session, "", filtered, session},
+		{"PUT /v1/session/renew/{id}", session, "", writes, session},
+		{"PUT /v1/session/destroy/{id}", session, "", writes, ""},
 		{"GET /v1/status/leader", "", "", public, "127."},
 		{"GET /v1/status/peers", "", "", public, "127."},
 

@@ -51,7 +51,7 @@ func TestPage(t *testing.T) {
 	tab := openBrowser(t)
 	for name, test := range map[string]func(*testing.T, browser){
 		"follows the cluster": followsTheCluster, "takes a token": takesAToken, "stays small": staysSmall,
-		"shows a catalog that is too large to hold": showsALargeCatalog,
+		"shows a catalog that is too large to hold": showsALargeCatalog, "lists keys and locks": listsKeys,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, browser{t, tab.ctx}) })
 	}
@@ -230,4 +230,16 @@ func showsALargeCatalog(t *testing.T, b browser) {
 	// A passing instance has an address too.
 	b.do(chromedp.Click(`#detail article:has(.chip[title="primary"]) a.name`))
 	b.shows("#detail h2", "cache")
+}
+
+func listsKeys(t *testing.T, b browser) {
+	node := agenttest.Start(t, agenttest.Options{}).Servers[0]
+	lock, err := node.Client.Lock(t.Context(), api.LockOptions{Key: "db/<i>primary", Name: "promoter"})
+	must(t, err)
+	b.do(chromedp.Navigate(node.URL + "/ui/#tab=keys"))
+	b.shows("#detail tr", "db/<i>primaryserver-1promoter")
+	must(t, lock.Unlock(t.Context()))
+	b.shows("#detail .summary", "0 locks")
+	b.until(`(document.querySelector("#detail td a")?.click(), location.hash.includes("db"))`)
+	b.shows("#detail td code", "db/<i>primary")
 }

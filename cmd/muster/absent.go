@@ -10,8 +10,6 @@ import (
 
 // absentCommands says, for each of Consul's commands that Muster lacks, what it has not.
 var absentCommands = map[string]string{
-	"kv":                            "key/value store",
-	"lock":                          "sessions or locks",
 	"connect":                       "service mesh",
 	"config":                        "service mesh, or its config entries",
 	"intention":                     "service mesh",

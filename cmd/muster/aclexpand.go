@@ -100,7 +100,7 @@ func rulesFromToken(ctx context.Context, cmd *cli.Command, acls api.ACL) (string
 		if len(s.datacenters) > 0 && !slices.Contains(s.datacenters, cmp.Or(datacenters...)) {
 			continue
 		}
-		policy, err := acl.Parse(s.rules)
+		policy, err := acl.ParseStored(s.rules)
 		if err != nil {
 			return "", fmt.Errorf("%s: %w", s.title, err)
 		}

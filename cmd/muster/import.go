@@ -20,7 +20,7 @@ func importCommand() *cli.Command {
 		Usage: "Copy what another registry holds",
 		Commands: []*cli.Command{{
 			Name:  "consul",
-			Usage: "Copy ACLs and external nodes from a live Consul, or an agent's registrations from its data directory",
+			Usage: "Copy ACLs, external nodes and keys from a live Consul, or an agent's registrations from its data directory",
 			Description: `Consul is only read, and an import is safe to repeat. Exits with 2 if something does not carry over.
 A service or node that lacks one of its checks is left critical. If even that fails, it exits with 1.
 
@@ -111,6 +111,9 @@ func copyFromConsul(ctx context.Context, cmd *cli.Command, im *importer.Importer
 			return err
 		}
 		if err := im.ExternalNodes(ctx, consul); err != nil {
+			return err
+		}
+		if err := im.Keys(ctx, consul); err != nil {
 			return err
 		}
 	}

@@ -112,7 +112,13 @@ func TestMistakesAreOneLineAndSendNothing(t *testing.T) {
 		"services deregister":                   "-id",
 		"sync -format=xml":                      "pretty or json",
 		"watch":                                 "-type",
-		"watch -type=key":                       `"key" is not a type`,
+		"watch -type=event":                     `"event" is not a type`,
+		"watch -type=key":                       "needs a key",
+		"kv delete -recurse":                    "/ stands for all",
+		"kv put -cas a 1":                       "together",
+		"kv put -acquire a 1":                   "-session",
+		"kv import [{}]":                        "entry 1 has no key",
+		"lock jobs":                             "and a command",
 	} {
 		expectFailure(t, 1, words, strings.Fields(line)...)
 	}

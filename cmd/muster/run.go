@@ -106,7 +106,7 @@ func runRegistered(ctx context.Context, cmd *cli.Command) error {
 	if code := api.StatusCode(err); code != 0 && code < http.StatusInternalServerError && code != http.StatusTooManyRequests {
 		return err
 	}
-	child, err := subprocess.Start(cmd.Args().Slice(), cmd.Root().Writer, cmd.Root().ErrWriter)
+	child, err := subprocess.Start(cmd.Args().Slice(), nil, os.Stdin, cmd.Root().Writer, cmd.Root().ErrWriter)
 	if err != nil {
 		code := exitCannotRun
 		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {

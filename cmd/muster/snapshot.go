@@ -26,7 +26,7 @@ func snapshotCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "snapshot",
 		Usage: "Save, inspect or restore the catalog",
-		Description: `A snapshot holds every ACL token's secret: keep it as safe as they are.
+		Description: `A snapshot holds every key, and every ACL token's secret: keep it as safe as they are.
 
 Examples:
   muster snapshot save backup.snap
@@ -124,6 +124,7 @@ func inspectSnapshot(ctx context.Context, cmd *cli.Command) error {
 		{"Nodes", strconv.Itoa(summary.Nodes)}, {"Services", strconv.Itoa(summary.Services)}, {"Checks", strconv.Itoa(summary.Checks)},
 		{"Drains", strconv.Itoa(summary.Drains)}, {"Tokens", strconv.Itoa(summary.Tokens)},
 		{"Policies", strconv.Itoa(summary.Policies)}, {"Roles", strconv.Itoa(summary.Roles)},
+		{"Keys", strconv.Itoa(summary.Keys)}, {"Sessions", strconv.Itoa(summary.Sessions)},
 	})
 }
 

@@ -31,11 +31,13 @@ Examples:
   muster watch -type=checks -state=critical 'jq -r ".[].CheckID"'
   muster watch -type=nodes`,
 		Flags: queryFlags(
-			&cli.StringFlag{Name: "type", Usage: "the `TYPE` of query: service, services, nodes or checks"},
+			&cli.StringFlag{Name: "type", Usage: "the `TYPE` of query: service, services, nodes, checks, key or keyprefix"},
 			&cli.StringFlag{Name: "service", Usage: "the service's `NAME`, for the types service and checks"},
 			&cli.StringSliceFlag{Name: "tag", Usage: "keep only instances with this `TAG`"},
 			&cli.BoolFlag{Name: "passingonly", Usage: "keep only instances whose checks all pass"},
 			&cli.StringFlag{Name: "state", Usage: "keep only checks in this `STATE`: passing, warning or critical"},
+			&cli.StringFlag{Name: "key", Usage: "the `KEY`, for the type key"},
+			&cli.StringFlag{Name: "prefix", Usage: "the `PREFIX`, for the type keyprefix"},
 			filterFlag(),
 			&cli.BoolFlag{Name: "shell", Value: true, Usage: "run the command through $SHELL; -shell=false runs it directly"},
 		),
@@ -48,6 +50,8 @@ func runWatch(ctx context.Context, cmd *cli.Command) error {
 	plan := watch.Plan{
 		Type:        watch.Type(cmd.String("type")),
 		Service:     cmd.String("service"),
+		Key:         cmd.String("key"),
+		Prefix:      cmd.String("prefix"),
 		State:       cmd.String("state"),
 		Tags:        cmd.StringSlice("tag"),
 		PassingOnly: cmd.Bool("passingonly"),
@@ -56,7 +60,7 @@ func runWatch(ctx context.Context, cmd *cli.Command) error {
 		Datacenter:  cmd.String("datacenter"),
 	}
 	if plan.Type == "" {
-		return usageError(cmd, "give -type: service, services, nodes or checks")
+		return usageError(cmd, "give -type: service, services, nodes, checks, key or keyprefix")
 	}
 	client, err := newClient(cmd)
 	if err != nil {

@@ -39,10 +39,11 @@ type Aside struct {
 // members at those paths, which are keys joined by dots, with no list indexes.
 func (n *Node) DecodeExcept(into any, paths []string) ([]Aside, error) {
 	d := decoder{asidePaths: paths, path: make([]step, 0, 4)}
-	if n.Kind != Object {
+	target := reflect.ValueOf(into).Elem()
+	if n.Kind != Object && target.Kind() != reflect.Slice {
 		return nil, d.mismatch(n, "an object")
 	}
-	if err := d.value(n, reflect.ValueOf(into).Elem()); err != nil {
+	if err := d.value(n, target); err != nil {
 		return nil, err
 	}
 	return d.aside, nil

@@ -11,10 +11,11 @@ import (
 // Child is a long-running command that hears of signals only through its parent, even at a terminal.
 type Child struct{ cmd *exec.Cmd }
 
-// Start starts a Child with this process's standard input. args must not be empty.
-func Start(args []string, stdout, stderr io.Writer) (*Child, error) {
+// Start starts a Child. args must not be empty, and env adds to this process's environment.
+func Start(args, env []string, stdin io.Reader, stdout, stderr io.Writer) (*Child, error) {
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, stdout, stderr
+	cmd.Env = append(os.Environ(), env...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
 	cmd.WaitDelay, cmd.SysProcAttr = pipeGrace, detached()
 	if err := cmd.Start(); err != nil {
 		return nil, err

@@ -34,3 +34,11 @@ func (c *Child) Signal(signal os.Signal) (err error) {
 	}
 	return err
 }
+
+// Kill ends the child's whole group at once.
+func (c *Child) Kill() error {
+	if err := syscall.Kill(-c.cmd.Process.Pid, syscall.SIGKILL); !errors.Is(err, syscall.ESRCH) {
+		return err
+	}
+	return nil
+}

@@ -1,6 +1,7 @@
 package subprocess
 
 import (
+	"errors"
 	"os"
 	"syscall"
 )
@@ -20,6 +21,14 @@ func detached() *syscall.SysProcAttr {
 // Signal sends Ctrl-Break, the only event that can be aimed at one group.
 func (c *Child) Signal(os.Signal) error {
 	if sent, _, err := generateConsoleCtrlEvent.Call(syscall.CTRL_BREAK_EVENT, uintptr(c.cmd.Process.Pid)); sent == 0 {
+		return err
+	}
+	return nil
+}
+
+// Kill ends the child at once.
+func (c *Child) Kill() error {
+	if err := c.cmd.Process.Kill(); !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
 	return nil

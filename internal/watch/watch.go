@@ -20,10 +20,12 @@ type Type string
 
 // The types of watch.
 const (
-	Service  Type = "service"  // the instances of one service, with their health
-	Services Type = "services" // the names and tags of all services
-	Nodes    Type = "nodes"
-	Checks   Type = "checks"
+	Service   Type = "service"  // the instances of one service, with their health
+	Services  Type = "services" // the names and tags of all services
+	Nodes     Type = "nodes"
+	Checks    Type = "checks"
+	Key       Type = "key"
+	KeyPrefix Type = "keyprefix"
 )
 
 const (
@@ -41,6 +43,8 @@ type Plan struct {
 	// Service is required by the type Service. The type Checks takes it or State.
 	Service string
 	State   string
+	// Key is required by the type Key. The type KeyPrefix takes Prefix.
+	Key, Prefix string
 	// Tags and PassingOnly narrow the type Service.
 	Tags        []string
 	PassingOnly bool
@@ -61,8 +65,14 @@ type Update struct {
 func (p Plan) Validate() error {
 	states := []string{"", api.StatusAny, api.StatusPassing, api.StatusWarning, api.StatusCritical}
 	switch {
-	case !slices.Contains([]Type{Service, Services, Nodes, Checks}, p.Type):
-		return fmt.Errorf("%q is not a type of watch that Muster has; use service, services, nodes or checks", p.Type)
+	case !slices.Contains([]Type{Service, Services, Nodes, Checks, Key, KeyPrefix}, p.Type):
+		return fmt.Errorf("%q is not a type of watch that Muster has; use service, services, nodes, checks, key or keyprefix", p.Type)
+	case (p.Type == Key) != (p.Key != ""):
+		return errors.New("a watch of the type key needs a key, and no other takes one")
+	case p.Type != KeyPrefix && p.Prefix != "":
+		return errors.New("only a watch of the type keyprefix takes a prefix")
+	case (p.Type == Key || p.Type == KeyPrefix) && p.Filter != "":
+		return errors.New("a watch of keys takes no filter")
 	case p.Type == Service && p.Service == "":
 		return errors.New("a watch of the type service needs the name of a service")
 	case p.Service != "" && p.Type != Service && p.Type != Checks:
@@ -152,6 +162,10 @@ func (p Plan) fetch(ctx context.Context, client *api.Client, index uint64) (Upda
 		return encode(client.Catalog().Services(ctx, q))
 	case p.Type == Nodes:
 		return encode(client.Catalog().Nodes(ctx, q))
+	case p.Type == Key:
+		return encode(client.KV().Get(ctx, p.Key, q))
+	case p.Type == KeyPrefix:
+		return encode(client.KV().List(ctx, p.Prefix, q))
 	case p.Service != "":
 		return encode(client.Health().Checks(ctx, p.Service, q))
 	default:

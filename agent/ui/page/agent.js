@@ -29,6 +29,8 @@ async function get(path, signal) {
   const response = await fetch(`../v1/${path}`, { signal, cache: "no-store", redirect: "error", headers: token() ? { "X-Consul-Token": token() } : {} });
   // An unhealthy cluster describes itself under a 429.
   if (response.ok || response.headers.get("Content-Type") === "application/json") return response;
+  // A folder with no keys is a 404 that has an index.
+  if (response.status === 404 && response.headers.has("X-Consul-Index")) return Response.json([]);
   throw new Refusal(response.status, await response.text());
 }
 

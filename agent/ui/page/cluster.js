@@ -1,7 +1,7 @@
 // The servers, and what they refused to take from this agent.
 
 import { h } from "./dom.js";
-import { ago, counted, mark } from "./parts.js";
+import { ago, counted, mark, table } from "./parts.js";
 
 /** @typedef {import("./agent.js").Polls} Polls */
 
@@ -13,10 +13,6 @@ export function syncOf(polls) {
   const { value, error } = polls.read("agent/sync");
   return { items: value?.Items, refused: value?.Items.filter((item) => item.State === "refused") ?? [], error };
 }
-
-/** @param {string[]} heads @param {import("./dom.js").Child[][]} rows */
-const table = (heads, rows) => h("table", {}, h("thead", {}, h("tr", {}, ...heads.map((head) => h("th", {}, head)))),
-  h("tbody", {}, ...rows.map((cells) => h("tr", {}, ...cells.map((cell) => h("td", {}, cell))))));
 
 /** @param {Polls} polls @param {boolean} live */
 function servers(polls, live) {

@@ -5,6 +5,7 @@ import { Catalog, matching, tally, total } from "./catalog.js";
 import { cluster, syncOf } from "./cluster.js";
 import { detail } from "./detail.js";
 import { byID, h, patch } from "./dom.js";
+import { keys } from "./keys.js";
 import { drawList, list, reveal, rowsInView } from "./list.js";
 import { completed, omittedInstance } from "./omitted.js";
 import { counted } from "./parts.js";
@@ -51,9 +52,9 @@ function draw() {
   document.body.dataset.tab = place.tab;
   document.body.dataset.live = String(live);
   drawHeader();
-  if (place.tab === "cluster") {
+  if (place.tab === "cluster" || place.tab === "keys") {
     items = [];
-    patch(details, ...cluster(polls, live));
+    patch(details, ...(place.tab === "keys" ? keys(polls, place.key) : cluster(polls, live)));
   } else drawResults();
   polls.sweep();
 }
@@ -64,7 +65,7 @@ function drawHeader() {
   /** @type {Record<string, [number?, string?]>} */
   const figures = {
     services: [services.length, down ? `${down} down` : ""], instances: [total(instances), failing ? `${failing} critical` : ""],
-    nodes: [], cluster: [undefined, refused ? `${refused} refused` : ""],
+    nodes: [], keys: [], cluster: [undefined, refused ? `${refused} refused` : ""],
   };
   patch(byID("tabs", HTMLElement), ...tabs.map((tab) => {
     const [count, alarm] = figures[tab];

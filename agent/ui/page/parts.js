@@ -55,3 +55,7 @@ export function timeline(transitions, status, spanMs) {
   const label = transitions.map(({ Status, Time }) => `${Status} from ${new Date(Time).toLocaleTimeString()}`).join(", ");
   return h("svg.timeline", { role: "img", "aria-label": label || "no history" }, ...stretches, stretch(1 - least, 1, status, `now ${status}`));
 }
+
+/** @param {string[]} heads @param {import("./dom.js").Child[][]} rows */
+export const table = (heads, rows) => h("table", {}, h("thead", {}, h("tr", {}, ...heads.map((head) => h("th", {}, head)))),
+  h("tbody", {}, ...rows.map((cells) => h("tr", {}, ...cells.map((cell) => h("td", {}, cell))))));

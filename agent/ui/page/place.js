@@ -1,6 +1,6 @@
 // The URL's fragment says what is shown, so that a view can be bookmarked or pasted to a colleague.
 
-export const tabs = ["services", "instances", "nodes", "cluster"];
+export const tabs = ["services", "instances", "nodes", "cluster", "keys"];
 
 /** @returns {Place} */
 export function here() {

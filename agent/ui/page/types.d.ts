@@ -19,6 +19,8 @@ interface Explanation { Instances: { Node: string; ID: string; Reasons: Reason[]
 
 interface SyncItem { ID: string; Kind: string; State: string; Error: string; Attempts: number; LastAttempt?: string }
 interface SyncStatus { Items: SyncItem[] }
+interface KVPair { Key: string; Session: string }
+interface Session { ID: string; Name: string; Node: string; TTL: string; Checks?: string[]; NodeChecks: string[] | null; ServiceChecks: { ID: string }[] | null }
 interface RaftServer { Node: string; Address: string; Leader: boolean; Voter: boolean }
 interface AutopilotHealth { FailureTolerance: number; Servers: { Address: string; Healthy: boolean }[] }
 
