@@ -18,6 +18,10 @@ func TestKilledAgentKeepsWhatItAcknowledged(t *testing.T) {
 	if err != nil || count.acknowledged == 0 {
 		t.Errorf("%+v: %v", count, err)
 	}
+	count, err = runKeys(t.Context(), t.TempDir(), binary, 5, 1)
+	if err != nil || count.acknowledged == 0 {
+		t.Errorf("keys: %+v: %v", count, err)
+	}
 }
 
 func TestLedgerAllowsOnlyWhatWasPromised(t *testing.T) {

@@ -28,16 +28,21 @@ type figures struct{ kills, killsAtStart, acknowledged, whole, absent int }
 func main() {
 	kills := flag.Int("kills", 500, "how often to kill the agent while it writes")
 	seed := flag.Uint64("seed", rand.Uint64(), "decides the writes and the delay before each kill")
+	keys := flag.Bool("keys", false, "kill a lone server among writes of keys, instead")
 	rig.Main(func(ctx context.Context, dir, binary string) error {
 		if *kills < 1 {
 			return errors.New("give at least one kill")
 		}
 		fmt.Println("seed", *seed)
-		count, err := run(ctx, dir, binary, *kills, *seed)
+		trial := run
+		if *keys {
+			trial = runKeys
+		}
+		count, err := trial(ctx, dir, binary, *kills, *seed)
 		fmt.Printf("%d kills among writes, and %d more while starting\n%d writes acknowledged; of those in flight, %d were whole and %d absent\n",
 			count.kills, count.killsAtStart, count.acknowledged, count.whole, count.absent)
 		if err == nil {
-			fmt.Println("nothing was lost or torn, and the catalog agrees")
+			fmt.Println("nothing was lost or torn")
 		}
 		return err
 	})

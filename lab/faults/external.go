@@ -62,9 +62,12 @@ func (w *workload) get(ctx context.Context, n *node) (map[string]string, error) 
 	return values, nil
 }
 
-// recordAll records an Access, which ends now, to every key.
+// recordAll records an Access, which ends now, to every key. A snapshot bears on the stored keys too.
 func (w *workload) recordAll(n *node, verb history.Verb, from time.Duration, result history.Outcome, values map[string]string) {
 	op := history.Op{Verb: verb, Span: history.Span{From: from, To: w.record.now()}, Outcome: result}
+	if verb != history.Get {
+		w.record.keyAccess(history.KeyAccess{Op: op, Node: n.Name})
+	}
 	for _, key := range keys {
 		w.record.access(history.Access{Op: op, Node: n.Name, Key: key, Value: values[key]})
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/muster-registry/muster/lab/internal/rig"
 )
 
-const allChecks = "1,2,3,4,5"
+const allChecks = "1,2,3,4,5,6"
 
 type settings struct {
 	seed                    uint64

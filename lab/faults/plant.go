@@ -67,6 +67,14 @@ var plants = []plant{
 		"no-repair", "5", []string{"restore"}, "server/backup.go",
 		"saved.WithEpoch(newEpoch(),", "saved.WithEpoch(saved.Epoch,",
 	},
+	{
+		"stale-keys", "6", []string{"partition", "delay"}, "agent/kv/readers.go",
+		"Stale: mode == views.Stale,", "Stale: true,",
+	},
+	{
+		"shared-lock", "6", []string{"kill"}, "catalog/keysteps.go",
+		`case holder != "" && holder != Fold(step.Session):`, "case false:",
+	},
 }
 
 func plantNames() (names []string) {

@@ -108,6 +108,10 @@ func (r *recorder) access(access history.Access) {
 	r.locked(func() { r.history.Accesses = append(r.history.Accesses, access) })
 }
 
+func (r *recorder) keyAccess(access history.KeyAccess) {
+	r.locked(func() { r.history.KeyAccesses = append(r.history.KeyAccesses, access) })
+}
+
 // watch records what a node's watcher holds, which is nil while it has lost its agent.
 func (r *recorder) watch(node string, held history.Listing) {
 	r.locked(func() { r.watchers[node] = held })
@@ -125,7 +129,7 @@ func (r *recorder) disagreement(sample history.Sample) (text string) {
 }
 
 // endRound returns the round's History, and starts the next from rest and the keys' values. No Access may be in flight.
-func (r *recorder) endRound(samples []history.Sample, rest *history.Rest, values map[string]string) *history.History {
+func (r *recorder) endRound(samples []history.Sample, rest *history.Rest, values map[string]string, final history.Keys) *history.History {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.tickLocked()
@@ -148,6 +152,7 @@ func (r *recorder) endRound(samples []history.Sample, rest *history.Rest, values
 
 	h.Earlier, h.Reads = lastOfEach(slices.Concat(h.Earlier, h.Reads)), nil
 	h.Initial, h.Accesses = values, round.Unresolved()
+	h.InitialKeys, h.KeyAccesses = final, round.UnresolvedKeys(final)
 	if len(h.Rests) > 1 {
 		r.forgetLocked(h.Rests[len(h.Rests)-2].At - memory)
 	}

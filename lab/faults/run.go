@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-registry/muster/lab/internal/rig"
+
 	"github.com/muster-registry/muster/internal/wake"
 )
 
@@ -55,6 +57,10 @@ func run(ctx context.Context, out io.Writer, dir, binary string, s settings) (_ 
 		return nil, err
 	}
 	if err := c.awaitVoters(ctx); err != nil {
+		return nil, err
+	}
+	err = rig.Await(ctx, "sessions", c.patience, func(ctx context.Context) error { return h.work.beginSessions(ctx, c.agents()[0].Client) })
+	if err != nil {
 		return nil, err
 	}
 	tasks.Go(func() { h.work.run(ctx, s.seed) })

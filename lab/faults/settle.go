@@ -41,14 +41,18 @@ func (h *harness) settle(ctx context.Context) (*history.History, error) {
 	h.work.accessing.Lock()
 	defer h.work.accessing.Unlock()
 	var values map[string]string
+	var final history.Keys
 	err := fmt.Errorf("the cluster did not come to rest in %v", h.patience)
 	if rest != nil {
 		err = rig.Await(ctx, "a consistent read", h.patience, func(ctx context.Context) (err error) {
-			values, err = h.work.get(ctx, h.agents()[0])
+			if values, err = h.work.get(ctx, h.agents()[0]); err != nil {
+				return err
+			}
+			final, err = h.work.finalKeys(ctx, h.agents()[0])
 			return err
 		})
 	}
-	return h.record.endRound(samples, rest, values), err
+	return h.record.endRound(samples, rest, values, final), err
 }
 
 func (c *cluster) sample(ctx context.Context) history.Sample {

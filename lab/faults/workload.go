@@ -24,9 +24,10 @@ const (
 
 // workload is the clients. Those of an agent set no timeout, so an answer or the process's death bounds when each request took effect.
 type workload struct {
-	record  *recorder
-	targets *targets
-	nodes   []*node
+	record   *recorder
+	targets  *targets
+	nodes    []*node
+	sessions map[*node]string
 	// quiet stops all changes but heartbeats and expiries, so that the cluster can come to rest.
 	quiet atomic.Bool
 	// accessing is held for reading during each Access.
@@ -62,6 +63,7 @@ func (w *workload) run(ctx context.Context, seed uint64) {
 		spawn(n, func(*rand.Rand) { w.watch(ctx, n) })
 		spawn(n, func(random *rand.Rand) { w.access(ctx, n, random, history.Put) })
 		spawn(n, func(random *rand.Rand) { w.access(ctx, n, random, history.Get) })
+		spawn(n, func(random *rand.Rand) { w.useKeys(ctx, n, random) })
 	}
 }
 

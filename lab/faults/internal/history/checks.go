@@ -36,4 +36,5 @@ var Checks = []Check{
 	{"4a", "indexes never go back", IndexesAdvance},
 	{"4b", "watchers end on the final state", WatchersCatchUp},
 	{"5", "catalogs converge in 2 s", Converges},
+	{"6", "keys and locks are linearizable", KeysLinearizable},
 }

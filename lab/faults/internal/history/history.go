@@ -188,6 +188,9 @@ type History struct {
 	// Initial is the value of each key as the round began.
 	Initial  map[string]string
 	Accesses []Access
+	// InitialKeys and KeyAccesses are the same for the stored keys.
+	InitialKeys Keys
+	KeyAccesses []KeyAccess
 
 	// Samples follow the healing, until one agrees or patience runs out.
 	Samples []Sample
