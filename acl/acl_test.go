@@ -167,8 +167,8 @@ func TestRequire(t *testing.T) {
 }
 
 var badRules = map[string]string{
-	`service "a" { policy = "all" }`:                   `"all" is not "read", "write" or "deny"`,
-	`service "a" { policy = "list" }`:                  `"list" is not`,
+	`service "a" { policy = "all" }`:                   `"all" is not "read", "write", "deny"`,
+	`service "a" { policy = "list" }`:                  `"list" is only for keys`,
 	`service "a" {}`:                                   `the service rule for "a" needs policy`,
 	`service { policy = "deny" }`:                      "service.policy: expected",
 	`service "a" { policy = "deny", policy = "read" }`: "already set",

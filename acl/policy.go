@@ -102,11 +102,11 @@ func ParseStored(rules string) (policy *Policy, err error) {
 }
 
 func parseWithout(rules string, unreadable ...Resource) (*Policy, error) {
-	ignored := slices.Clip(otherFeatures)
+	var skipped []string
 	for _, resource := range unreadable {
-		ignored = append(ignored, resource.String(), resource.String()+"_prefix")
+		skipped = append(skipped, document.FoldKey(resource.String()), document.FoldKey(resource.String()+"_prefix"))
 	}
-	policy, err := parse(rules, ignored)
+	policy, err := parse(rules, skipped)
 	if err != nil {
 		return nil, fmt.Errorf("invalid ACL rules: %w", err)
 	}
@@ -116,7 +116,7 @@ func parseWithout(rules string, unreadable ...Resource) (*Policy, error) {
 
 var errTooLarge = errors.New("more than 256 KiB; use prefix rules, or split them into several policies")
 
-func parse(rules string, ignored []string) (*Policy, error) {
+func parse(rules string, skipped []string) (*Policy, error) {
 	if len(rules) > MaxRulesSize {
 		return nil, errTooLarge
 	}
@@ -124,8 +124,9 @@ func parse(rules string, ignored []string) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	root.Children = slices.DeleteFunc(root.Children, func(member document.Node) bool { return slices.Contains(skipped, document.FoldKey(member.Key)) })
 	var text ruleText
-	if _, err := root.DecodeExcept(&text, ignored); err != nil {
+	if _, err := root.DecodeExcept(&text, otherFeatures); err != nil {
 		return nil, err
 	}
 	policy := &Policy{rules: []rule{
