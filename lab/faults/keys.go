@@ -43,15 +43,17 @@ func (w *workload) useKeys(ctx context.Context, n *node, random *rand.Rand) {
 	if w.quiet.Load() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	reading, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	of := [][2]bool{{}, {true, false}, {false, true}, {true, true}}[random.IntN(4)]
-	seen, indexes, err := w.readKeys(ctx, n, of)
+	seen, indexes, err := w.readKeys(reading, n, of)
 	if err != nil {
 		return // a read that fails says nothing
 	}
 	wake.Wait(ctx, nil, between(random, 0, 100*time.Millisecond)) // so that another may come between
 	a := history.KeyAccess{Op: history.Op{Verb: history.Swap, Span: history.Span{From: w.record.now()}}, Node: n.Name, Of: of, Old: seen}
+	ctx, cancel = context.WithTimeout(ctx, 15*time.Second) // an answer narrows the search
+	defer cancel()
 	var met bool
 	if of == [2]bool{} {
 		met, err = w.changeLock(ctx, n, &a, random)

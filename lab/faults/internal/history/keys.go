@@ -79,7 +79,7 @@ func KeysLinearizable(h *History) (v Verdict) {
 	var operations []porcupine.Operation
 	var story strings.Builder
 	for _, a := range h.KeyAccesses {
-		if a.Outcome == Refused {
+		if a.Outcome == Refused || h.leftNoTrace(a) {
 			continue
 		}
 		if a.Outcome == Unknown {
@@ -97,6 +97,15 @@ func KeysLinearizable(h *History) (v Verdict) {
 		v.Violations = []string{fmt.Sprintf("the search for an order of the accesses to keys, from %q, ends %s:%s", h.InitialKeys, result, &story)}
 	}
 	return v
+}
+
+// leftNoTrace reports whether a swap of unknown outcome has surely not happened, and would only widen the search.
+// Short of a restore, its values would have stayed until a read saw them, and each round ends with one.
+func (h *History) leftNoTrace(swap KeyAccess) bool {
+	return swap.Verb == Swap && swap.Outcome == Unknown && !slices.ContainsFunc(h.KeyAccesses, func(other KeyAccess) bool {
+		saw := func(i int) bool { return swap.Of[i] && other.Old.Values[i] == swap.New.Values[i] }
+		return other.Verb == Restore || saw(0) || saw(1)
+	})
 }
 
 // UnresolvedKeys lists this round's writes of unknown outcome that could still take effect, given the keys at its end.
