@@ -12,8 +12,10 @@ const (
 	// entry each take a place there, and so does each change that a lease makes to an answer.
 	IndexScale = 1024
 
-	// MaxKeyBytes bounds a key's name, and MaxValueBytes what limits.kv_max_value_size may be raised to.
-	MaxKeyBytes, MaxValueBytes = 1024, 4 << 20
+	// MaxKeyBytes bounds a key's name.
+	MaxKeyBytes = 1024
+	// MaxValueBytes is what limits.kv_max_value_size may be raised to.
+	MaxValueBytes = 4 << 20
 	// keyOverhead is about what a key costs in memory beside its name and value, and counts against the quota.
 	keyOverhead = 128
 	// With more tombstones than this, all are dropped. A blocking query may then return once with no change.

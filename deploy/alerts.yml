@@ -41,6 +41,12 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: Raft commits are slow. Look at the servers' disks.
+      - alert: MusterKeysNearQuota
+        expr: muster_kv_bytes > 0.8 * muster_kv_quota_bytes
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: The keys will soon be at their quota. Delete some, or raise limits.kv_quota on the servers.
       - alert: MusterClientWantsMore
         expr: sum by (route) (increase(muster_http_not_implemented_total[1h])) > 0
         labels: {severity: ticket}
