@@ -135,9 +135,14 @@ func (s *subscriptions) Update(update *pb.Update) error {
 // applyLocked needs the view's lock.
 func (s *subscriptions) applyLocked(w *view, update *pb.Update, stream *renewals) error {
 	id, answer := update.Subscription, update.Answer
+	hasNews := answer.Whole || len(answer.Entries)+len(answer.Removed) > 0
 	fits, err := w.applyLocked(answer, nil)
 	held, given := w.last.GetCursor(), answer.Cursor
 	sameFeed := held != nil && held.Feed == given.GetFeed() && held.Rights == given.GetRights()
+	if hasNews && (!fits || !sameFeed) {
+		// The view has another server's answer, and that server sends it no changes.
+		w.distrustLocked()
+	}
 	if sameFeed && held.Sequence == given.Sequence && answer.Quiet {
 		w.renewed = renewed{stream, id, stream.last.Load()}
 	}

@@ -94,3 +94,24 @@ func TestViewThatHadAnotherServersAnswerSubscribesAgainAtTheNextRenewal(t *testi
 		}
 	})
 }
+
+func TestViewRunsOutWhenItCannotTakeTheNewsOfTheServerItFollows(t *testing.T) {
+	whole, changes := answerWith("behind"), answerWith("behind")
+	changes.Whole = false
+	for _, news := range []*pb.Answer{whole, changes} {
+		withViews(t, func(t *testing.T, v *Views) {
+			w, ahead := hold(t, v, "web"), answerWith("ahead")
+			ahead.Cursor.Feed, ahead.Applied, ahead.Index, ahead.GoodUntil = 2, 100, 100, int64(v.clock.Now()+time.Second)
+			w.take(ahead)
+			v.subscribed.add(w)
+			v.subscribed.Pending(true)
+			if _, good := w.current(); !good {
+				t.Fatal("the view is not good to begin with")
+			}
+			update(t, v, &pb.Update{Subscription: w.subscription.Load(), Answer: news})
+			if _, good := w.current(); good || !w.has("ahead") {
+				t.Errorf("after news that it could not take, good is %v", good)
+			}
+		})
+	}
+}
