@@ -148,7 +148,7 @@ func (c Config) transport(socket string) (http.RoundTripper, error) {
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: 10 * time.Second,
 		ForceAttemptHTTP2:   true,
-		MaxIdleConnsPerHost: 32, // every blocking query has a connection to come back to
+		MaxIdleConnsPerHost: 128, // every blocking query has a connection to come back to
 		IdleConnTimeout:     time.Minute,
 	}
 	if socket != "" {
