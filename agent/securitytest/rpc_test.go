@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/muster-registry/muster/agent/agenttest"
+	"github.com/muster-registry/muster/api"
 	"github.com/muster-registry/muster/internal/pb"
 )
 
@@ -91,6 +92,20 @@ func TestEveryRPCWithEveryToken(t *testing.T) {
 		return &pb.Query{Token: token, Topic: &pb.Topic{Kind: pb.TopicKind_TOPIC_NODES}}
 	}
 
+	session, err := node.Client.Sessions().Create(ctx, api.Session{})
+	must(t, err)
+	must(t, node.Client.KV().Put(ctx, api.KVPair{Key: "colour"}))
+	colour := func(token string) *pb.KeyQuery {
+		return &pb.KeyQuery{Token: token, Subject: pb.Subject_SUBJECT_KEY, Name: "colour"}
+	}
+	readColour := func(token string) (*pb.KeyAnswers, error) {
+		stream, err := registry.ReadKeys(ctx, &pb.KeyQueries{Queries: []*pb.KeyQuery{colour(token)}})
+		if err != nil {
+			return nil, err
+		}
+		return stream.Recv()
+	}
+
 	// A call reports whether it got what it asked for. "nothing" is an answer without that.
 	rows := map[string]struct {
 		want string
@@ -127,6 +142,42 @@ func TestEveryRPCWithEveryToken(t *testing.T) {
 		"GiveSecret": {"PermissionDenied PermissionDenied PermissionDenied PermissionDenied", func(string) (bool, error) {
 			_, err := registry.GiveSecret(ctx, &pb.ServerSecret{})
 			return true, err
+		}},
+		"HearRenewals": {"PermissionDenied PermissionDenied PermissionDenied PermissionDenied", func(string) (bool, error) {
+			_, err := registry.HearRenewals(ctx, &pb.Renewals{})
+			return true, err
+		}},
+		"ReportDeadlines": {"PermissionDenied PermissionDenied PermissionDenied PermissionDenied", func(string) (bool, error) {
+			_, err := registry.ReportDeadlines(ctx, &pb.DeadlinesRequest{})
+			return true, err
+		}},
+		"RenewSession": {"PermissionDenied Unauthenticated PermissionDenied OK", func(token string) (bool, error) {
+			_, err := registry.RenewSession(ctx, &pb.RenewRequest{Token: token, Session: session})
+			return true, err
+		}},
+		"WriteKeys": {"nothing nothing nothing OK", func(token string) (bool, error) {
+			steps := []*pb.Step{{Step: &pb.Step_Key{Key: &pb.KeyStep{Verb: pb.Verb_VERB_SET, Name: "size"}}}}
+			reply, err := registry.WriteKeys(ctx, &pb.KeyWrites{Writes: []*pb.KeyWrite{{Token: token, Transaction: &pb.Transaction{Steps: steps}}}})
+			return err == nil && len(reply.Outcomes[0].Failures) == 0, err
+		}},
+		"ReadKeys": {"nothing nothing OK OK", func(token string) (bool, error) {
+			reply, err := readColour(token)
+			return err == nil && len(reply.Answers[0].Keys) > 0, err
+		}},
+		// A watch that was taken stays quiet while its key does. One that was refused fires whatever the key does.
+		"WatchKeys": {"nothing nothing OK OK", func(token string) (bool, error) {
+			last, err := readColour(management)
+			must(t, err)
+			stream, err := registry.WatchKeys(ctx)
+			must(t, err)
+			must(t, stream.Send(&pb.KeyWatchUp{Add: map[uint64]*pb.KeyWatch{
+				1: {Query: colour(token), Epoch: last.Epoch, Applied: last.Applied}, 2: {Query: colour(wrongToken)},
+			}}))
+			var down *pb.KeyWatchDown
+			for err == nil && len(down.GetFired()) == 0 {
+				down, err = stream.Recv()
+			}
+			return !slices.Contains(down.GetFired(), 1), err
 		}},
 		"Sync": {"nothing nothing nothing OK", func(token string) (bool, error) {
 			result, err := sendBatch(ctx, registry, &pb.Batch{Credential: credential("newcomer"), Items: []*pb.Item{nodeItem(token, "newcomer")}})

@@ -6,10 +6,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/muster-registry/muster/acl"
 	"github.com/muster-registry/muster/catalog"
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/rpc"
 	"github.com/muster-registry/muster/internal/wake"
+	"github.com/muster-registry/muster/server/internal/auth"
 )
 
 // maxWatches bounds one stream, above the blocking queries that an agent takes.
@@ -55,6 +57,8 @@ type watcher struct {
 	byID    map[uint64]*watch
 	byToken map[string]*holder
 	fired   []uint64
+	// refused fire at the next tick. A server that has yet to learn of a token would otherwise keep its agent asking.
+	refused []uint64
 }
 
 // holder is a token with the rights that it had when its watches began.
@@ -77,6 +81,7 @@ func (w *watcher) serve(ctx context.Context, arrivals <-chan *pb.KeyWatchUp, sen
 			}
 		case <-ticker.C:
 			w.reviewTokens()
+			w.fired, w.refused = append(w.fired, w.refused...), nil
 			ticked = true
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -96,7 +101,7 @@ func (w *watcher) change(up *pb.KeyWatchUp) {
 	}
 	for id, given := range up.Add {
 		w.drop(w.byID[id])
-		if len(w.byID) < maxWatches && len(given.Query.GetName()) <= catalog.MaxKeyBytes {
+		if len(w.byID)+len(w.refused) < maxWatches && len(given.Query.GetName()) <= catalog.MaxKeyBytes {
 			w.add(id, given)
 		} else {
 			w.fired = append(w.fired, id) // its reader polls instead
@@ -106,20 +111,32 @@ func (w *watcher) change(up *pb.KeyWatchUp) {
 
 func (w *watcher) add(id uint64, given *pb.KeyWatch) {
 	added := &watch{id: id, target: targetOf(given.Query), token: given.Query.GetToken(), owner: &w.box}
+	who, err := w.Auth.Authenticate(w.Catalog.State(), added.token)
+	if err != nil || !w.mayWatch(who, added.target) {
+		w.refused = append(w.refused, id)
+		return
+	}
+	if w.byToken[added.token] == nil {
+		w.byToken[added.token] = &holder{rights: who.Hash, watches: map[*watch]struct{}{}}
+	}
+	w.byID[id], w.byToken[added.token].watches[added] = added, struct{}{}
 	// The catalog is read afterwards, so no change falls between the two.
 	w.watches.add(added)
 	state := w.Catalog.State()
-	who, err := w.Auth.Authenticate(state, added.token)
-	if w.byToken[added.token] == nil {
-		w.byToken[added.token] = &holder{watches: map[*watch]struct{}{}}
-		if err == nil {
-			w.byToken[added.token].rights = who.Hash
-		}
-	}
-	w.byID[id], w.byToken[added.token].watches[added] = added, struct{}{}
-	// One whose token is unknown fires at the next tick. A server that is behind would otherwise keep its agent asking.
 	if state.Epoch != given.Epoch || added.target.changedSince(state, given.Applied) {
 		w.fire(added)
+	}
+}
+
+// mayWatch lets a watch tell no more than the index of a read would.
+func (w *watcher) mayWatch(who *auth.Caller, t target) bool {
+	switch t.subject {
+	case pb.Subject_SUBJECT_KEY:
+		return who.Allows(acl.Key, t.name, acl.Read)
+	case pb.Subject_SUBJECT_TREE:
+		return w.mayList(who, t.name) == nil
+	default:
+		return true
 	}
 }
 
