@@ -172,8 +172,11 @@ func TestClientLearnsAboutTheCluster(t *testing.T) {
 	if servers, _, err := here.Catalog().Service("consul", "", nil); len(servers) != 1 {
 		t.Errorf("the service consul has %v, %v", servers, err)
 	}
-	_, _, err = here.KV().Get("key", nil)
-	expectStatusError(t, err, http.StatusNotImplemented, "key/value")
+	if pair, meta, err := here.KV().Get("key", nil); pair != nil || err != nil || meta.LastIndex == 0 {
+		t.Errorf("a missing key gave %v, %v, %v", pair, meta, err)
+	}
+	_, _, err = here.PreparedQuery().List(nil)
+	expectStatusError(t, err, http.StatusNotImplemented, "prepared queries")
 }
 
 func TestTokenFromItsCreationToItsDeletion(t *testing.T) {
