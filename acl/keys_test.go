@@ -2,6 +2,7 @@ package acl_test
 
 import (
 	"testing"
+
 	"github.com/muster-registry/muster/acl"
 )
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
 	"github.com/muster-registry/muster/agent/views"
 	"github.com/muster-registry/muster/internal/pb"
 	"github.com/muster-registry/muster/internal/rpcclient"

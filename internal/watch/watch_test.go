@@ -94,7 +94,7 @@ func TestPlans(t *testing.T) {
 		"/v1/health/checks/web":                     {Type: watch.Checks, Service: "web"},
 		"/v1/health/state/any":                      {Type: watch.Checks},
 		"/v1/health/state/warning":                  {Type: watch.Checks, State: "warning"},
-		`"event" is not a type`:                       {Type: "event"},
+		`"event" is not a type`:                     {Type: "event"},
 		"needs the name":                            {Type: watch.Service},
 		"takes no service":                          {Type: watch.Nodes, Service: "web"},
 		"takes tag":                                 {Type: watch.Checks, PassingOnly: true},
